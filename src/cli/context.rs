@@ -1,0 +1,120 @@
+//! The common flags, resolved into what commands need.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use super::args::{Common, Format, Intent, Where};
+use super::{Body, Exit, Reply};
+use crate::cluster::Target;
+use crate::config::{ARGOCD, Config, ConfigFile, Inputs, Scope};
+use crate::engine::plan::Options;
+use crate::engine::{Asker, Session};
+use crate::progress::Progress;
+use crate::ui::{Display, Document, Output};
+
+const DEFAULT_FILE: &str = "argoboot.yaml";
+
+pub struct Context<'c> {
+    pub common: &'c Common,
+    pub progress: Progress,
+    pub inputs: Inputs,
+    pub started: Instant,
+    display: Arc<Display>,
+}
+
+impl<'c> Context<'c> {
+    pub fn new(common: &'c Common, display: Arc<Display>) -> Result<Self> {
+        let inputs = Inputs::read(&common.var_file, &common.var, common.tf_outputs.as_deref())?;
+        Ok(Self { common, progress: Progress::new(display.clone()), inputs, started: Instant::now(), display })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.common.file.as_deref().unwrap_or(Path::new(DEFAULT_FILE))
+    }
+
+    pub fn config_file(&self) -> Result<ConfigFile> {
+        let is_there = self.common.file.is_some() || self.path().exists();
+        ensure!(is_there, "there is no {DEFAULT_FILE} here\nhint: `argoboot init` writes one, and -f names another");
+        ConfigFile::read(self.path())
+    }
+
+    /// Whether a command that can do without a config has one to go by.
+    pub fn has_config(&self, flags: &Where) -> bool {
+        let Common { file, env, all_envs, .. } = self.common;
+        file.is_some() || env.is_some() || *all_envs || (flags.namespace.is_none() && self.path().exists())
+    }
+
+    pub async fn target_config(&self, flags: &Where) -> Result<Option<Config>> {
+        if !self.has_config(flags) {
+            return Ok(None);
+        }
+        self.config_file()?.resolve(self.common.env.as_deref(), &self.inputs, Scope::Target).await.map(Some)
+    }
+
+    pub fn session(
+        &self,
+        config: Option<&Config>,
+        progress: &Progress,
+        timeout: Duration,
+        awaits_access: bool,
+    ) -> Session {
+        let cluster = config.map(|config| &config.spec.cluster);
+        let target = match cluster.and_then(|cluster| cluster.eks.clone()).filter(|_| self.common.context.is_none()) {
+            Some(eks) => Target::Eks(eks),
+            None => {
+                let context = self.common.context.clone().or_else(|| cluster?.context.clone());
+                Target::Kubeconfig { file: self.common.kubeconfig.clone(), context }
+            }
+        };
+        Session { target, progress: progress.clone(), deadline: (self.started + timeout).into(), awaits_access }
+    }
+
+    pub fn options(&self, intent: &Intent) -> Options {
+        let Intent { adopt, reclaim, upgrade, .. } = *intent;
+        Options {
+            adopt,
+            reclaim,
+            upgrade,
+            kubeconfig: self.common.kubeconfig.clone(),
+            terraform_state: intent.tf_state.clone(),
+        }
+    }
+
+    pub fn asker(&self, config: Option<&Config>) -> Box<Asker> {
+        let display = self.display.clone();
+        let label = config
+            .and_then(|config| config.chosen_environment.as_ref())
+            .map(|name| format!("[{name}] "))
+            .unwrap_or_default();
+        Box::new(move |points, question| {
+            let (display, question) = (display.clone(), format!("{label}{question}"));
+            Box::pin(async move { tokio::task::spawn_blocking(move || display.ask(&points, &question)).await.ok()? })
+        })
+    }
+
+    pub fn reply(
+        &self,
+        exit: Exit,
+        gist: impl ToString,
+        data: &impl Serialize,
+        text: impl FnOnce() -> Output,
+    ) -> Reply {
+        let body =
+            if self.common.output == Format::Json { Body::Json(Document::masked(data)) } else { Body::Text(text()) };
+        Reply { exit, body, gist: gist.to_string() }
+    }
+}
+
+impl Where {
+    /// The namespace, and the bootstrap's name if it is known.
+    pub fn locate<'w>(&'w self, config: Option<&'w Config>) -> (&'w str, Option<&'w str>) {
+        (
+            self.namespace.as_deref().or(config.map(Config::namespace)).unwrap_or(ARGOCD),
+            self.name.as_deref().or(config.map(Config::name)),
+        )
+    }
+}

@@ -1,0 +1,96 @@
+//! Runs a command for the chosen environment or, with `--all-envs`, for all of them at once.
+
+use anyhow::{Result, anyhow, bail, ensure};
+use futures::future::join_all;
+
+use super::args::Format;
+use super::{Body, Context, Exit, Reply};
+use crate::config::{Config, Scope};
+use crate::progress::Progress;
+use crate::ui::{self, Document, Output};
+
+/// As much as the main thread has.
+const STACK_BYTES: usize = 8 << 20;
+
+/// Whether a command talks to the environment's cluster.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    Cluster,
+    Offline,
+}
+
+pub async fn for_each(
+    context: &Context<'_>,
+    scope: Scope,
+    reach: Reach,
+    command: impl AsyncFn(&Config, &Progress) -> Result<Reply> + Sync,
+) -> Result<Reply> {
+    let file = context.config_file()?;
+    if !context.common.all_envs {
+        return command(&file.resolve(context.common.env.as_deref(), &context.inputs, scope).await?, &context.progress)
+            .await;
+    }
+    let names = file.environment_names();
+    ensure!(!names.is_empty(), "{} has no `environments`", context.path().display());
+    let configs = join_all(names.iter().map(|name| async {
+        if reach == Reach::Cluster {
+            file.require_own_cluster(name)?;
+        }
+        file.resolve(Some(name), &context.inputs, scope).await
+    }));
+    let configs: Vec<Result<Config>> = configs.await;
+
+    // A thread each, since rendering doesn't yield and one environment mustn't hold up another's waits.
+    let (runtime, command, configs) = (tokio::runtime::Handle::current(), &command, &configs);
+    let replies: Vec<Result<Reply>> = std::thread::scope(|threads| {
+        let spawned = names.iter().zip(configs).map(|(name, config)| {
+            let runtime = runtime.clone();
+            std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(threads, move || {
+                let config = config.as_ref().map_err(|error| anyhow!("{error:#}"))?;
+                if let Some(twin) =
+                    configs.iter().flatten().find(|other| reach == Reach::Cluster && is_twin(config, other))
+                {
+                    bail!(
+                        "it names the same cluster as {}\nhint: give it its own",
+                        twin.chosen_environment.as_deref().unwrap_or_default()
+                    );
+                }
+                runtime.block_on(command(config, &context.progress.labelled(name)))
+            })
+        });
+        let spawned: Vec<_> = spawned.collect();
+        spawned.into_iter().map(|thread| thread?.join().map_err(|_| anyhow!("its thread failed"))?).collect()
+    });
+    summarise(context, &names, replies, reach)
+}
+
+fn is_twin(a: &Config, b: &Config) -> bool {
+    let (ours, theirs) = (&a.spec.cluster, &b.spec.cluster);
+    a.chosen_environment != b.chosen_environment
+        && (&ours.context, &ours.eks, a.name(), a.namespace())
+            == (&theirs.context, &theirs.eks, b.name(), b.namespace())
+}
+
+fn summarise(context: &Context<'_>, names: &[&str], replies: Vec<Result<Reply>>, reach: Reach) -> Result<Reply> {
+    let (mut exit, mut documents, mut summary) = (Exit::Done, Vec::new(), String::new());
+    let width = names.iter().map(|name| name.len()).max().unwrap_or(0);
+    for (name, reply) in names.iter().zip(replies) {
+        let reply = reply.unwrap_or_else(|error| {
+            ui::error(Some(name), &error);
+            let gist = format!("error: {}", format!("{error:#}").lines().next().unwrap_or_default());
+            Reply { exit: Exit::Error, body: Body::Json(Document::of_error(&error)), gist }
+        });
+        exit = exit.max(reply.exit);
+        // As comments, where the output is YAML.
+        summary += &format!("{}  {name:width$}  {}\n", if reach == Reach::Offline { "#" } else { "" }, reply.gist);
+        match reply.body {
+            Body::Text(output) => ui::show(output.under_heading(name))?,
+            Body::Json(document) => documents.push(((*name).to_owned(), document)),
+        }
+    }
+    let body = match context.common.output {
+        Format::Json => Body::Json(Document::by_environment(documents)),
+        Format::Text => Body::Text(Output::masked(summary.trim_end()).under_heading("Summary")),
+    };
+    Ok(Reply { exit, body, gist: String::new() })
+}

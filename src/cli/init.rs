@@ -1,0 +1,88 @@
+//! `argoboot init`
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, ensure};
+use serde_json::{Value, json};
+
+use super::{Context, Exit, Reply};
+use crate::config::ARGOCD;
+use crate::engine::import::{self, Imported};
+use crate::ui::Output;
+
+const CONFIG: &str = include_str!("../../bootstrap/argoboot.yaml");
+const ROOT_APP: &str = include_str!("../../bootstrap/addons.yaml");
+const VALUES: &str = include_str!("../../templates/values.yaml.tera");
+/// The starter config's stand-in for the repository, on lines that `--repo` switches on.
+const EXAMPLE_REPO: &str = "https://github.com/example/addons.git";
+const REPO_LINES: [&str; 2] = ["addons_repo_url:", "apps:"];
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// The Git repository that the root ApplicationSet deploys from
+    #[arg(long, value_name = "URL", conflicts_with = "from_cluster")]
+    repo: Option<String>,
+    /// Describe the Argo CD that is running, for `up --adopt`
+    #[arg(long)]
+    from_cluster: bool,
+    /// With --from-cluster: Argo CD's namespace
+    #[arg(short, long, default_value = ARGOCD, requires = "from_cluster")]
+    namespace: String,
+}
+
+pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
+    let (imported, next) = if flags.from_cluster {
+        let session = context.session(None, &context.progress, Duration::from_secs(120), false);
+        let read = async {
+            import::run(&*session.connect().await?, &flags.namespace, context.common.context.as_deref()).await
+        };
+        (session.in_time(read).await?, "argoboot plan --adopt")
+    } else {
+        (starter(flags.repo.as_deref())?, "argoboot up")
+    };
+    let folder = context.path().parent().unwrap_or(Path::new(""));
+    let others = imported.files.into_iter().map(|(path, text)| (folder.join(path), text));
+    let files: Vec<(PathBuf, String)> =
+        std::iter::once((context.path().into(), imported.config)).chain(others).collect();
+    for (path, _) in &files {
+        ensure!(
+            path.symlink_metadata().is_err(),
+            "{} already exists, so nothing was written\nhint: use an empty folder",
+            path.display()
+        );
+    }
+    for (path, text) in &files {
+        create(path, text).with_context(|| format!("can't write {}", path.display()))?;
+    }
+    let paths: Vec<String> = files.iter().map(|(path, _)| path.display().to_string()).collect();
+    let lines = paths
+        .iter()
+        .map(|path| format!("Wrote {path}\n"))
+        .chain(imported.notes.iter().map(|note| format!("note: {note}\n")));
+    let text = format!("{}Next: {next}\n", lines.collect::<String>());
+    Ok(context.reply(Exit::Done, "", &json!({"files": paths, "notes": imported.notes}), || Output::masked(&text)))
+}
+
+fn create(path: &Path, text: &str) -> std::io::Result<()> {
+    path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+    std::fs::File::create_new(path)?.write_all(text.as_bytes())
+}
+
+fn starter(repo: Option<&str>) -> Result<Imported> {
+    let mut config = CONFIG.to_owned();
+    if let Some(repo) = repo {
+        let has_password = url::Url::parse(repo).is_ok_and(|url| url.password().is_some());
+        ensure!(!has_password, "--repo holds a password\nhint: leave it out, and add the login under `repositories`");
+        ensure!(
+            repo.contains(':') && !repo.contains(char::is_whitespace),
+            "--repo takes a Git URL, such as {EXAMPLE_REPO}"
+        );
+        config = REPO_LINES.iter().fold(config, |config, line| config.replace(&format!("# {line}"), line));
+        config = config.replace(EXAMPLE_REPO, &Value::from(crate::engine::as_template(repo)).to_string());
+    }
+    let files = [("values.yaml.tera", VALUES), ("bootstrap/addons.yaml", ROOT_APP)]
+        .map(|(path, text)| (path.into(), text.into()));
+    Ok(Imported { config, files: files.into(), notes: Vec::new() })
+}

@@ -1,0 +1,123 @@
+//! The commands: flags in, a reply out.
+
+mod args;
+mod context;
+mod down;
+mod environments;
+mod init;
+mod password;
+mod plan;
+mod render;
+mod status;
+mod up;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, anyhow, ensure};
+use clap::{CommandFactory, Parser};
+
+use crate::ui::{self, Display, Document, Output};
+use args::{Cli, Command, Format};
+use context::Context;
+
+/// From best to worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Exit {
+    Done,
+    NotReady,
+    Error,
+}
+
+/// A command's result, in the form that was asked for.
+enum Body {
+    Text(Output),
+    Json(Document),
+}
+
+struct Reply {
+    exit: Exit,
+    body: Body,
+    /// A few words, for the summary of several environments.
+    gist: String,
+}
+
+/// The commands and their flags, for completions and for checking the docs.
+pub fn command_line() -> clap::Command {
+    Cli::command()
+}
+
+pub fn run() -> ExitCode {
+    let (result, wants_json) = match Cli::try_parse() {
+        Ok(cli) => (execute(&cli), cli.common.output == Format::Json),
+        Err(usage) => return report_usage(&usage),
+    };
+    let exit = result.unwrap_or_else(|error| {
+        ui::error(None, &error);
+        drop(wants_json.then(|| ui::show(Document::of_error(&error))));
+        Exit::Error
+    });
+    ExitCode::from(match exit {
+        Exit::Done => 0,
+        Exit::Error => 1,
+        Exit::NotReady => 2,
+    })
+}
+
+/// Clap exits with 2 on bad usage, which here means "not ready".
+fn report_usage(usage: &clap::Error) -> ExitCode {
+    drop(usage.print());
+    let words: Vec<String> = std::env::args_os().map(|word| word.to_string_lossy().into()).collect();
+    let wants_json = ["-o json", "-ojson", "-o=json", "--output json", "--output=json"]
+        .iter()
+        .any(|flag| words.join(" ").contains(flag));
+    if usage.use_stderr() && wants_json {
+        let text = usage.render().to_string();
+        drop(ui::show(Document::of_error(&anyhow!(
+            "{}",
+            text.lines().next().unwrap_or_default().trim_start_matches("error: ")
+        ))));
+    }
+    ExitCode::from(u8::from(usage.use_stderr()))
+}
+
+fn execute(cli: &Cli) -> Result<Exit> {
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it starts faster and is easier to build")]
+    drop(rustls::crypto::ring::default_provider().install_default());
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let display = Display::start(cli.common.verbose);
+    let result = Context::new(&cli.common, display.clone())
+        .and_then(|context| runtime.block_on(dispatch(&cli.command, &context)));
+    display.clear();
+    // A prompt that was interrupted is still reading.
+    runtime.shutdown_background();
+    let reply = result?;
+    match reply.body {
+        Body::Text(output) => ui::show(output)?,
+        Body::Json(document) => ui::show(document)?,
+    }
+    Ok(reply.exit)
+}
+
+async fn dispatch(command: &Command, context: &Context<'_>) -> Result<Reply> {
+    let allows_all = matches!(command, Command::Up(_) | Command::Plan(_) | Command::Status(_) | Command::Render(_));
+    ensure!(
+        allows_all || !context.common.all_envs,
+        "--all-envs works with render, plan, status and up\nhint: choose one with -e"
+    );
+    let plain = |text: &str| Reply { exit: Exit::Done, body: Body::Text(Output::masked(text)), gist: String::new() };
+    match command {
+        Command::Init(flags) => init::run(flags, context).await,
+        Command::Up(flags) => up::run(flags, context).await,
+        Command::Plan(flags) => plan::run(flags, context).await,
+        Command::Status(flags) => status::run(flags, context).await,
+        Command::Render(flags) => render::run(flags, context).await,
+        Command::Password(flags) => password::run(flags, context).await,
+        Command::Down(flags) => down::run(flags, context).await,
+        Command::Schema => Ok(plain(&format!("{:#}\n", crate::config::json_schema()))),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut command_line(), "argoboot", &mut script);
+            Ok(plain(&String::from_utf8(script)?))
+        }
+    }
+}

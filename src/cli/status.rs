@@ -1,0 +1,45 @@
+//! `argoboot status`
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::args::{Where, parse_duration};
+use super::environments::{Reach, for_each};
+use super::{Context, Exit, Reply};
+use crate::config::{Config, Scope};
+use crate::engine::status::{self, Standing};
+use crate::progress::Progress;
+use crate::ui;
+
+#[derive(clap::Args)]
+pub struct Flags {
+    #[command(flatten)]
+    place: Where,
+    /// Block until it is ready
+    #[arg(long)]
+    wait: bool,
+    /// Give up after this long [default: 10m with --wait, else 30s]
+    #[arg(long, value_parser = parse_duration, value_name = "TIME")]
+    timeout: Option<Duration>,
+}
+
+pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
+    if context.has_config(&flags.place) {
+        for_each(context, Scope::Target, Reach::Cluster, async |config, progress| {
+            check(flags, context, Some(config), progress).await
+        })
+        .await
+    } else {
+        check(flags, context, None, &context.progress).await
+    }
+}
+
+async fn check(flags: &Flags, context: &Context<'_>, config: Option<&Config>, progress: &Progress) -> Result<Reply> {
+    let timeout = flags.timeout.unwrap_or(Duration::from_secs(if flags.wait { 600 } else { 30 }));
+    let (namespace, name) = flags.place.locate(config);
+    let status =
+        status::run(&context.session(config, progress, timeout, flags.wait), namespace, name, flags.wait).await?;
+    let exit = if status.status == Standing::Ready { Exit::Done } else { Exit::NotReady };
+    Ok(context.reply(exit, status.status, &status, || ui::status_text(&status, context.common.verbose)))
+}

@@ -1,0 +1,53 @@
+//! `argoboot up`
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::args::{Intent, parse_duration};
+use super::environments::{Reach, for_each};
+use super::{Context, Exit, Reply};
+use crate::config::Scope;
+use crate::engine::report::Outcome;
+use crate::engine::up::Up;
+use crate::ui;
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// Give up, with exit status 2, after this long
+    #[arg(long, default_value = "10m", value_parser = parse_duration, value_name = "TIME")]
+    timeout: Duration,
+    /// Return once everything is applied. Hooks and `needs` are still waited for
+    #[arg(long)]
+    no_wait: bool,
+    /// Go on, without asking, with what could take workloads down
+    #[arg(long)]
+    allow_destroy: bool,
+    #[command(flatten)]
+    intent: Intent,
+}
+
+pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
+    for_each(context, Scope::Everything, Reach::Cluster, async |config, progress| {
+        let (session, options) =
+            (context.session(Some(config), progress, flags.timeout, true), context.options(&flags.intent));
+        let ask = context.asker(Some(config));
+        let up = Up {
+            session: &session,
+            config,
+            options: &options,
+            waits: !flags.no_wait,
+            allows_destroy: flags.allow_destroy,
+            ask: &*ask,
+        };
+        let report = up.run().await?;
+        let (exit, gist) = match report.result {
+            Outcome::TimedOut => (Exit::NotReady, "not ready"),
+            Outcome::Applied => (Exit::Done, "applied"),
+            _ => (Exit::Done, if report.changed { "ready, after changes" } else { "ready, with nothing to change" }),
+        };
+        let seconds = context.started.elapsed().as_secs_f64();
+        Ok(context.reply(exit, gist, &report, || ui::up_text(&report, context.common.verbose, seconds)))
+    })
+    .await
+}

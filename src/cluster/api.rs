@@ -1,0 +1,251 @@
+//! Reading and writing objects of any kind.
+
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use http::{Method, StatusCode};
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use super::transport::{Request, Transport};
+use super::{ApiError, ApiResult, Discovery, Endpoint, Resource};
+use crate::json::Fields;
+use crate::object::{MANAGER, ObjectId};
+use crate::progress::Progress;
+use crate::retry::Backoff;
+
+pub(super) const JSON: &str = "application/json";
+const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+const PAGE_SIZE: &str = "1500";
+const MAX_WATCHES: usize = 32;
+
+/// How much of an object to ask for. A CRD can run to a megabyte, and its metadata is usually enough.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Detail {
+    Metadata,
+    Full,
+}
+
+/// What deleting an object does to those it owns.
+#[derive(Clone, Copy, Debug)]
+pub enum Propagation {
+    Background,
+    Foreground,
+    Orphan,
+}
+
+pub enum Deletion {
+    Gone,
+    /// The object as it stands, held by a finalizer or a grace period.
+    Started(Value),
+}
+
+pub struct Api {
+    pub endpoint: Endpoint,
+    /// Words for how the cluster was chosen.
+    pub origin: String,
+    pub(super) transport: Transport,
+    pub(super) watch_slots: Semaphore,
+    discovery: RwLock<Arc<Discovery>>,
+}
+
+pub(super) fn query<'q>(pairs: impl IntoIterator<Item = &'q (&'q str, &'q str)>) -> String {
+    let present = pairs.into_iter().filter(|(_, value)| !value.is_empty());
+    form_urlencoded::Serializer::new(String::new()).extend_pairs(present).finish()
+}
+
+fn absent_as_none<T>(result: ApiResult<T>) -> ApiResult<Option<T>> {
+    result.map(Some).or_else(|error| if error.is_not_found() { Ok(None) } else { Err(error) })
+}
+
+impl Api {
+    pub(super) fn new(transport: Transport, endpoint: Endpoint, origin: String) -> Self {
+        let discovery = RwLock::new(Arc::new(Discovery::built_in()));
+        Self { endpoint, origin, transport, watch_slots: Semaphore::new(MAX_WATCHES), discovery }
+    }
+
+    pub fn progress(&self) -> &Progress {
+        &self.transport.progress
+    }
+
+    pub fn discovery(&self) -> Arc<Discovery> {
+        self.discovery.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn set_discovery(&self, discovery: Discovery) {
+        *self.discovery.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(discovery);
+    }
+
+    pub async fn discover(&self) -> Result<()> {
+        Discovery::read(&self.transport).await.map(|discovery| self.set_discovery(discovery))
+    }
+
+    /// Runs a command's first reads. Access that was granted a moment ago takes a while to reach the cluster, so a
+    /// refusal is waited out, for at most `limit`.
+    pub async fn first_contact<T>(&self, limit: Duration, read: impl AsyncFn() -> Result<T>) -> Result<T> {
+        let eks = self.transport.credentials.eks();
+        let mut backoff = Backoff::new(limit.min(Duration::from_secs(if eks.is_some() { 180 } else { 20 })));
+        let task = self.progress().task("access to the cluster");
+        let mut who: Option<String> = None;
+        loop {
+            let error = match read().await {
+                Ok(value) => return Ok(value),
+                Err(error) => error,
+            };
+            let Some(refusal) = error.downcast_ref::<ApiError>().filter(|error| error.is_refusal()) else {
+                if eks.is_some_and(|cluster| cluster.is_private) && error.to_string().starts_with("can't reach") {
+                    bail!("{error}\nhint: the cluster's endpoint is private, so run this from inside its VPC");
+                }
+                return Err(error);
+            };
+            if let (Some(cluster), None) = (eks, &who) {
+                who = cluster.caller().await;
+            }
+            let who = who.clone().unwrap_or_else(|| format!("the user of {}", self.origin));
+            task.pending(format!("{who} is refused: {refusal}"));
+            if !backoff.pause(None).await {
+                let advice = match eks {
+                    Some(_) => "give that identity an access entry with AmazonEKSClusterAdminPolicy",
+                    None => "check that the credentials are current, and that their user has the rights",
+                };
+                bail!("the cluster refused {who}: {refusal}\nhint: {advice}");
+            }
+        }
+    }
+
+    pub(super) fn resource(&self, id: &ObjectId) -> ApiResult<Resource> {
+        let message = || format!("the cluster doesn't serve {} {}", id.api_version, id.kind);
+        let unknown = || ApiError { status: Some(StatusCode::NOT_FOUND), message: message(), causes: Vec::new() };
+        self.discovery().find(id).cloned().ok_or_else(unknown)
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        id: &ObjectId,
+        query: &str,
+        detail: Detail,
+        body: Option<(&str, &Value)>,
+    ) -> ApiResult<Value> {
+        let path = format!("{}?{query}", self.resource(id)?.path(id)).trim_end_matches('?').into();
+        let accept = match detail {
+            Detail::Full => JSON,
+            Detail::Metadata if id.name.is_empty() => METADATA_LIST,
+            Detail::Metadata => METADATA,
+        };
+        let body = body.map(|(content_type, content)| (content_type, content.to_string().into_bytes()));
+        self.transport.json(&Request { method, path, accept, body }).await
+    }
+
+    /// The object, or with an empty name the whole list document.
+    pub async fn get(&self, id: &ObjectId, detail: Detail) -> ApiResult<Option<Value>> {
+        absent_as_none(self.send(Method::GET, id, "", detail, None).await)
+    }
+
+    /// `filter` is a `labelSelector` or `fieldSelector`. Each page is handed over as it comes.
+    pub async fn list_pages(
+        &self,
+        all: &ObjectId,
+        filter: (&str, &str),
+        detail: Detail,
+        mut take: impl FnMut(Vec<Value>),
+    ) -> ApiResult<()> {
+        let mut token = String::new();
+        loop {
+            let query = query(&[filter, ("limit", PAGE_SIZE), ("continue", &token)]);
+            let Some(mut page) = absent_as_none(self.send(Method::GET, all, &query, detail, None).await)? else {
+                return Ok(());
+            };
+            token = page.text("/metadata/continue").into();
+            if let Some(Value::Array(items)) = page.get_mut("items").map(Value::take) {
+                take(items);
+            }
+            if token.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    pub async fn list(&self, all: &ObjectId, labels: &str, detail: Detail) -> ApiResult<Vec<Value>> {
+        let mut items = Vec::new();
+        self.list_pages(all, ("labelSelector", labels), detail, |page| items.extend(page)).await.map(|()| items)
+    }
+
+    /// A forced server-side apply: a field of ours that someone changed is taken back.
+    pub async fn apply(&self, id: &ObjectId, body: &Value, detail: Detail) -> ApiResult<Value> {
+        let query = query(&[("fieldManager", MANAGER), ("force", "true")]);
+        self.send(Method::PATCH, id, &query, detail, Some(("application/apply-patch+yaml", body))).await
+    }
+
+    pub async fn dry_run(&self, id: &ObjectId, body: &Value) -> ApiResult<()> {
+        let query = query(&[("fieldManager", MANAGER), ("force", "true"), ("dryRun", "All")]);
+        self.send(Method::PATCH, id, &query, Detail::Metadata, Some(("application/apply-patch+yaml", body)))
+            .await
+            .map(drop)
+    }
+
+    /// Whether the object could be made anew. The server validates before it notices that the name is taken.
+    pub async fn dry_run_create(&self, id: &ObjectId, body: &Value) -> ApiResult<()> {
+        let query = query(&[("fieldManager", MANAGER), ("dryRun", "All"), ("fieldValidation", "Strict")]);
+        let created = self.send(Method::POST, &id.named(""), &query, Detail::Full, Some((JSON, body))).await;
+        created.map(drop).or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
+    }
+
+    /// Creates the object, or replaces it if `body` has a resourceVersion. Either fails if someone got there first.
+    pub async fn put_exclusively(&self, body: &Value) -> ApiResult<Value> {
+        let id = ObjectId::of(body);
+        let (method, target) = if body.at("/metadata/resourceVersion").is_null() {
+            (Method::POST, id.named(""))
+        } else {
+            (Method::PUT, id)
+        };
+        self.send(method, &target, &query(&[("fieldManager", MANAGER)]), Detail::Full, Some((JSON, body))).await
+    }
+
+    /// Replaces parts of the metadata that apply can't reach, reading again if the object changes meanwhile. `edit`
+    /// returns a merge patch, or `None` if there is nothing to do.
+    pub async fn edit_metadata(
+        &self,
+        id: &ObjectId,
+        known: Option<&Value>,
+        edit: impl Fn(&Value) -> Option<Value>,
+    ) -> ApiResult<()> {
+        let mut live = known.cloned();
+        loop {
+            if live.is_none() {
+                live = self.get(id, Detail::Metadata).await?;
+            }
+            let Some((mut metadata, live)) = live.take().and_then(|live| Some((edit(&live)?, live))) else {
+                return Ok(());
+            };
+            metadata["resourceVersion"] = live.at("/metadata/resourceVersion").clone();
+            let patch = Some(("application/merge-patch+json", &json!({"metadata": metadata})));
+            match self.send(Method::PATCH, id, &query(&[("fieldManager", MANAGER)]), Detail::Metadata, patch).await {
+                Err(error) if error.is_conflict() => {}
+                other => return absent_as_none(other).map(drop),
+            }
+        }
+    }
+
+    /// With a `uid`, an object that has since been replaced by another is left alone, and counts as gone.
+    pub async fn delete(&self, id: &ObjectId, uid: Option<&str>, propagation: Propagation) -> ApiResult<Deletion> {
+        let options = json!({"propagationPolicy": format!("{propagation:?}"), "preconditions": {"uid": uid}});
+        match self.send(Method::DELETE, id, "", Detail::Full, Some((JSON, &options))).await {
+            Ok(object) if object.at("/metadata/deletionTimestamp").is_string() => Ok(Deletion::Started(object)),
+            Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error),
+            _ => Ok(Deletion::Gone),
+        }
+    }
+
+    pub async fn log_tail(&self, pod: &ObjectId, container: &str, is_previous: bool) -> Option<String> {
+        let previous = is_previous.to_string();
+        let query =
+            query(&[("container", container), ("tailLines", "10"), ("limitBytes", "65536"), ("previous", &previous)]);
+        let request = Request::get(format!("{}/log?{query}", self.resource(pod).ok()?.path(pod)), "*/*");
+        // A node that can't be reached answers 500, which isn't worth waiting out for a diagnosis.
+        let log = tokio::time::timeout(Duration::from_secs(2), self.transport.bytes(&request)).await.ok()?.ok()?;
+        Some(String::from_utf8_lossy(&log).into_owned())
+    }
+}

@@ -1,0 +1,95 @@
+//! Follows one object, across dropped connections and expired versions.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::sync::SemaphorePermit;
+
+use super::api::{JSON, query};
+use super::transport::Request;
+use super::{Api, ApiResult};
+use crate::json::Fields;
+use crate::object::ObjectId;
+use crate::retry::Backoff;
+
+enum Position {
+    /// From the object as it is now, which comes as the first event.
+    Current,
+    After(String),
+    /// The history is gone, so only a read can tell whether the object is.
+    Lost,
+}
+
+pub struct Watch<'a> {
+    api: &'a Api,
+    id: ObjectId,
+    position: Position,
+    stream: Option<(reqwest::Response, Option<SemaphorePermit<'a>>)>,
+    buffer: Vec<u8>,
+}
+
+impl<'a> Watch<'a> {
+    /// With `since`, no change after that sighting is missed, even if the object then vanishes at once.
+    pub fn new(api: &'a Api, id: &ObjectId, since: Option<&Value>) -> Self {
+        let position =
+            since.map_or(Position::Current, |seen| Position::After(seen.text("/metadata/resourceVersion").into()));
+        Self { api, id: id.clone(), position, stream: None, buffer: Vec::new() }
+    }
+
+    /// The object when it next changes, or `None` when it is deleted. Nothing is lost if the future is dropped.
+    pub async fn next(&mut self) -> ApiResult<Option<Value>> {
+        let mut backoff = Backoff::new(Duration::MAX);
+        loop {
+            if let Some(end) = memchr::memchr(b'\n', &self.buffer) {
+                let mut event: Value = serde_json::from_slice(self.buffer.drain(..=end).as_slice()).unwrap_or_default();
+                let object = event.get_mut("object").map(Value::take).unwrap_or_default();
+                if event["type"] == "ERROR" || object.is_null() {
+                    (self.position, self.stream) = (Position::Lost, None);
+                    self.buffer.clear();
+                    backoff.pause(None).await;
+                    continue;
+                }
+                self.position = Position::After(object.text("/metadata/resourceVersion").into());
+                return Ok((event["type"] != "DELETED").then_some(object));
+            }
+            match (&mut self.stream, &self.position) {
+                (None, Position::Lost) => return self.read().await,
+                (None, _) => self.open(&mut backoff).await?,
+                (Some((response, _)), _) => match response.chunk().await {
+                    Ok(Some(chunk)) => self.buffer.extend_from_slice(&chunk),
+                    Ok(None) | Err(_) => {
+                        self.stream = None;
+                        self.buffer.clear();
+                        backoff.pause(None).await;
+                    }
+                },
+            }
+        }
+    }
+
+    fn request(&self, parameters: &[(&str, &str)]) -> ApiResult<Request<'static>> {
+        let selector = format!("metadata.name={}", self.id.name);
+        let query = query([("fieldSelector", selector.as_str())].iter().chain(parameters));
+        Ok(Request::get(format!("{}?{query}", self.api.resource(&self.id)?.path(&self.id.named(""))), JSON))
+    }
+
+    async fn open(&mut self, backoff: &mut Backoff) -> ApiResult<()> {
+        let version = if let Position::After(version) = &self.position { version } else { "" };
+        let request = self.request(&[("watch", "true"), ("resourceVersion", version), ("timeoutSeconds", "240")])?;
+        let slot = self.api.watch_slots.acquire().await.ok();
+        match self.api.transport.stream(&request).await {
+            Ok(response) => self.stream = Some((response, slot)),
+            Err(error) if error.is(http::StatusCode::GONE) => self.position = Position::Lost,
+            // The kind's CRD isn't established yet.
+            Err(error) if error.is_not_found() => drop(backoff.pause(None).await),
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    async fn read(&mut self) -> ApiResult<Option<Value>> {
+        let list = self.api.transport.json(&self.request(&[])?).await?;
+        self.position = Position::After(list.text("/metadata/resourceVersion").into());
+        Ok(list.items("/items").first().cloned())
+    }
+}

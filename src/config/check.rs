@@ -1,0 +1,140 @@
+//! What the config's types can't rule out.
+
+use anyhow::{Result, bail, ensure};
+
+use super::decode::decode;
+use super::spec::{self, Chart, Spoke, TextMap, Wait};
+use super::{ARGOCD, Config, names};
+use crate::yaml::{self, Kind, Node};
+
+/// Helm's limit, which leaves charts room for suffixes.
+const MAX_RELEASE_NAME: usize = 53;
+
+/// Catches a misspelt section even in an environment that isn't chosen, or for a command that reads only the target.
+pub fn top_level_keys(root: &Node) -> Result<(), yaml::Error> {
+    let environments = root.get("environments").map_or(&[][..], Node::entries).iter().map(|(_, layer)| layer);
+    for layer in environments.chain([root]) {
+        let mut keys_only = layer.clone();
+        if let Kind::Map(entries) = &mut keys_only.kind {
+            entries.iter_mut().for_each(|(_, value)| value.kind = Kind::Plain(String::new()));
+        }
+        decode::<spec::File>(&keys_only)?;
+    }
+    Ok(())
+}
+
+pub fn names(config: &Config) -> Result<()> {
+    config.at(&["name"], names::check_short(config.name(), 40))?;
+    config.at(&[ARGOCD, "namespace"], names::check_short(config.namespace(), 63))?;
+    let cluster = &config.spec.cluster;
+    if cluster.context.is_some() && cluster.eks.is_some() {
+        return Err(config.place(&["cluster", "eks"]).error("give `context` or `eks`, not both"));
+    }
+    Ok(())
+}
+
+pub fn settings(config: &Config) -> Result<()> {
+    let (spec, cluster) = (&config.spec, &config.spec.cluster);
+    if spec.charts.contains_key(ARGOCD) {
+        return Err(config.place(&["charts", ARGOCD]).error("Argo CD's release goes under the top-level `argocd`"));
+    }
+    config.releases().try_for_each(|(name, chart)| release(config, name, chart))?;
+    if !config.installs_argocd() && spec.argocd.admin_password.is_some() {
+        return Err(config
+            .place(&[ARGOCD, "admin_password"])
+            .error("with `install: false`, the password isn't ours to set"));
+    }
+    match &cluster.name {
+        Some(name) => {
+            config.at(&["cluster", "name"], names::check_dotted(name, 63))?;
+            cluster_secret(config, &["cluster"], config.environment(), &cluster.addons, &cluster.metadata)?;
+        }
+        None if cluster.addons.is_empty() && cluster.metadata.is_empty() => {}
+        None => {
+            let message =
+                "`addons` and `metadata` go on the cluster secret, which needs a name\nhint: set `cluster.name`";
+            return Err(config.place(&["cluster"]).error(message));
+        }
+    }
+    for (name, cluster) in &spec.clusters {
+        let path = ["clusters", name];
+        config.at(&path, names::check_dotted(name, 63).and_then(|()| spoke(cluster)))?;
+        let environment = cluster.environment.as_deref().unwrap_or(config.environment());
+        cluster_secret(config, &path, environment, &cluster.addons, &cluster.metadata)?;
+    }
+    spec.repositories.keys().try_for_each(|name| config.at(&["repositories", name], names::check_dotted(name, 200)))?;
+    spec.wait.iter().enumerate().try_for_each(|(index, entry)| config.at(&["wait", &index.to_string()], wait(entry)))
+}
+
+fn release(config: &Config, name: &str, chart: &Chart) -> Result<()> {
+    let at = |key: &str, result: Result<()>| config.at(&Config::release_path(name, key), result);
+    at("release", names::check_dotted(chart.release.as_deref().unwrap_or(name), MAX_RELEASE_NAME))?;
+    at("namespace", names::check_short(chart.namespace.as_deref().unwrap_or(name), 63))?;
+    for (key, is_given) in [("admin_password", chart.admin_password.is_some()), ("install", chart.install.is_some())] {
+        if is_given && name != ARGOCD {
+            at(key, Err(anyhow::anyhow!("`{key}` belongs under `argocd` only")))?;
+        }
+    }
+    let known = || config.spec.charts.keys().map(String::as_str).chain([ARGOCD]);
+    if let Some(unknown) = chart.needs.iter().find(|need| !known().any(|name| name == *need)) {
+        at("needs", Err(anyhow::anyhow!("there is no chart `{unknown}`{}", crate::suggest::hint(unknown, known()))))?;
+    }
+    Ok(())
+}
+
+fn cluster_secret(
+    config: &Config,
+    path: &[&str],
+    environment: &str,
+    addons: &TextMap,
+    metadata: &TextMap,
+) -> Result<()> {
+    let at = |keys: &[&str], result: Result<()>| config.at(&[path, keys].concat(), result);
+    at(&["environment"], names::check_label_value("environment", environment))?;
+    for (key, value) in addons {
+        at(
+            &["addons", key],
+            names::check_key(key).and_then(|()| names::check_label_value(key, value.as_deref().unwrap_or(""))),
+        )?;
+    }
+    metadata.keys().try_for_each(|key| at(&["metadata", key], names::check_key(key)))
+}
+
+fn spoke(spoke: &Spoke) -> Result<()> {
+    let has_credentials = spoke.token.is_some() || spoke.client_cert.is_some() || spoke.client_key.is_some();
+    match (&spoke.eks, &spoke.context, &spoke.server) {
+        (None, None, None) | (Some(_), Some(_), _) => bail!("give one of `eks`, `context` and `server`"),
+        (None, None, Some(_)) => {
+            ensure!(
+                spoke.client_cert.is_some() == spoke.client_key.is_some(),
+                "`client_cert` and `client_key` go together"
+            );
+            ensure!(
+                spoke.token.is_some() != spoke.client_cert.is_some(),
+                "give `token`, or `client_cert` and `client_key`"
+            );
+        }
+        _ => ensure!(!has_credentials, "with `eks` or `context`, argoboot supplies the credentials"),
+    }
+    if let Some(server) = &spoke.server {
+        let url = url::Url::parse(server).ok().filter(|url| url.scheme() == "https" && url.password().is_none());
+        ensure!(
+            url.is_some() && !server.trim().contains(char::is_whitespace),
+            "`server` must be an https:// URL, with no password in it"
+        );
+    }
+    Ok(())
+}
+
+fn wait(entry: &Wait) -> Result<()> {
+    let name = match entry {
+        Wait { secret: Some(name), kind: None, name: None, condition: None, .. } => name,
+        Wait { secret: None, kind: Some(_), name: Some(name), keys, .. } if keys.is_empty() => name,
+        _ => bail!("give `secret` with optional `keys`, or `kind` and `name` with an optional `condition`"),
+    };
+    ensure!(
+        name.split('/').count() <= 2 && !name.split('/').any(str::is_empty),
+        "{name:?} must be NAMESPACE/NAME or NAME"
+    );
+    Ok(())
+}

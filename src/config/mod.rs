@@ -1,0 +1,109 @@
+//! `argoboot.yaml`: environments, templates and secret sources, resolved once into checked settings.
+
+mod check;
+mod decode;
+mod files;
+mod load;
+pub mod names;
+mod overlay;
+mod renderer;
+mod schema;
+mod secrets;
+mod source;
+pub mod spec;
+mod tags;
+mod template;
+mod variables;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+pub use files::Documents;
+pub use load::{ConfigFile, Inputs, Scope};
+pub use schema::json_schema;
+pub use source::{Place, Source, read_file};
+pub use template::{Context, Template};
+
+use crate::yaml::{Kind, Node};
+
+/// The key of Argo CD's release, and its name among the charts.
+pub const ARGOCD: &str = "argocd";
+pub const DEFAULT_NAME: &str = "default";
+
+pub struct Config {
+    pub spec: spec::File,
+    /// The name given with `-e`.
+    pub chosen_environment: Option<String>,
+    /// Each release's layers of values, weakest first.
+    pub values: BTreeMap<String, Vec<Documents>>,
+    pub manifests: Vec<Documents>,
+    pub apps: Vec<AppFiles>,
+    source: Arc<Source>,
+    folder: PathBuf,
+    /// The rendered file, to point errors at.
+    root: Node,
+}
+
+pub struct AppFiles {
+    pub files: Vec<Documents>,
+    pub waits: bool,
+}
+
+impl Config {
+    fn new(spec: spec::File, environment: Option<&str>, source: Arc<Source>, folder: PathBuf, root: Node) -> Self {
+        let (values, manifests, apps) = Default::default();
+        Self { spec, chosen_environment: environment.map(String::from), values, manifests, apps, source, folder, root }
+    }
+
+    pub fn name(&self) -> &str {
+        self.spec.name.as_deref().unwrap_or(DEFAULT_NAME)
+    }
+
+    /// Argo CD's namespace, which also holds the state.
+    pub fn namespace(&self) -> &str {
+        self.spec.argocd.namespace.as_deref().unwrap_or(ARGOCD)
+    }
+
+    pub fn environment(&self) -> &str {
+        self.spec.cluster.environment.as_deref().or(self.chosen_environment.as_deref()).unwrap_or("dev")
+    }
+
+    pub fn installs_argocd(&self) -> bool {
+        self.spec.argocd.install.unwrap_or(true)
+    }
+
+    /// The charts to install, Argo CD's last.
+    pub fn releases(&self) -> impl Iterator<Item = (&str, &spec::Chart)> {
+        let argocd = self.installs_argocd().then_some((ARGOCD, &self.spec.argocd));
+        self.spec.charts.iter().map(|(name, chart)| (name.as_str(), chart)).chain(argocd)
+    }
+
+    pub fn release_path<'k>(name: &'k str, key: &'k str) -> Vec<&'k str> {
+        if name == ARGOCD { vec![ARGOCD, key] } else { vec!["charts", name, key] }
+    }
+
+    pub fn resolve_path(&self, path: &str) -> PathBuf {
+        source::resolve_path(&self.folder, path)
+    }
+
+    /// Where the setting at `path` stands, or the nearest one above it.
+    pub fn place(&self, path: &[&str]) -> Place {
+        let deepest = (0..=path.len()).rev().find_map(|length| self.node(&path[..length]));
+        self.source.at(deepest.unwrap_or(&self.root).at)
+    }
+
+    /// Points an error at the setting that caused it.
+    pub fn at<T>(&self, path: &[&str], result: Result<T>) -> Result<T> {
+        result.map_err(|error| self.place(path).error(format!("{}: {error:#}", path.join("."))))
+    }
+
+    fn node(&self, path: &[&str]) -> Option<&Node> {
+        path.iter().try_fold(&self.root, |node, key| match &node.kind {
+            Kind::List(items) => items.get(key.parse::<usize>().ok()?),
+            _ => node.get(key),
+        })
+    }
+}

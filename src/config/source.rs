@@ -1,0 +1,98 @@
+//! A file that the user wrote, and errors that point into it.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use regex::Regex;
+
+use crate::yaml::{self, Node, Position};
+
+const SNIPPET_WIDTH: usize = 100;
+
+pub struct Source {
+    pub name: String,
+    pub text: String,
+}
+
+/// A position in a file.
+#[derive(Clone)]
+pub struct Place {
+    pub source: Arc<Source>,
+    pub at: Position,
+}
+
+/// `path` as the config means it: from its folder, with `~` as the home folder.
+pub fn resolve_path(folder: &Path, path: &str) -> PathBuf {
+    match path.strip_prefix("~/").zip(std::env::home_dir()) {
+        Some((rest, home)) => home.join(rest),
+        None => folder.join(path),
+    }
+}
+
+pub fn read_text(reader: impl Read) -> Result<String> {
+    let mut bytes = Vec::new();
+    reader.take(yaml::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= yaml::MAX_BYTES, "it is past the limit of 64 MiB");
+    let text = String::from_utf8(bytes)
+        .map_err(|_| anyhow!("it is not UTF-8\nhint: save it as UTF-8, not UTF-16 or a code page"))?;
+    Ok(text.strip_prefix('\u{feff}').map(String::from).unwrap_or(text))
+}
+
+pub fn read_file(path: &Path) -> Result<String> {
+    std::fs::File::open(path)
+        .map_err(Error::from)
+        .and_then(read_text)
+        .with_context(|| format!("can't read {}", path.display()))
+}
+
+impl Source {
+    pub fn read(path: &Path) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self { name: path.display().to_string(), text: read_file(path)? }))
+    }
+
+    pub fn at(self: &Arc<Self>, at: Position) -> Place {
+        Place { source: self.clone(), at }
+    }
+
+    pub fn error(self: &Arc<Self>, error: yaml::Error) -> Error {
+        self.at(error.at).error(error.message)
+    }
+
+    pub fn parse(self: &Arc<Self>) -> Result<Vec<Node>> {
+        yaml::parse_documents(&self.text).map_err(|error| self.error(error))
+    }
+}
+
+impl Place {
+    /// `FILE:LINE: what`, the line itself, then any further lines of the message.
+    pub fn error(&self, message: impl std::fmt::Display) -> Error {
+        let message = format!("{message:#}");
+        let (first, rest) = message.split_at(message.find('\n').unwrap_or(message.len()));
+        anyhow!("{self}: {first}{}{rest}", self.snippet().unwrap_or_default())
+    }
+
+    fn snippet(&self) -> Option<String> {
+        // A secret that was typed into the file came from no source, so nothing else would mask it.
+        static TYPED_SECRET: LazyLock<Option<Regex>> = LazyLock::new(|| {
+            Regex::new(r#"(?i-u)((?:pass|secret|token|key)[\w.-]*"?: +)(?u)("[^{].*|[^"{\[\s].*)|^(\s*)[\w+/=]{40,}$"#)
+                .ok()
+        });
+        let text = &self.source.text;
+        let holds_secrets = text.contains("apiVersion") && text.contains("Secret");
+        let line = text.lines().nth(self.at.line.checked_sub(1)? as usize).filter(|_| !holds_secrets)?;
+        let safe = TYPED_SECRET.as_ref()?.replace(line, "$1$3(secret)");
+        let safe = crate::masking::known().mask(&safe);
+        let column = (self.at.column as usize).clamp(1, safe.chars().count().max(1));
+        let skipped = if column > SNIPPET_WIDTH { column - SNIPPET_WIDTH / 2 } else { 0 };
+        let shown: String = safe.chars().skip(skipped).take(SNIPPET_WIDTH).collect();
+        Some(format!("\n{:>5} | {shown}\n      | {:>width$}", self.at.line, "^", width = column - skipped))
+    }
+}
+
+impl std::fmt::Display for Place {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}:{}", self.source.name, self.at.line.max(1))
+    }
+}

@@ -1,0 +1,239 @@
+//! The keys of `argoboot.yaml`. These comments are the descriptions in its JSON Schema.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+/// Labels or annotations. Each value is kept as typed, and null leaves a key out.
+pub type TextMap = BTreeMap<String, Option<String>>;
+
+/// The configuration of argoboot.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(title = "argoboot.yaml")]
+pub struct File {
+    /// Tells two bootstraps in one cluster apart. Default: "default".
+    pub name: Option<String>,
+    /// Values for templates. --var-file, then --var, override them.
+    pub vars: BTreeMap<String, Value>,
+    /// Where each secret is read from.
+    pub secrets: BTreeMap<String, SecretSource>,
+    /// The cluster that Argo CD runs on.
+    pub cluster: Cluster,
+    /// The Argo CD release.
+    pub argocd: Chart,
+    /// Charts that must exist before Argo CD can take over, by release name.
+    pub charts: BTreeMap<String, Chart>,
+    /// Files or folders of plain objects.
+    pub manifests: Vec<String>,
+    /// Argo CD repository secrets, by name.
+    pub repositories: BTreeMap<String, Repository>,
+    /// Other clusters that this Argo CD manages, by name.
+    pub clusters: BTreeMap<String, Spoke>,
+    /// Files or folders of root Applications, ApplicationSets and AppProjects.
+    pub apps: Vec<App>,
+    /// What to wait for, on top of what argoboot infers.
+    pub wait: Vec<Wait>,
+    /// Overlays, chosen with -e. Maps merge, null removes and lists append.
+    pub environments: BTreeMap<String, File>,
+}
+
+/// One of env, file, command and aws_secrets_manager.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SecretSource {
+    /// An environment variable.
+    pub env: Option<String>,
+    /// A file, read byte for byte.
+    pub file: Option<String>,
+    /// A program and its arguments, run with no shell. One final newline is dropped.
+    pub command: Option<Vec<String>>,
+    /// The name or ARN of a secret in AWS Secrets Manager.
+    pub aws_secrets_manager: Option<String>,
+    /// One field of a secret that is a JSON object.
+    pub key: Option<String>,
+    /// The secret's AWS region. Default: that of its ARN, of cluster.eks, or of the environment.
+    pub region: Option<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cluster {
+    /// A kubeconfig context. Default: the current one.
+    pub context: Option<String>,
+    /// An EKS cluster, reached with no kubeconfig.
+    pub eks: Option<Eks>,
+    /// When set, the cluster's secret is written under this name.
+    pub name: Option<String>,
+    /// Default: the --env name, else dev.
+    pub environment: Option<String>,
+    /// Labels of the cluster secret.
+    pub addons: TextMap,
+    /// Annotations of the cluster secret.
+    pub metadata: TextMap,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Eks {
+    /// The cluster's name in EKS.
+    pub name: String,
+    /// Default: the AWS environment's.
+    pub region: Option<String>,
+    /// A profile of the shared AWS config.
+    pub profile: Option<String>,
+    /// A role to assume. Under clusters, the role that Argo CD assumes.
+    pub role_arn: Option<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Chart {
+    /// A version, or a range that is resolved once and stays until --upgrade.
+    pub version: Option<String>,
+    /// An https:// or oci:// URL.
+    pub repository: Option<String>,
+    /// The chart's name in the repository, or the path of a folder or .tgz.
+    pub chart: Option<String>,
+    /// The release name. Default: the key.
+    pub release: Option<String>,
+    /// Default: the key.
+    pub namespace: Option<String>,
+    /// Files and inline maps. Later ones win.
+    pub values: Vec<Value>,
+    /// Charts, or argocd, that must be ready first.
+    pub needs: Vec<String>,
+    /// For the chart repository.
+    pub username: Option<String>,
+    /// For the chart repository.
+    pub password: Option<String>,
+    /// A PEM file of CAs that the chart repository's certificate may come from.
+    pub ca_file: Option<String>,
+    /// The SHA-256 that the chart's archive must have.
+    pub digest: Option<String>,
+    /// Fields that are left to a controller.
+    pub ignore: Vec<Ignore>,
+    /// Under argocd only: the admin's password, in plain text.
+    pub admin_password: Option<String>,
+    /// Under argocd only: false if Argo CD is somebody else's.
+    pub install: Option<bool>,
+}
+
+#[derive(Clone, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Ignore {
+    /// Default: every kind.
+    pub kind: Option<String>,
+    /// Default: every name.
+    pub name: Option<String>,
+    /// Paths such as spec.replicas, or JSON pointers. A * stands for every item or key.
+    pub fields: Vec<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Repository {
+    /// The repository's URL, or a prefix of URLs.
+    pub url: String,
+    /// Default: git.
+    #[serde(default)]
+    pub r#type: RepositoryType,
+    /// Makes this a credential template for every URL that starts with url.
+    #[serde(default)]
+    pub prefix: bool,
+    /// An unencrypted private key.
+    pub ssh_key: Option<String>,
+    /// For HTTPS, with password.
+    pub username: Option<String>,
+    /// A password or token.
+    pub password: Option<String>,
+    /// A GitHub App's credentials.
+    pub github_app: Option<GithubApp>,
+    /// Limits the repository to one AppProject.
+    pub project: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum RepositoryType {
+    #[default]
+    Git,
+    Helm,
+    Oci,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GithubApp {
+    /// The App's ID.
+    pub id: String,
+    /// The ID of its installation.
+    pub installation_id: String,
+    /// Its private key.
+    pub private_key: String,
+    /// For GitHub Enterprise Server: the API's base URL.
+    pub enterprise_url: Option<String>,
+}
+
+/// One of eks, server and context.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Spoke {
+    /// An EKS cluster, which Argo CD reaches with its own AWS identity.
+    pub eks: Option<Eks>,
+    /// A kubeconfig context, through which argoboot makes a service account for Argo CD.
+    pub context: Option<String>,
+    /// The API server's URL. With context, the URL as Argo CD reaches it.
+    pub server: Option<String>,
+    /// The server's CA, as PEM or as base64 of PEM.
+    pub ca: Option<String>,
+    /// A bearer token.
+    pub token: Option<String>,
+    /// A client certificate, with client_key.
+    pub client_cert: Option<String>,
+    /// The client certificate's key.
+    pub client_key: Option<String>,
+    /// Default: that of cluster.
+    pub environment: Option<String>,
+    /// Labels of the cluster secret.
+    pub addons: TextMap,
+    /// Annotations of the cluster secret.
+    pub metadata: TextMap,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct App {
+    /// A file or folder. The path alone may stand for the whole entry.
+    pub path: String,
+    /// False to go on without waiting for Argo CD to accept and sync it.
+    pub wait: Option<bool>,
+}
+
+/// Either secret, or kind and name.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Wait {
+    /// A Secret, as NAMESPACE/NAME.
+    pub secret: Option<String>,
+    /// Keys that the Secret must hold.
+    pub keys: Vec<String>,
+    /// A kind, or KIND.GROUP.
+    pub kind: Option<String>,
+    /// NAMESPACE/NAME, or NAME.
+    pub name: Option<String>,
+    /// A status condition that must be True. Default: the kind's own rule.
+    pub condition: Option<String>,
+}
+
+impl Eks {
+    pub(crate) fn account(&self) -> crate::aws::Account {
+        crate::aws::Account {
+            region: self.region.clone(),
+            profile: self.profile.clone(),
+            role_arn: self.role_arn.clone(),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! What has to hold for a bootstrap to be ready. The state keeps these, so that `status` needs no config.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Object, Role};
+use crate::cluster::Discovery;
+use crate::config::Config;
+use crate::json::Fields;
+use crate::object::{Kind, ObjectId};
+
+pub const ARGOCD_SECRET: &str = "argocd-secret";
+pub const SIGNING_KEY: &str = "server.secretkey";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Check {
+    pub id: ObjectId,
+    pub rule: Rule,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Rule {
+    /// Whatever ready means for the kind.
+    Own,
+    Keys(Vec<String>),
+    /// A Secret with a key and a certificate that isn't a temporary one.
+    Tls,
+    Condition(String),
+}
+
+impl Check {
+    pub fn own(id: &ObjectId) -> Self {
+        Self { id: id.clone(), rule: Rule::Own }
+    }
+
+    /// With the version, kind and scope that the cluster serves it under, or `None` if it doesn't.
+    pub fn resolved(&self, discovery: &Discovery) -> Option<Self> {
+        let resource = discovery.find(&self.id)?;
+        let namespace = if resource.is_namespaced { &self.id.namespace } else { "" };
+        Some(Self {
+            id: ObjectId::new(&resource.api_version, &resource.kind, namespace, &self.id.name),
+            rule: self.rule.clone(),
+        })
+    }
+
+    /// Whether it may depend on what the root apps install, so that nothing may wait behind it.
+    pub fn comes_last(&self) -> bool {
+        self.rule == Rule::Tls || self.id.is(Kind::Certificate) || self.id.known_kind().is_argocd_resource()
+    }
+}
+
+pub fn inferred(object: &Object, is_argocd: bool) -> Vec<Check> {
+    let (id, body) = (&object.id, &object.body);
+    let tls = |name: &str| Check { id: ObjectId::secret(&id.namespace, name), rule: Rule::Tls };
+    match id.known_kind() {
+        _ if object.hook().is_some() => vec![],
+        Kind::Deployment if is_argocd && is_argocd_server(body) && body.at("/spec/replicas") != 0 => {
+            let secret = ObjectId::secret(&id.namespace, ARGOCD_SECRET);
+            vec![Check::own(id), Check { id: secret, rule: Rule::Keys(vec![SIGNING_KEY.into()]) }]
+        }
+        kind if kind.is_workload() => vec![Check::own(id)],
+        Kind::Application | Kind::ApplicationSet if object.role == (Role::RootApp { waits: true }) => {
+            vec![Check::own(id)]
+        }
+        Kind::Certificate => vec![Check::own(id), tls(body.text("/spec/secretName"))],
+        // ingress-shim makes a Certificate for each TLS entry that has hosts, named after its Secret.
+        Kind::Ingress
+            if ["issuer", "cluster-issuer"]
+                .iter()
+                .any(|key| body.annotation(&format!("cert-manager.io/{key}")).is_some()) =>
+        {
+            let entries = body.items("/spec/tls").iter().filter(|entry| !entry.items("/hosts").is_empty());
+            let names = entries.map(|entry| entry.text("/secretName")).filter(|name| !name.is_empty());
+            names
+                .flat_map(|name| {
+                    [Check::own(&ObjectId::new("cert-manager.io/v1", "Certificate", &id.namespace, name)), tls(name)]
+                })
+                .collect()
+        }
+        _ => vec![],
+    }
+}
+
+pub fn is_argocd_server(body: &Value) -> bool {
+    body.label("app.kubernetes.io/component") == Some("server")
+        || body.label("app.kubernetes.io/name") == Some("argocd-server")
+}
+
+/// The config's `wait` entries. A kind has no version here, since its CRD may not exist yet.
+pub fn configured(config: &Config) -> Vec<Check> {
+    let checks = config.spec.wait.iter().map(|entry| {
+        let path = entry.secret.as_deref().or(entry.name.as_deref()).unwrap_or_default();
+        let (namespace, name) = path.split_once('/').unwrap_or((config.namespace(), path));
+        match &entry.kind {
+            None => Check { id: ObjectId::secret(namespace, name), rule: Rule::Keys(entry.keys.clone()) },
+            Some(kind) => Check {
+                id: ObjectId::new("", kind, namespace, name),
+                rule: entry.condition.clone().map_or(Rule::Own, Rule::Condition),
+            },
+        }
+    });
+    checks.collect()
+}

@@ -1,0 +1,167 @@
+//! Known mistakes in chart values. What can't work is an error, and what is only suspect is a warning.
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::Object;
+use crate::config::{Documents, Place};
+use crate::helm::Chart;
+use crate::helm::values::Table;
+use crate::json::{Fields, visit_scalars};
+use crate::object::Kind as ObjectKind;
+use crate::yaml::{self, Kind, Node, Resolved};
+
+/// A key in a values file. List items count as keys of their list.
+struct Setting<'v> {
+    path: Vec<&'v str>,
+    key: &'v Node,
+    value: &'v Node,
+    place: Place,
+}
+
+impl Setting<'_> {
+    fn name(&self) -> String {
+        self.path.join(".")
+    }
+
+    fn plain(&self) -> Option<&str> {
+        if let Kind::Plain(text) = &self.value.kind { Some(text) } else { None }
+    }
+}
+
+fn settings(layers: &[Documents]) -> Vec<Setting<'_>> {
+    fn collect<'v>(node: &'v Node, path: &[&'v str], layer: &Documents, found: &mut Vec<Setting<'v>>) {
+        if let Kind::List(items) = &node.kind {
+            items.iter().for_each(|item| collect(item, &[path, &["[]"]].concat(), layer, found));
+        }
+        for (key, value) in node.entries().iter().filter(|(key, _)| !key.is_merge_key()) {
+            let path = [path, &[key.text().unwrap_or_default()]].concat();
+            found.push(Setting { path: path.clone(), key, value, place: layer.source.at(key.at) });
+            collect(value, &path, layer, found);
+        }
+    }
+    let mut found = Vec::new();
+    layers.iter().for_each(|layer| layer.nodes.iter().for_each(|node| collect(node, &[], layer, &mut found)));
+    found
+}
+
+pub fn before_render(layers: &[Documents], values: &Table, chart: &Chart, is_argocd: bool) -> Result<Vec<String>> {
+    let mut warnings = Vec::new();
+    for setting in settings(layers) {
+        let mut warn = |text: String| warnings.push(format!("{}: {text}", setting.place));
+        if let Kind::Plain(key) = &setting.key.kind {
+            bare_word(key).into_iter().for_each(&mut warn);
+        }
+        setting.plain().and_then(bare_word).into_iter().for_each(&mut warn);
+        // A file mode is meant as octal. Anything longer is an ID.
+        if setting
+            .plain()
+            .is_some_and(|text| text.len() > 5 && text.starts_with('0') && text.bytes().all(|b| b.is_ascii_digit()))
+        {
+            return Err(setting
+                .place
+                .error(format!("Helm reads {} as a number, and loses its digits\nhint: quote it", setting.name())));
+        }
+        if is_argocd {
+            check_password_hash(&setting, values)?;
+            nested_setting(&setting).or_else(|| unknown_key(&setting, chart)).into_iter().for_each(warn);
+        }
+    }
+    Ok(warnings)
+}
+
+fn bare_word(text: &str) -> Option<String> {
+    match yaml::resolve(text) {
+        Resolved::Bool(flag) if !text.eq_ignore_ascii_case(&flag.to_string()) => {
+            Some(format!("Helm reads a bare `{text}` as {flag}; quote it if it is text"))
+        }
+        _ => None,
+    }
+}
+
+fn check_password_hash(setting: &Setting<'_>, values: &Table) -> Result<()> {
+    if setting.path != ["configs", "secret", "argocdServerAdminPassword"] {
+        return Ok(());
+    }
+    let effective = values.get("configs").map_or("", |configs| configs.text("/secret/argocdServerAdminPassword"));
+    if effective.is_empty() || effective.starts_with("$2") {
+        return Ok(());
+    }
+    crate::masking::known().add(effective);
+    Err(setting
+        .place
+        .error(format!("{} takes a bcrypt hash\nhint: for plain text, use `argocd.admin_password`", setting.name())))
+}
+
+fn nested_setting(setting: &Setting<'_>) -> Option<String> {
+    let ["configs", section @ ("cm" | "params" | "rbac"), key] = setting.path[..] else { return None };
+    let (inner, _) = setting.value.entries().first().filter(|_| key != "annotations")?;
+    Some(format!(
+        "configs.{section} takes flat keys with text values, so this map has no effect; write `{key}.{}: ...`, or text after `|`",
+        inner.text()?
+    ))
+}
+
+/// The chart has no schema, so a key counts as ignored if neither its defaults nor its templates know it.
+fn unknown_key(setting: &Setting<'_>, chart: &Chart) -> Option<String> {
+    let (key, parents) = setting.path.split_last()?;
+    let is_for_subchart = chart.subcharts.iter().any(|subchart| subchart.metadata.name == setting.path[0]);
+    let siblings = parents.iter().try_fold(&chart.values, |table, parent| table.get(*parent)?.as_object())?;
+    if let (Some(Value::Bool(_)), Kind::List(_) | Kind::Map(_)) = (siblings.get(*key), &setting.value.kind) {
+        return Some(format!(
+            "{} is true or false in chart {}, and this counts as true",
+            setting.name(),
+            chart.metadata.version
+        ));
+    }
+    let is_free_form =
+        siblings.is_empty() || key.contains(['.', '/']) || parents.first() == Some(&"global") && parents.len() == 1;
+    if siblings.contains_key(*key)
+        || is_for_subchart
+        || is_free_form
+        || setting.value.is_null()
+        || key.starts_with(['.', '_'])
+        || key.starts_with("x-")
+    {
+        return None;
+    }
+    let is_read = |path: &[&str], whole_only: bool| {
+        let reference = format!(".Values.{}", path.join("."));
+        let ends_there = |after: &str| !after.starts_with(|c: char| c.is_alphanumeric() || (whole_only && c == '.'));
+        chart
+            .templates()
+            .any(|text| text.match_indices(&reference).any(|(at, _)| ends_there(&text[at + reference.len()..])))
+    };
+    if is_read(&setting.path, false) || (1..=parents.len()).any(|depth| is_read(&parents[..depth], true)) {
+        return None;
+    }
+    let nearest = crate::suggest::nearest(key, siblings.keys().map(String::as_str));
+    let advice = nearest.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
+    Some(format!("chart {} ignores {}{advice}", chart.metadata.version, setting.name()))
+}
+
+/// Helm reads numbers as floats, and prints large ones with an exponent.
+pub fn after_render(layers: &[Documents], objects: &[Object]) -> Result<Vec<String>> {
+    let mut warnings = Vec::new();
+    for setting in settings(layers) {
+        let Some(Resolved::Integer(number @ 1_000_000..)) = setting.plain().map(yaml::resolve) else { continue };
+        let mangled = yaml::format_float(number as f64);
+        let Some(object) =
+            objects.iter().find(|object| !object.id.is(ObjectKind::Crd) && mentions(&object.body, &mangled))
+        else {
+            continue;
+        };
+        let message = format!("{} renders as {mangled} in {}", setting.name(), object.id);
+        if ["ID", "Id", "_id", ".id"].iter().any(|suffix| setting.name().ends_with(suffix)) {
+            return Err(setting.place.error(format!("{message}\nhint: quote it")));
+        }
+        warnings.push(format!("{}: {message}; quote it to keep its digits", setting.place));
+    }
+    Ok(warnings)
+}
+
+fn mentions(body: &Value, text: &str) -> bool {
+    let mut found = body.entries("/data").any(|(key, _)| body.secret_text(key).is_some_and(|data| data.contains(text)));
+    visit_scalars(body, "", &mut |_, scalar| found |= scalar.as_str().is_some_and(|scalar| scalar.contains(text)));
+    found
+}

@@ -1,0 +1,73 @@
+//! One object that should exist.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use super::check::Check;
+use super::hook::Hook;
+use crate::json::Fields;
+use crate::object::ObjectId;
+
+#[derive(Clone)]
+pub struct Object {
+    pub id: ObjectId,
+    pub body: Value,
+    /// The file or template that it came from.
+    pub source: String,
+    pub role: Role,
+    /// What has to hold for it to count as ready.
+    pub checks: Vec<Check>,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Role {
+    Resource,
+    /// From a chart's `crds/`, which Helm installs before any hook.
+    Prerequisite,
+    Hook(Hook),
+    /// A root app, and whether to wait for it.
+    RootApp {
+        waits: bool,
+    },
+}
+
+impl Object {
+    pub fn new(body: Value, source: impl Into<String>) -> Self {
+        Self { id: ObjectId::of(&body), body, source: source.into(), role: Role::Resource, checks: Vec::new() }
+    }
+
+    /// The objects in a document: itself, or a `List`'s items.
+    pub fn from_document(mut body: Value, source: &str) -> Result<Vec<Self>> {
+        ensure!(body.is_object(), "{source}: a document must be a Kubernetes object");
+        if body.text("/kind").ends_with("List") && body.get("items").is_some() {
+            let items = if let Value::Array(items) = body["items"].take() { items } else { Vec::new() };
+            let lists: Result<Vec<Vec<Self>>> =
+                items.into_iter().map(|item| Self::from_document(item, source)).collect();
+            return Ok(lists?.concat());
+        }
+        Ok(vec![Self::new(body, source)])
+    }
+
+    pub fn check_identity(&self) -> Result<()> {
+        for (field, value) in
+            [("apiVersion", &self.id.api_version), ("kind", &self.id.kind), ("metadata.name", &self.id.name)]
+        {
+            (!value.is_empty()).then_some(()).with_context(|| format!("{}: an object has no {field}", self.source))?;
+        }
+        Ok(())
+    }
+
+    pub fn hook(&self) -> Option<&Hook> {
+        if let Role::Hook(hook) = &self.role { Some(hook) } else { None }
+    }
+
+    /// Hides what this object holds, if it is a Secret, in text that may quote it.
+    pub fn scrub(&self, text: &str) -> String {
+        let mut own = crate::masking::Secrets::default();
+        if self.id.is(crate::object::Kind::Secret) {
+            own.add_data_of(&self.body);
+            own.add_all(&self.body["data"]);
+        }
+        own.mask(text)
+    }
+}

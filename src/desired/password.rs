@@ -1,0 +1,56 @@
+//! The admin's password hash and its time stamp, which change only when the password does.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use super::Object;
+use super::check::ARGOCD_SECRET;
+use crate::helm::Seed;
+use crate::json::{Fields, base64, map_at};
+use crate::object::Kind;
+
+const HASH: &str = "admin.password";
+/// Argo CD rejects every session from before this time.
+const CHANGED_AT: &str = "admin.passwordMtime";
+/// Argo CD's own cost.
+const COST: u32 = 10;
+
+/// Sets the hash in `argocd-secret`, from `password` or else as the chart's values gave it, reusing what is `live`.
+pub fn settle(objects: &mut [Object], password: Option<&str>, live: Option<&Value>, seed: Seed) -> Result<()> {
+    let secret = objects.iter_mut().find(|object| object.id.is(Kind::Secret) && object.id.name == ARGOCD_SECRET);
+    let (live_hash, live_time) =
+        (live.and_then(|live| live.secret_text(HASH)), live.and_then(|live| live.secret_text(CHANGED_AT)));
+    let now = seed.now.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
+    let Some(password) = password.map(super::key_material::one_line) else {
+        // With a hash and no time in the values, the chart stamps the time of rendering.
+        if let Some((secret, time)) = secret.zip(live_time)
+            && secret.body.secret_text(CHANGED_AT) == Some(now)
+            && secret.body.secret_text(HASH) == live_hash
+        {
+            map_at(&mut secret.body, &["data"]).insert(CHANGED_AT.into(), base64(time).into());
+        }
+        return Ok(());
+    };
+    crate::masking::known().add(password);
+    let secret =
+        secret.context("the chart renders no argocd-secret to put it in\nhint: set configs.secret.createSecret")?;
+    ensure!(secret.body.secret_text(HASH).is_none(), "the values set configs.secret.argocdServerAdminPassword too");
+    ensure!((1..=72).contains(&password.len()), "it must be 1 to 72 bytes long");
+    ensure!(password.parse::<bcrypt::HashParts>().is_err(), "it takes plain text, and this is a bcrypt hash");
+
+    let (hash, time) = match live_hash.filter(|hash| bcrypt::verify(password, hash).unwrap_or(false)) {
+        Some(hash) => (hash, live_time.unwrap_or(now)),
+        None => {
+            let salt = Sha256::new_with_prefix(seed.key).chain_update(HASH).finalize();
+            let hash = bcrypt::hash_with_salt(password, COST, std::array::from_fn(|index| salt[index]))?;
+            // Now, and not the time of the first render: sessions from a password set by hand since then must end.
+            let time =
+                if live.is_some() { jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string() } else { now };
+            (hash.format_for_version(bcrypt::Version::TwoA), time)
+        }
+    };
+    map_at(&mut secret.body, &["data"])
+        .extend([(HASH.into(), base64(hash).into()), (CHANGED_AT.into(), base64(time).into())]);
+    Ok(())
+}

@@ -1,0 +1,212 @@
+//! Makes an object fit for server-side apply, and leaves out what belongs to controllers.
+
+use anyhow::{Result, bail};
+use serde_json::{Map, Value};
+
+use super::{Object, check};
+use crate::cluster::Discovery;
+use crate::config::spec::Ignore;
+use crate::json::{self, Fields, map_at};
+use crate::object::{Kind, OWNER_LABEL};
+
+/// The lists that Kubernetes merges by key, where apply refuses an entry given twice.
+const KEYED_LISTS: [(&str, &[&str]); 8] = [
+    ("env", &["name"]),
+    ("containers", &["name"]),
+    ("initContainers", &["name"]),
+    ("volumes", &["name"]),
+    ("imagePullSecrets", &["name"]),
+    ("volumeMounts", &["mountPath"]),
+    ("hostAliases", &["ip"]),
+    ("ports", &["containerPort", "port", "protocol"]),
+];
+
+const SERVER_FIELDS: [&str; 6] =
+    ["resourceVersion", "uid", "generation", "creationTimestamp", "managedFields", "selfLink"];
+
+#[derive(Clone, Copy)]
+pub struct Setting<'s> {
+    pub bootstrap: &'s str,
+    /// For namespaced objects that name none.
+    pub namespace: &'s str,
+    pub is_argocd: bool,
+    pub ignored: &'s [Ignore],
+    pub discovery: &'s Discovery,
+}
+
+pub fn prepare(object: &mut Object, setting: &Setting<'_>) -> Result<()> {
+    object.check_identity()?;
+    let Some(resource) = setting.discovery.exact(&object.id) else { bail!(unknown_kind(object, setting.discovery)) };
+    let (id, body) = (&mut object.id, &mut object.body);
+    let metadata = map_at(body, &["metadata"]);
+    metadata.retain(|key, _| key != "namespace" && !SERVER_FIELDS.contains(&key.as_str()));
+    if !resource.is_namespaced {
+        id.namespace.clear();
+    } else {
+        if id.namespace.is_empty() {
+            id.namespace = setting.namespace.into();
+        }
+        metadata.insert("namespace".into(), id.namespace.as_str().into());
+    }
+    map_at(body, &["metadata", "labels"]).insert(OWNER_LABEL.into(), setting.bootstrap.into());
+
+    let kind = id.known_kind();
+    let text_maps = [
+        "/metadata/labels",
+        "/metadata/annotations",
+        "/spec/template/metadata/labels",
+        "/spec/template/metadata/annotations",
+    ];
+    let data_maps: &[&str] =
+        if matches!(kind, Kind::Secret | Kind::ConfigMap) { &["/data", "/stringData"] } else { &[] };
+    text_maps.iter().chain(data_maps).for_each(|pointer| body.pointer_mut(pointer).into_iter().for_each(as_text_map));
+    if kind == Kind::Secret {
+        fold_string_data(body);
+    }
+    leave_to_controllers(body, kind);
+    for rule in setting.ignored {
+        if rule.kind.as_ref().is_none_or(|kind| *kind == id.kind)
+            && rule.name.as_ref().is_none_or(|name| *name == id.name)
+        {
+            rule.fields.iter().for_each(|field| remove_matching(body, &path_of(field)));
+        }
+    }
+    match kind {
+        Kind::Crd => body.get_mut("metadata").into_iter().for_each(drop_nulls),
+        _ => drop_nulls(body),
+    }
+    if let Some(repeat) = ["", "apps", "batch"].contains(&id.group()).then(|| repeated_entry(&body["spec"])).flatten() {
+        bail!("{}: {id} has {repeat} twice\nhint: the chart may set it already; remove one of them", object.source);
+    }
+    object.checks = check::inferred(object, setting.is_argocd);
+    Ok(())
+}
+
+fn unknown_kind(object: &Object, discovery: &Discovery) -> String {
+    let id = &object.id;
+    let nearest = crate::suggest::nearest(&id.kind, discovery.resources.iter().map(|resource| resource.kind.as_str()));
+    let advice = match discovery.resources.iter().find(|resource| Some(resource.kind.as_str()) == nearest) {
+        Some(resource) => format!("did you mean {} {}? If not, ", resource.api_version, resource.kind),
+        None => String::new(),
+    };
+    format!(
+        "{}: the cluster doesn't serve {} {}, and no CRD in the config adds it\nhint: {advice}add the chart that has its CRD to `charts`",
+        object.source, id.api_version, id.kind
+    )
+}
+
+fn as_text_map(map: &mut Value) {
+    for value in map.as_object_mut().into_iter().flat_map(Map::values_mut) {
+        match value {
+            Value::Null => *value = "".into(),
+            Value::Bool(_) | Value::Number(_) => *value = value.to_string().into(),
+            _ => {}
+        }
+    }
+}
+
+/// The server stores `stringData` under `data`, so applied as it is, a removed key would never go away.
+fn fold_string_data(secret: &mut Value) {
+    if let Some(Value::Object(plain)) = json::remove_pointer(secret, "/stringData") {
+        let encoded = plain
+            .into_iter()
+            .map(|(key, text)| (key, text.as_str().map_or(text.clone(), |text| json::base64(text).into())));
+        map_at(secret, &["data"]).extend(encoded);
+    }
+    if secret.entries("/data").next().is_none() {
+        json::remove_pointer(secret, "/data");
+    }
+}
+
+/// The keys that a Secret leaves empty, which is how a chart holds a place for a controller's value.
+pub fn placeholder_keys(object: &Object) -> Vec<String> {
+    let empty = object.body.entries("/data").filter(|(_, value)| object.id.is(Kind::Secret) && *value == "");
+    empty.map(|(key, _)| key.clone()).collect()
+}
+
+fn leave_to_controllers(body: &mut Value, kind: Kind) {
+    json::remove_pointer(body, "/status");
+    let is_injected = body.entries("/metadata/annotations").any(|(key, _)| key.starts_with("cert-manager.io/inject-"));
+    let drop_placeholder = |holder: &mut Value| {
+        let bundle = data_encoding::BASE64_MIME.decode(holder.text("/caBundle").as_bytes()).unwrap_or_default();
+        let is_real = holder.text("/caBundle").len() > 100 || bundle.starts_with(b"-----BEGIN");
+        if is_injected || !is_real {
+            json::remove_pointer(holder, "/caBundle");
+        }
+    };
+    match kind {
+        Kind::Application => drop(json::remove_pointer(body, "/operation")),
+        Kind::ClusterRole if body["aggregationRule"].is_object() => drop(json::remove_pointer(body, "/rules")),
+        Kind::Service if body.at("/spec/clusterIP") == "" => drop(json::remove_pointer(body, "/spec/clusterIP")),
+        Kind::Webhooks => {
+            let hooks = body.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten();
+            hooks.filter_map(|hook| hook.get_mut("clientConfig")).for_each(drop_placeholder);
+        }
+        Kind::Crd => body.pointer_mut("/spec/conversion/webhook/clientConfig").into_iter().for_each(drop_placeholder),
+        Kind::ApiService => body.get_mut("spec").into_iter().for_each(drop_placeholder),
+        _ => {}
+    }
+}
+
+fn path_of(field: &str) -> Vec<String> {
+    match field.strip_prefix('/') {
+        Some(pointer) => pointer.split('/').map(|key| key.replace("~1", "/").replace("~0", "~")).collect(),
+        None => field.split(['.', '[', ']']).filter(|key| !key.is_empty()).map(String::from).collect(),
+    }
+}
+
+fn remove_matching(value: &mut Value, path: &[String]) {
+    let Some((step, rest)) = path.split_first() else { return };
+    match value {
+        Value::Object(entries) => {
+            // A key can hold dots itself, as `tls.crt` does.
+            entries.retain(|key, _| *key != path.join(".") && !(step == "*" && rest.is_empty()));
+            entries
+                .iter_mut()
+                .filter(|(key, _)| step == "*" || *key == step)
+                .for_each(|(_, inner)| remove_matching(inner, rest));
+        }
+        Value::Array(items) => {
+            let chosen = items
+                .iter_mut()
+                .enumerate()
+                .filter(|(i, item)| step == "*" || *step == i.to_string() || item["name"] == *step);
+            chosen.for_each(|(_, item)| remove_matching(item, rest));
+        }
+        _ => {}
+    }
+}
+
+/// To apply, a null is a claim on the field. In chart values that an object carries, it removes a default, and stays.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(entries) => {
+            entries.retain(|_, inner| !inner.is_null());
+            entries
+                .iter_mut()
+                .filter(|(key, _)| !["valuesObject", "values"].contains(&key.as_str()))
+                .for_each(|(_, inner)| drop_nulls(inner));
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+fn repeated_entry(value: &Value) -> Option<String> {
+    let repeat_in = |(list, keys): &(&str, &[&str])| {
+        let identity = |item: &Value| {
+            let parts = keys.iter().map(|key| &item[key]).filter(|part| !part.is_null() && *part != "TCP");
+            parts.map(Value::to_string).collect::<Vec<String>>().join("/")
+        };
+        let mut seen = std::collections::HashSet::new();
+        let repeated = value[list].as_array()?.iter().map(identity).find(|identity| !seen.insert(identity.clone()))?;
+        Some(format!("the {list} entry {repeated}"))
+    };
+    match value {
+        Value::Object(entries) => {
+            KEYED_LISTS.iter().find_map(repeat_in).or_else(|| entries.values().find_map(repeated_entry))
+        }
+        Value::Array(items) => items.iter().find_map(repeated_entry),
+        _ => None,
+    }
+}

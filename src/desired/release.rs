@@ -1,0 +1,203 @@
+//! A chart from the config: where it comes from, its values, and its objects.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::hook::{Event, Hook};
+use super::{Object, Role, lint};
+use crate::config::{ARGOCD, Config, Documents, Place, spec};
+use crate::helm::fetch::{Login, Pin, Remote};
+use crate::helm::values::{self, Table};
+use crate::helm::{self, Asked, Chart, Files, Seed, World};
+use crate::json::{Fields, map_at};
+
+pub const ARGO_REPOSITORY: &str = "https://argoproj.github.io/argo-helm";
+const ARGO_CHART: &str = "argo-cd";
+
+pub struct Release<'c> {
+    /// Its key in the config.
+    pub unit: &'c str,
+    pub name: &'c str,
+    pub namespace: &'c str,
+    pub spec: &'c spec::Chart,
+    pub origin: Origin,
+    values: Table,
+    layers: &'c [Documents],
+    place: Place,
+}
+
+pub enum Origin {
+    Remote(Box<Remote>),
+    Local(PathBuf),
+}
+
+/// A chart ready to render.
+#[derive(Clone)]
+pub struct Loaded {
+    pub pin: Pin,
+    pub chart: Chart,
+}
+
+pub struct Rendered {
+    pub objects: Vec<Object>,
+    pub asked: Asked,
+    pub warnings: Vec<String>,
+}
+
+pub fn all(config: &Config) -> Result<Vec<Release<'_>>> {
+    config.releases().map(|(unit, spec)| Release::new(config, unit, spec)).collect()
+}
+
+impl<'c> Release<'c> {
+    fn new(config: &'c Config, unit: &'c str, spec: &'c spec::Chart) -> Result<Self> {
+        let layers = config.values.get(unit).map_or(&[][..], Vec::as_slice);
+        let mut values = Table::new();
+        for layer in layers {
+            values::overlay(
+                &mut values,
+                values::from_documents(layer.nodes.clone()).map_err(|error| layer.source.error(error))?,
+            );
+        }
+        let place = config.place(&Config::release_path(unit, if spec.version.is_some() { "version" } else { "chart" }));
+        let origin = origin(config, unit, spec).map_err(|error| place.error(format!("{unit}: {error:#}")))?;
+        let (name, namespace) = (spec.release.as_deref().unwrap_or(unit), spec.namespace.as_deref().unwrap_or(unit));
+        Ok(Self { unit, name, namespace, spec, origin, values, layers, place })
+    }
+
+    pub fn is_argocd(&self) -> bool {
+        self.unit == ARGOCD
+    }
+
+    /// What a pin was resolved against. A pin from anywhere else says nothing about this chart.
+    pub fn source(&self) -> Value {
+        match &self.origin {
+            Origin::Remote(remote) => {
+                json!([remote.repository.as_str().trim_end_matches('/'), remote.chart, remote.digest])
+            }
+            Origin::Local(_) => Value::Null,
+        }
+    }
+
+    /// Everything from the config that the objects depend on.
+    pub fn inputs(&self, digest: &str) -> Value {
+        json!([digest, self.name, self.namespace, self.values, self.spec.ignore, self.spec.admin_password])
+    }
+
+    /// The chart's digest and files. Loading them costs more, and a rerun doesn't need it.
+    pub async fn fetch(&self, pin: Option<&Pin>) -> Result<(String, Files)> {
+        let fetched = match &self.origin {
+            Origin::Remote(remote) => {
+                let fetched =
+                    remote.fetch(pin).await.and_then(|(pin, archive)| Ok((pin.digest, Chart::unpack(&archive)?)));
+                fetched.with_context(|| format!("can't get the chart {} from {}", remote.chart, remote.repository))
+            }
+            Origin::Local(path) => {
+                self.read_local(path).with_context(|| format!("can't read the chart {}", path.display()))
+            }
+        };
+        fetched.map_err(|error| self.place.error(error))
+    }
+
+    fn read_local(&self, path: &std::path::Path) -> Result<(String, Files)> {
+        let files = Chart::read_files(path)?;
+        if let Some(wanted) = &self.spec.digest {
+            ensure!(path.is_file(), "a folder has no digest");
+            let found = helm::fetch::digest(&std::fs::read(path)?);
+            ensure!(found == full_digest(wanted), "its digest is {found}, but the config says {wanted}");
+        }
+        let mut hasher = Sha256::new();
+        for part in files.iter().flat_map(|(name, content)| [name.as_bytes(), content]) {
+            hasher.update((part.len() as u64).to_be_bytes());
+            hasher.update(part);
+        }
+        Ok((format!("sha256:{}", hex::encode(hasher.finalize())), files))
+    }
+
+    pub fn load(&self, digest: String, files: Files) -> Result<Loaded> {
+        let chart = Chart::load(files).map_err(|error| self.place.error(format!("can't load the chart: {error:#}")))?;
+        let version = chart.metadata.version.clone();
+        if let (Origin::Local(_), Some(wanted)) = (&self.origin, &self.spec.version) {
+            let is_wanted = wanted.parse::<helm::semver::Constraint>()?.allows(&version.parse()?) || *wanted == version;
+            is_wanted
+                .then_some(())
+                .ok_or_else(|| self.place.error(format!("the chart is version {version}, not {wanted}")))?;
+        }
+        Ok(Loaded { pin: Pin { version, digest }, chart })
+    }
+
+    /// The objects as Helm would give them, test hooks left out.
+    pub fn render(&self, chart: Chart, revision: u32, seed: Seed, world: &dyn World) -> Result<Rendered> {
+        let mut warnings = lint::before_render(self.layers, &self.values, &chart, self.is_argocd())?;
+        let release = helm::Release { name: self.name.into(), namespace: self.namespace.into(), revision, seed };
+        let rendered = helm::render(chart, &self.values, &release, world)
+            .with_context(|| format!("can't render {}", self.unit))?;
+        let mut objects = Vec::new();
+        for document in rendered.documents {
+            let role = match Hook::of(&document.body) {
+                _ if !document.source.contains("/templates/") => Role::Prerequisite,
+                Some(hook) if hook.events.iter().all(|event| *event == Event::Test) => continue,
+                hook => hook.map_or(Role::Resource, Role::Hook),
+            };
+            let found = Object::from_document(document.body, &document.source)?;
+            objects.extend(found.into_iter().map(|object| Object { role: role.clone(), ..object }));
+        }
+        warnings.extend(lint::after_render(self.layers, &objects)?);
+        Ok(Rendered { objects, asked: rendered.asked, warnings })
+    }
+}
+
+/// Apply needs a name. The revision makes it a new one for each upgrade, as the server's would be.
+pub fn name_generated_hook(object: &mut Object, revision: u32) {
+    let prefix = object.body.text("/metadata/generateName").to_owned();
+    if object.id.name.is_empty() && !prefix.is_empty() && object.hook().is_some() {
+        object.id.name = format!("{prefix}r{revision}");
+        map_at(&mut object.body, &["metadata"]).insert("name".into(), object.id.name.as_str().into());
+    }
+}
+
+fn full_digest(digest: &str) -> String {
+    format!("sha256:{}", digest.trim_start_matches("sha256:").to_lowercase())
+}
+
+fn origin(config: &Config, unit: &str, spec: &spec::Chart) -> Result<Origin> {
+    let chart = spec.chart.as_deref().unwrap_or(if unit == ARGOCD { ARGO_CHART } else { unit });
+    let (repository, chart) = match chart.rsplit_once('/').filter(|_| chart.starts_with("oci://")) {
+        Some(reference) => reference,
+        None if chart.contains("://") => bail!("`chart` is a name or a path\nhint: the URL goes under `repository`"),
+        None => {
+            let looks_like_path = chart.starts_with(['.', '/', '~']) || chart.ends_with(".tgz");
+            // A bare name is a folder only when nothing says otherwise, so that a stray folder can't replace a chart.
+            let is_folder =
+                spec.chart.is_some() && (chart.contains('/') || spec.version.is_none()) && spec.repository.is_none();
+            if looks_like_path || (is_folder && (chart.contains('/') || config.resolve_path(chart).exists())) {
+                return Ok(Origin::Local(config.resolve_path(chart)));
+            }
+            let default = (unit == ARGOCD).then_some(ARGO_REPOSITORY);
+            (spec.repository.as_deref().or(default).context("give a `repository`, or a path as `chart`")?, chart)
+        }
+    };
+    let version = spec.version.clone().context("`version` is missing\nhint: pin the chart, as in `version: 9.4.3`")?;
+    version.parse::<helm::semver::Constraint>()?;
+    let repository = url::Url::parse(repository).ok().filter(|url| ["https", "http", "oci"].contains(&url.scheme()));
+    let repository = repository.context("`repository` must be an https:// or oci:// URL")?;
+    repository.password().inspect(|password| crate::masking::known().add(password));
+    ensure!(
+        !repository.authority().contains('@'),
+        "the repository's URL holds a login\nhint: use `username` and `password`"
+    );
+    ensure!(spec.username.is_some() == spec.password.is_some(), "`username` and `password` go together");
+    let login = spec.username.as_deref().zip(spec.password.as_deref().map(super::key_material::one_line));
+    let ca_pem =
+        spec.ca_file.as_deref().map(|path| crate::config::read_file(&config.resolve_path(path))).transpose()?;
+    Ok(Origin::Remote(Box::new(Remote {
+        repository,
+        chart: chart.into(),
+        version,
+        digest: spec.digest.as_deref().map(full_digest),
+        login: login.map(|(username, password)| Login { username: username.into(), password: password.into() }),
+        ca_pem: ca_pem.map(String::into_bytes),
+    })))
+}

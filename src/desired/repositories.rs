@@ -1,0 +1,91 @@
+//! Argo CD's repository secrets.
+
+use anyhow::{Result, ensure};
+use serde_json::{Map, Value, json};
+
+use super::key_material::{one_line, private_key};
+use super::{Object, clusters};
+use crate::config::Config;
+use crate::config::spec::{Repository, RepositoryType};
+
+pub fn secrets(config: &Config) -> Result<Vec<Object>> {
+    config.spec.repositories.iter().map(|(name, repository)| secret(config, name, repository)).collect()
+}
+
+fn secret(config: &Config, name: &str, repository: &Repository) -> Result<Object> {
+    let path = ["repositories", name];
+    let key = |keys: &[&str], text: &str| config.at(&[&path, keys].concat(), private_key(text));
+    config.at(&path, check(repository))?;
+    let url = repository.url.trim();
+    let mut data: Vec<(&str, String)> = match repository.r#type {
+        RepositoryType::Git => vec![("type", "git".into()), ("url", url.into())],
+        RepositoryType::Oci => {
+            vec![("type", "oci".into()), ("url", format!("oci://{}", url.trim_start_matches("oci://")))]
+        }
+        RepositoryType::Helm if url.starts_with("http") && url.contains("://") => {
+            vec![("type", "helm".into()), ("url", url.into())]
+        }
+        // Argo CD matches a Helm registry only without its scheme.
+        RepositoryType::Helm => {
+            vec![
+                ("type", "helm".into()),
+                ("url", url.trim_start_matches("oci://").into()),
+                ("enableOCI", "true".into()),
+            ]
+        }
+    };
+    data.extend((!repository.prefix).then(|| ("name", name.into())));
+    data.extend(repository.project.clone().map(|project| ("project", project)));
+    data.extend(repository.username.as_deref().map(|username| ("username", username.trim().into())));
+    data.extend(repository.password.as_deref().map(|password| ("password", one_line(password).into())));
+    if let Some(text) = &repository.ssh_key {
+        data.push(("sshPrivateKey", key(&["ssh_key"], text)?));
+    }
+    if let Some(app) = &repository.github_app {
+        data.extend([
+            ("githubAppID", app.id.trim().into()),
+            ("githubAppInstallationID", app.installation_id.trim().into()),
+        ]);
+        data.push(("githubAppPrivateKey", key(&["github_app", "private_key"], &app.private_key)?));
+        data.extend(app.enterprise_url.clone().map(|url| ("githubAppEnterpriseBaseUrl", url)));
+    }
+    let labels = json!({clusters::TYPE_LABEL: if repository.prefix { "repo-creds" } else { "repository" }});
+    let metadata = json!({"name": format!("repo-{name}"), "namespace": config.namespace(), "labels": labels});
+    let data: Map<String, Value> = data.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+    let body = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data});
+    Ok(Object::new(body, config.place(&path).to_string()))
+}
+
+fn check(repository: &Repository) -> Result<()> {
+    let Repository { url, ssh_key, username, password, github_app, .. } = repository;
+    let url = url.trim();
+    ensure!(!url.is_empty() && !url.contains(char::is_whitespace), "`url` is empty or holds a space");
+    if let Some(password) = url::Url::parse(url).ok().as_ref().and_then(url::Url::password) {
+        one_line(password);
+        anyhow::bail!("`url` holds a password\nhint: use `username` and `password`");
+    }
+    let ways = [ssh_key.is_some(), password.is_some(), github_app.is_some()];
+    ensure!(
+        ways.iter().filter(|is_given| **is_given).count() <= 1,
+        "give only one of `ssh_key`, `password` and `github_app`"
+    );
+    ensure!(
+        username.is_some() == password.is_some(),
+        "`username` and `password` go together\nhint: with a token, any user name will do"
+    );
+    let is_http = url.starts_with("https://") || url.starts_with("http://");
+    let is_ssh = url.starts_with("ssh://") || (url.contains('@') && !url.contains("://"));
+    ensure!(ssh_key.is_none() || is_ssh, "`ssh_key` needs an SSH URL, such as git@github.com:acme/repo.git");
+    if repository.r#type == RepositoryType::Git {
+        ensure!(is_http || is_ssh || url.contains("://"), "`url` must start with https://, ssh:// or user@");
+        ensure!(
+            is_http || (password.is_none() && github_app.is_none()),
+            "a password or GitHub App needs an https:// URL"
+        );
+    }
+    for id in github_app.iter().flat_map(|app| [&app.id, &app.installation_id]) {
+        ensure!(id.trim().parse::<u64>().is_ok(), "a GitHub App's `id` and `installation_id` are whole numbers");
+    }
+    ensure!(!repository.prefix || repository.project.is_none(), "a `prefix` template can't have a `project`");
+    Ok(())
+}

@@ -1,0 +1,158 @@
+//! How Argo CD reaches each of the other clusters.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use futures::{StreamExt, TryStreamExt};
+use serde_json::{Value, json};
+
+use super::key_material::{certificates, one_line, private_key};
+use crate::aws::Account;
+use crate::cluster::{Api, Detail, Endpoint, Target, eks};
+use crate::config::Config;
+use crate::config::spec::{Eks, Spoke};
+use crate::json::{Fields, base64};
+use crate::object::ObjectId;
+use crate::progress::Progress;
+
+/// The names that `argocd cluster add` uses, so that either tool can follow the other.
+const ACCOUNT: &str = "argocd-manager";
+const ACCOUNT_NAMESPACE: &str = "kube-system";
+/// EKS throttles DescribeCluster well below what a large hub could send.
+const MAX_AT_ONCE: usize = 8;
+
+pub struct Access {
+    pub server: String,
+    /// The secret's `config`.
+    pub config: Value,
+}
+
+pub type Accesses = BTreeMap<String, Access>;
+
+/// A cluster that lacks part of Argo CD's service account, and so may have no token yet.
+pub struct Unregistered {
+    pub name: String,
+    pub api: Api,
+    pub missing: Vec<Value>,
+}
+
+pub fn token_secret() -> ObjectId {
+    ObjectId::secret(ACCOUNT_NAMESPACE, "argocd-manager-long-lived-token")
+}
+
+/// With no request to anywhere. What only a cluster or AWS can tell is shown as such.
+pub fn offline(config: &Config) -> Result<Accesses> {
+    let accesses = config.spec.clusters.iter().map(|(name, spoke)| {
+        let unknown = Endpoint { server: format!("(the endpoint of {name})"), ..Endpoint::default() };
+        Ok((name.clone(), access(config, name, spoke, unknown, None)?))
+    });
+    accesses.collect()
+}
+
+/// Only reads.
+pub async fn resolve(
+    config: &Config,
+    kubeconfig: Option<&Path>,
+    progress: &Progress,
+) -> Result<(Accesses, Vec<Unregistered>)> {
+    let lookups = config.spec.clusters.iter().map(|(name, spoke)| async move {
+        let (endpoint, token, unregistered) = match (&spoke.eks, &spoke.context) {
+            (Some(eks), _) if spoke.server.is_none() || spoke.ca.is_none() => {
+                (config.at(&["clusters", name], Box::pin(describe(eks, config, progress)).await)?, None, None)
+            }
+            (_, Some(context)) => {
+                let target =
+                    Target::Kubeconfig { file: kubeconfig.map(Path::to_owned), context: Some(context.clone()) };
+                config.at(&["clusters", name], Box::pin(inspect(name, &target, progress)).await)?
+            }
+            _ => Default::default(),
+        };
+        anyhow::Ok(((name.clone(), access(config, name, spoke, endpoint, token)?), unregistered))
+    });
+    let resolved: Vec<_> = futures::stream::iter(lookups).buffered(MAX_AT_ONCE).try_collect().await?;
+    let (accesses, unregistered): (Accesses, Vec<Option<Unregistered>>) = resolved.into_iter().unzip();
+    Ok((accesses, unregistered.into_iter().flatten().collect()))
+}
+
+/// `role_arn` is for Argo CD, and often trusts nobody else, so it is assumed only if our own identity can't look.
+async fn describe(eks: &Eks, config: &Config, progress: &Progress) -> Result<Endpoint> {
+    let hub = config.spec.cluster.eks.as_ref().map(Eks::account).unwrap_or_default();
+    let as_role = Account {
+        region: eks.region.clone().or(hub.region),
+        profile: eks.profile.clone().or(hub.profile),
+        role_arn: eks.role_arn.clone(),
+    };
+    let as_self = Account { role_arn: hub.role_arn.filter(|_| eks.profile.is_none()), ..as_role.clone() };
+    // A cluster of the same name in our own account is another cluster.
+    let role_account = eks.role_arn.as_deref().and_then(|arn| arn.split(':').nth(4));
+    let cluster = match eks::describe(&eks.name, &as_self, progress).await {
+        Ok(cluster) if role_account.is_none_or(|account| cluster.account == account) => cluster,
+        Err(error) if eks.role_arn.is_none() => return Err(error),
+        _ => eks::describe(&eks.name, &as_role, progress).await?,
+    };
+    Ok(Endpoint { server: cluster.endpoint, ca_pem: Some(String::from_utf8(cluster.ca_pem)?), ..Endpoint::default() })
+}
+
+async fn inspect(
+    name: &str,
+    target: &Target,
+    progress: &Progress,
+) -> Result<(Endpoint, Option<String>, Option<Unregistered>)> {
+    let api = target.connect(progress).await?;
+    let wanted = account_objects();
+    let reads = wanted.iter().map(|body| async { api.get(&ObjectId::of(body), Detail::Full).await });
+    let live = futures::future::try_join_all(reads).await.with_context(|| format!("can't read from {}", api.origin))?;
+    let token = live.iter().flatten().find_map(|object| object.secret_text("token"));
+    let missing: Vec<Value> =
+        wanted.into_iter().zip(live).filter(|(_, live)| live.is_none()).map(|(body, _)| body).collect();
+    let endpoint = api.endpoint.clone();
+    let unregistered =
+        (!missing.is_empty() || token.is_none()).then(|| Unregistered { name: name.into(), api, missing });
+    Ok((endpoint, token, unregistered))
+}
+
+/// In the order that they must be made.
+fn account_objects() -> Vec<Value> {
+    const RBAC: &str = "rbac.authorization.k8s.io/v1";
+    let rules =
+        json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}, {"nonResourceURLs": ["*"], "verbs": ["*"]}]);
+    vec![
+        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": ACCOUNT, "namespace": ACCOUNT_NAMESPACE}}),
+        json!({"apiVersion": RBAC, "kind": "ClusterRole", "metadata": {"name": "argocd-manager-role"}, "rules": rules}),
+        json!({
+            "apiVersion": RBAC, "kind": "ClusterRoleBinding", "metadata": {"name": "argocd-manager-role-binding"},
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "argocd-manager-role"},
+            "subjects": [{"kind": "ServiceAccount", "name": ACCOUNT, "namespace": ACCOUNT_NAMESPACE}],
+        }),
+        json!({
+            "apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/service-account-token",
+            "metadata": {
+                "name": token_secret().name, "namespace": ACCOUNT_NAMESPACE,
+                "annotations": {"kubernetes.io/service-account.name": ACCOUNT},
+            },
+        }),
+    ]
+}
+
+/// What the config gives wins over what was found.
+fn access(config: &Config, name: &str, spoke: &Spoke, found: Endpoint, token: Option<String>) -> Result<Access> {
+    let read = |key: &str, text: &Option<String>, parse: fn(&str) -> Result<String>| {
+        config.at(&["clusters", name, key], text.as_deref().map(parse).transpose())
+    };
+    let mut settings = json!({
+        "bearerToken": spoke.token.as_ref().or(token.as_ref()).map(|token| one_line(token)),
+        "awsAuthConfig": spoke.eks.as_ref().map(|eks| json!({"clusterName": eks.name, "roleARN": eks.role_arn})),
+        "tlsClientConfig": {
+            "serverName": found.server_name,
+            "caData": read("ca", &spoke.ca, certificates)?.or(found.ca_pem).map(base64),
+            "certData": read("client_cert", &spoke.client_cert, certificates)?.map(base64),
+            "keyData": read("client_key", &spoke.client_key, private_key)?.map(base64),
+        },
+    });
+    settings = crate::json::without_zeros(&settings);
+    crate::json::map_at(&mut settings, &["tlsClientConfig"])
+        .insert("insecure".into(), (found.is_insecure && spoke.ca.is_none()).into());
+    let server = spoke.server.as_deref().unwrap_or(&found.server).trim().trim_end_matches('/').into();
+    Ok(Access { server, config: settings })
+}

@@ -1,0 +1,112 @@
+//! The objects as they are in the cluster, each read once.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use futures::future::try_join_all;
+use serde_json::Value;
+
+use crate::cluster::{Api, Detail};
+use crate::json::Fields;
+use crate::object::{OWNER_LABEL, ObjectId};
+use crate::state::{Entry, State};
+
+/// A list by label makes the server scan every object of the kind in the namespace, ours or not. So objects are read
+/// by name, all at once, until there are more of one kind than two rounds of requests would fetch.
+const MAX_READ_BY_NAME: usize = 64;
+
+#[derive(Clone, Default)]
+pub struct Live {
+    objects: BTreeMap<ObjectId, (Detail, Option<Value>)>,
+}
+
+pub type Wanted = Vec<(ObjectId, Detail)>;
+
+/// What it takes to check an entry for drift and for readiness.
+pub fn wanted_for(entry: &Entry) -> impl Iterator<Item = (ObjectId, Detail)> {
+    let detail = if entry.probe.needs_content() { Detail::Full } else { Detail::Metadata };
+    entry.checks.iter().map(|check| (check.id.clone(), Detail::Full)).chain([(entry.id.clone(), detail)])
+}
+
+pub fn wanted_for_state(api: &Api, state: &State) -> Wanted {
+    let discovery = api.discovery();
+    let waits = state.waits.iter().filter_map(|check| check.resolved(&discovery)).map(|check| (check.id, Detail::Full));
+    state.entries().flat_map(wanted_for).chain(waits).collect()
+}
+
+impl Live {
+    pub fn get(&self, id: &ObjectId) -> Option<&Value> {
+        self.objects.get(id)?.1.as_ref()
+    }
+
+    pub fn get_full(&self, id: &ObjectId) -> Option<&Value> {
+        self.objects.get(id).filter(|(detail, _)| *detail == Detail::Full)?.1.as_ref()
+    }
+
+    pub fn is_known_absent(&self, id: &ObjectId) -> bool {
+        self.objects.get(id).is_some_and(|(_, object)| object.is_none())
+    }
+
+    pub fn has_any_in(&self, namespace: &str) -> bool {
+        self.objects.iter().any(|(id, (_, object))| id.namespace == namespace && object.is_some())
+    }
+
+    pub fn set(&mut self, id: ObjectId, detail: Detail, object: Option<Value>) {
+        self.objects.insert(id, (detail, object));
+    }
+
+    /// Reads whatever hasn't been read in that much detail. `owner` is the bootstrap whose label most of them carry.
+    pub async fn read(
+        &mut self,
+        api: &Api,
+        owner: &str,
+        wanted: impl IntoIterator<Item = (ObjectId, Detail)>,
+    ) -> Result<()> {
+        let mut missing: BTreeMap<ObjectId, Detail> = BTreeMap::new();
+        for (id, detail) in wanted {
+            if self.objects.get(&id).is_none_or(|(known, object)| *known < detail && object.is_some()) {
+                missing.entry(id).and_modify(|most| *most = detail.max(*most)).or_insert(detail);
+            }
+        }
+        let mut groups: BTreeMap<(ObjectId, Detail), Vec<ObjectId>> = BTreeMap::new();
+        missing.into_iter().for_each(|(id, detail)| groups.entry((id.named(""), detail)).or_default().push(id));
+        let reads = groups.into_iter().map(|((all, detail), ids)| read_group(api, owner, all, ids, detail));
+        self.objects.extend(try_join_all(reads).await?.into_iter().flatten());
+        Ok(())
+    }
+}
+
+async fn read_group(
+    api: &Api,
+    owner: &str,
+    all: ObjectId,
+    ids: Vec<ObjectId>,
+    detail: Detail,
+) -> Result<Vec<(ObjectId, (Detail, Option<Value>))>> {
+    let mut listed: BTreeMap<String, Value> = BTreeMap::new();
+    let mut is_complete = false;
+    // First ours. If many are still unaccounted for, as on a first run, then everyone's.
+    for selector in [format!("{OWNER_LABEL}={owner}"), String::new()] {
+        if ids.iter().filter(|id| !listed.contains_key(&id.name)).count() > MAX_READ_BY_NAME {
+            let is_wanted = |item: &Value| ids.binary_search_by(|id| id.name.as_str().cmp(item.name())).is_ok();
+            let take = |page: Vec<Value>| {
+                listed.extend(page.into_iter().filter(is_wanted).map(|item| (item.name().to_owned(), item)))
+            };
+            api.list_pages(&all, ("labelSelector", &selector), detail, take)
+                .await
+                .with_context(|| format!("can't list {all}"))?;
+            is_complete = selector.is_empty();
+        }
+    }
+    let reads = ids.into_iter().map(|id| {
+        let found = listed.remove(&id.name);
+        async move {
+            let object = match found {
+                None if !is_complete => api.get(&id, detail).await.with_context(|| format!("can't read {id}"))?,
+                found => found,
+            };
+            Ok((id, (detail, object)))
+        }
+    });
+    try_join_all(reads).await
+}

@@ -1,0 +1,126 @@
+//! What a run would do. `plan` shows it and `up` carries it out.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::helm_records::HelmRelease;
+use super::live::Live;
+use crate::desired::Object;
+use crate::desired::hook::Event;
+use crate::desired::spoke::Unregistered;
+use crate::object::ObjectId;
+use crate::state::{Address, State, Stored};
+
+#[derive(Clone, Default)]
+pub struct Options {
+    pub adopt: bool,
+    pub reclaim: bool,
+    pub upgrade: bool,
+    /// Where the contexts of other clusters are.
+    pub kubeconfig: Option<PathBuf>,
+    pub terraform_state: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    Create,
+    Update,
+    Repair,
+    Adopt,
+    Recreate,
+    Prune,
+    /// It leaves the inventory and stays in the cluster.
+    Keep,
+    HandedOver,
+    Unchanged,
+}
+
+pub struct Change {
+    pub id: ObjectId,
+    pub action: Action,
+    pub reason: String,
+    /// What to apply, for an action that does.
+    pub object: Option<Object>,
+}
+
+#[derive(Default)]
+pub struct UnitPlan {
+    pub name: String,
+    pub needs: Vec<String>,
+    pub changes: Vec<Change>,
+    /// The chart's hooks, if it was rendered.
+    pub hooks: Vec<Object>,
+    /// The hook events to run.
+    pub events: Vec<Event>,
+    /// A release that has left the config.
+    pub is_leaving: bool,
+}
+
+pub struct Plan {
+    pub address: Address,
+    pub stored: Option<Stored>,
+    /// The state to save before any object is written.
+    pub next: State,
+    /// Whether `next` is worth saving even if no object changes.
+    pub changes_state: bool,
+    pub units: Vec<UnitPlan>,
+    /// Those that must be made, and that the config doesn't list as objects.
+    pub namespaces: BTreeSet<String>,
+    pub live: Live,
+    /// What could take workloads down, and so needs a yes.
+    pub dangers: Vec<String>,
+    pub notes: Vec<String>,
+    pub retired: Vec<HelmRelease>,
+    pub unregistered: Vec<Unregistered>,
+    pub options: Options,
+}
+
+impl Action {
+    pub fn applies(self) -> bool {
+        self <= Self::Recreate
+    }
+
+    pub fn writes(self) -> bool {
+        self <= Self::Prune
+    }
+}
+
+impl Change {
+    pub fn new(id: &ObjectId, action: Action, reason: impl Into<String>) -> Self {
+        Self { id: id.clone(), action, reason: reason.into(), object: None }
+    }
+}
+
+impl UnitPlan {
+    pub fn with(&self, action: Action) -> impl Iterator<Item = &Change> {
+        self.changes.iter().filter(move |change| change.action == action)
+    }
+
+    /// The hooks that this run creates.
+    pub fn due_hooks(&self) -> impl Iterator<Item = &Object> {
+        self.hooks
+            .iter()
+            .filter(|object| object.hook().is_some_and(|hook| hook.events.iter().any(|e| self.events.contains(e))))
+    }
+}
+
+impl Plan {
+    pub fn changes(&self) -> impl Iterator<Item = &Change> {
+        self.units.iter().flat_map(|unit| &unit.changes)
+    }
+
+    /// Whether anything but the state would be written.
+    pub fn changes_cluster(&self) -> bool {
+        self.changes().any(|change| change.action.writes())
+            || self.units.iter().any(|unit| unit.due_hooks().next().is_some())
+            || !self.retired.is_empty()
+            || !self.unregistered.is_empty()
+    }
+
+    pub fn writes(&self) -> bool {
+        self.changes_state || self.changes_cluster()
+    }
+}

@@ -1,0 +1,82 @@
+//! Asks the API server about each change before any is made, so that what it would reject leaves nothing half done.
+
+use anyhow::{Result, bail, ensure};
+use futures::future::try_join_all;
+
+use super::plan::{Action, Change, Plan};
+use super::{diff, order};
+use crate::cluster::Api;
+use crate::desired::Object;
+use crate::json::Fields;
+use crate::object::{Kind, ObjectId};
+
+/// Returns what would have to be recreated, with its immutable fields, and fails on what can't be applied at all.
+pub async fn check(api: &Api, plan: &Plan) -> Result<Vec<(ObjectId, String)>> {
+    let discovery = api.discovery();
+    let is_checkable = |change: &&Change| {
+        let has_namespace =
+            change.id.namespace.is_empty() || !plan.live.is_known_absent(&ObjectId::namespace(&change.id.namespace));
+        // A first install has nothing to leave half changed, and a new CRD takes as long to check as to apply.
+        let is_worth_it = plan.live.get(&change.id).is_some() || (plan.stored.is_some() && !change.id.is(Kind::Crd));
+        has_namespace && is_worth_it && !order::awaits_crd(plan, &change.id, &discovery)
+    };
+    let objects = plan.changes().filter(is_checkable).filter_map(|change| change.object.as_ref());
+    Ok(try_join_all(objects.map(|object| check_object(api, plan, object))).await?.into_iter().flatten().collect())
+}
+
+/// The object and its immutable fields, if it can't be changed in place.
+async fn check_object(api: &Api, plan: &Plan, object: &Object) -> Result<Option<(ObjectId, String)>> {
+    let (id, exists) = (&object.id, plan.live.get(&object.id).is_some());
+    let Err(mut error) = api.dry_run(id, &object.body).await else { return Ok(None) };
+    if let Some(fields) = error.immutable_fields().filter(|_| exists).map(|fields| fields.join(", ")) {
+        // An object that is invalid in some other way too would be deleted and never come back.
+        match api.dry_run_create(id, &object.body).await {
+            Ok(()) => return Ok(Some((id.clone(), fields))),
+            Err(other) => error = other,
+        }
+    } else if error.unreachable_webhook().is_some()
+        || error.message.contains("dry run")
+        || !(error.is_invalid() || (exists && error.is_denial()))
+    {
+        // These may well pass once the earlier steps are done. A missing right won't.
+        ensure!(!error.is_refusal() || !error.message.contains("cannot patch"), "can't apply {id}: {error}");
+        return Ok(None);
+    }
+    bail!("{}: the API server rejects {id}, so nothing was changed: {}", object.source, object.scrub(&error.message))
+}
+
+pub fn mark_recreated(plan: &mut Plan, id: &ObjectId, fields: &str) -> Result<()> {
+    let deletes_volumes = plan
+        .live
+        .get(id)
+        .is_some_and(|live| live.text("/spec/persistentVolumeClaimRetentionPolicy/whenDeleted") == "Delete");
+    ensure!(
+        !id.known_kind().holds_data() && !deletes_volumes,
+        "{id} can't be changed in place, because {fields} is immutable, and recreating it would delete data\nhint: undo that change, or move the data by hand"
+    );
+    for change in plan.units.iter_mut().flat_map(|unit| &mut unit.changes).filter(|change| change.id == *id) {
+        (change.action, change.reason) = (Action::Recreate, format!("{fields} is immutable"));
+    }
+    plan.dangers.push(format!("{id} is deleted and made anew, because {fields} is immutable"));
+    Ok(())
+}
+
+/// `plan` makes no dry run, so that reading is all it needs. It knows the fields that charts really change.
+pub fn foresee(plan: &Plan) -> Vec<(ObjectId, String)> {
+    let immutable = |change: &Change| {
+        let prefixes: &[&str] = match change.id.known_kind() {
+            Kind::Deployment | Kind::DaemonSet => &["spec.selector"],
+            Kind::StatefulSet => {
+                &["spec.selector", "spec.serviceName", "spec.volumeClaimTemplates", "spec.podManagementPolicy"]
+            }
+            Kind::Job => &["spec.template", "spec.selector"],
+            Kind::Secret => &["type"],
+            _ if change.id.kind.ends_with("RoleBinding") => &["roleRef"],
+            _ => return None,
+        };
+        let fields = diff::fields(change.object.as_ref()?, plan.live.get_full(&change.id)?, false, &[]);
+        let found = prefixes.iter().find(|prefix| fields.iter().any(|field| field.path.starts_with(**prefix)))?;
+        Some((change.id.clone(), (*found).to_owned()))
+    };
+    plan.changes().filter_map(immutable).collect()
+}

@@ -1,0 +1,257 @@
+//! `status`: the state against the cluster, with no config, chart or secret.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::future::join_all;
+use serde::Serialize;
+
+use super::live::{self, Live};
+use super::session::Ended;
+use super::{Session, decide, ownership};
+use crate::cluster::{Api, Detail};
+use crate::config::DEFAULT_NAME;
+use crate::desired::check::Check;
+use crate::desired::{APPS, CLUSTERS, REPOSITORIES};
+use crate::json::Fields;
+use crate::object::{OWNER_LABEL, ObjectId};
+use crate::ready::{self, Verdict};
+use crate::state::{Address, Entry, STATE_LABEL, State, Unit, spots};
+
+/// With `--wait`: how long to follow one reading of the state, and how often to look for what no watch can tell.
+const ROUND: Duration = Duration::from_secs(15);
+const POLL: Duration = Duration::from_secs(1);
+
+/// From best to worst. A whole has the standing of its worst part.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Standing {
+    Ready,
+    Drifted,
+    NotReady,
+    Missing,
+    Interrupted,
+    NotInstalled,
+}
+
+#[derive(Serialize)]
+pub struct Status {
+    pub status: Standing,
+    pub name: String,
+    pub namespace: String,
+    pub server: String,
+    pub url: Option<String>,
+    pub units: Vec<UnitStatus>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct UnitStatus {
+    pub name: String,
+    pub status: Standing,
+    pub chart: Option<String>,
+    pub version: Option<String>,
+    /// The Application that syncs this release.
+    pub handed_over_to: Option<String>,
+    pub objects: usize,
+    /// Whatever has a readiness rule or a problem, and each cluster, repository and root app.
+    pub items: Vec<Item>,
+}
+
+#[derive(Serialize)]
+pub struct Item {
+    #[serde(flatten)]
+    pub id: ObjectId,
+    pub status: Standing,
+    pub detail: String,
+    #[serde(skip)]
+    unmet: Option<Check>,
+    #[serde(skip)]
+    is_final: bool,
+}
+
+fn item(id: &ObjectId, status: Standing, detail: impl Into<String>) -> Item {
+    Item { id: id.clone(), status, detail: detail.into(), unmet: None, is_final: false }
+}
+
+/// With no `name`, the bootstrap `default`, or else the only one in the namespace.
+pub async fn run(session: &Session, namespace: &str, name: Option<&str>, waits: bool) -> Result<Status> {
+    let api = session.in_time(session.connect()).await?;
+    let mut status = session.in_time(read(session, &api, namespace, name)).await?;
+    let follow = async {
+        let task = session.progress.task("the bootstrap");
+        while waits && status.status != Standing::Ready && !status.items().any(|item| item.is_final) {
+            let unmet: Vec<&Check> = status.items().filter_map(|item| item.unmet.as_ref()).collect();
+            if unmet.is_empty() {
+                task.pending(format!("it is {}", status.status));
+                tokio::time::sleep(POLL).await;
+            }
+            let waits = futures::future::try_join_all(unmet.iter().map(|check| ready::wait(&api, check, None)));
+            tokio::time::timeout(ROUND, waits).await.ok().transpose()?;
+            status = read(session, &api, namespace, name).await?;
+        }
+        Ok(())
+    };
+    if let Ended::TimedOut(_) = session.bounded(follow).await? {
+        return tokio::time::timeout(ROUND, read(session, &api, namespace, name)).await.unwrap_or(Ok(status));
+    }
+    Ok(status)
+}
+
+/// The address and state of a bootstrap, for a command that may have no config to name it.
+pub async fn locate(
+    session: &Session,
+    api: &Api,
+    namespace: &str,
+    name: Option<&str>,
+) -> Result<(Address, Option<State>)> {
+    let mut address = Address { name: name.unwrap_or(DEFAULT_NAME).into(), namespace: namespace.into() };
+    let mut stored = session.open(api, &address).await?;
+    if stored.is_none() && name.is_none() {
+        let secrets = api.list(&address.secret().named(""), STATE_LABEL, Detail::Metadata).await?;
+        match secrets.iter().filter_map(|secret| secret.label(OWNER_LABEL)).collect::<Vec<&str>>()[..] {
+            [] => {}
+            [only] => {
+                address.name = only.into();
+                stored = address.read(api).await?;
+            }
+            ref several => anyhow::bail!(
+                "{namespace} has several bootstraps: {}\nhint: choose one with --name",
+                several.join(", ")
+            ),
+        }
+    }
+    Ok((address, stored.map(|stored| stored.state)))
+}
+
+async fn read(session: &Session, api: &Api, namespace: &str, name: Option<&str>) -> Result<Status> {
+    let (address, state) = locate(session, api, namespace, name).await?;
+    let (units, notes, server) = (Vec::new(), Vec::new(), api.endpoint.server.clone());
+    let mut status = Status {
+        status: Standing::NotInstalled,
+        name: address.name.clone(),
+        namespace: namespace.into(),
+        server,
+        url: None,
+        units,
+        notes,
+    };
+    let Some(state) = state else { return Ok(status) };
+    let mut live = Live::default();
+    live.read(api, &address.name, live::wanted_for_state(api, &state)).await?;
+
+    status.url = state.release(crate::config::ARGOCD).and_then(|release| release.url.clone());
+    let mut ordered: Vec<(&String, &Unit)> = state.units.iter().collect();
+    ordered.sort_by_key(|(name, unit)| (unit.release.is_none(), *name == APPS));
+    status.units = ordered.into_iter().map(|(name, unit)| unit_status(name, unit, &state, &live)).collect();
+    if !state.waits.is_empty() {
+        let discovery = api.discovery();
+        let items = state
+            .waits
+            .iter()
+            .map(|check| assess(&check.resolved(&discovery).unwrap_or(check.clone()), &live))
+            .collect();
+        status.units.push(UnitStatus { items, ..unit_status("wait", &Unit::default(), &state, &live) });
+    }
+    diagnose(api, &address, &state, &mut live, &mut status).await?;
+    for unit in &mut status.units {
+        unit.status = unit.items.iter().map(|item| item.status).fold(unit.status, Standing::max);
+    }
+    status.status = status.units.iter().map(|unit| unit.status).max().unwrap_or(Standing::Ready);
+    if status.status == Standing::Interrupted {
+        let holder = address.lock_holder(api).await;
+        status.notes.push(holder.map_or("the last `up` didn't finish; run it again".into(), |holder| {
+            format!("{holder} is running `up` now")
+        }));
+    } else if status.items().any(|item| matches!(item.status, Standing::Missing | Standing::Drifted)) {
+        status.notes.push("`up` puts back what is missing or changed".into());
+    }
+    Ok(status)
+}
+
+fn unit_status(name: &str, unit: &Unit, state: &State, live: &Live) -> UnitStatus {
+    let application = ownership::unit_synced_by(unit, live);
+    let mut items: Vec<Item> = Vec::new();
+    let mut is_unfinished = application.is_none() && unit.release.iter().any(|release| !release.hooks_due.is_empty());
+    for entry in &unit.objects {
+        let object = live.get(&entry.id);
+        let syncer = application.or_else(|| ownership::synced_by(&entry.id, object?));
+        is_unfinished |= syncer.is_none() && entry.fingerprint.is_none();
+        let before = items.len();
+        if syncer.is_none() {
+            items.extend(problem(entry, state, live));
+        }
+        if object.is_some() {
+            items.extend(entry.checks.iter().map(|check| assess(check, live)));
+        }
+        let handed_over =
+            syncer.filter(|_| application.is_none()).map(|application| format!("handed over to {application}"));
+        let is_listed = [APPS, CLUSTERS, REPOSITORIES].contains(&name) && object.is_some() && items.len() == before;
+        items.extend(
+            (is_listed || handed_over.is_some())
+                .then(|| item(&entry.id, Standing::Ready, handed_over.unwrap_or("in place".into()))),
+        );
+    }
+    UnitStatus {
+        name: name.into(),
+        status: if is_unfinished { Standing::Interrupted } else { Standing::Ready },
+        chart: unit.release.as_ref().map(|release| release.chart.clone()),
+        version: unit.release.as_ref().map(|release| release.pin.version.clone()),
+        handed_over_to: application.map(String::from),
+        objects: unit.objects.len(),
+        items,
+    }
+}
+
+fn problem(entry: &Entry, state: &State, live: &Live) -> Option<Item> {
+    let expected = entry.fingerprint.as_ref()?;
+    match live.get(&entry.id) {
+        None if entry.expires => None,
+        None => Some(item(&entry.id, Standing::Missing, "it was deleted")),
+        Some(object) if ownership::is_being_deleted(object) => {
+            Some(item(&entry.id, Standing::Missing, "it is being deleted"))
+        }
+        Some(object) if entry.probe.fingerprint(&state.key, object) == *expected => None,
+        Some(object) => Some(item(&entry.id, Standing::Drifted, decide::drift(ownership::last_writer(object)))),
+    }
+}
+
+fn assess(check: &Check, live: &Live) -> Item {
+    match ready::assess(check, live.get_full(&check.id)) {
+        Verdict::Ready(detail) => item(&check.id, Standing::Ready, detail),
+        other => Item { unmet: Some(check.clone()), ..item(&check.id, Standing::NotReady, other.text()) },
+    }
+}
+
+async fn diagnose(api: &Api, address: &Address, state: &State, live: &mut Live, status: &mut Status) -> Result<()> {
+    if status.items().all(|item| item.unmet.is_none()) {
+        return Ok(());
+    }
+    // A log or a condition may quote a secret, and this command was given none.
+    let holders = || state.entries().filter(|entry| !entry.secrets.is_empty());
+    live.read(api, &address.name, holders().map(|entry| (entry.id.clone(), Detail::Full))).await?;
+    for entry in holders() {
+        live.get(&entry.id).inspect(|object| spots::learn(&entry.id, &entry.secrets, object));
+    }
+    let live = &*live;
+    let diagnoses = status.units.iter_mut().flat_map(|unit| &mut unit.items).map(|item| async move {
+        if let Some(check) = &item.unmet {
+            let verdict = ready::diagnose(api, check, live.get_full(&check.id)).await;
+            (item.is_final, item.detail) = (matches!(verdict, Verdict::Failed(_)), verdict.text().into());
+        }
+    });
+    join_all(diagnoses).await;
+    Ok(())
+}
+
+impl Status {
+    fn items(&self) -> impl Iterator<Item = &Item> {
+        self.units.iter().flat_map(|unit| &unit.items)
+    }
+}
+
+impl std::fmt::Display for Standing {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&serde_json::json!(self).as_str().unwrap_or_default().replace('-', " "))
+    }
+}

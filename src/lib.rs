@@ -1,0 +1,37 @@
+//! argoboot takes a new Kubernetes cluster to a working Argo CD.
+//!
+//! The product is the binary. This library is how it is laid out and tested, and is not a stable interface.
+//! Modules import only from those listed below them.
+
+#![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout, clippy::print_stderr)]
+
+pub mod cli;
+
+mod ui;
+
+mod engine;
+
+mod ready;
+
+mod state;
+
+mod desired;
+
+mod cluster;
+
+pub mod helm;
+
+pub mod config;
+
+// Shared by every layer.
+mod aws;
+mod json;
+mod masking;
+mod object;
+mod progress;
+mod retry;
+mod suggest;
+pub mod yaml;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const USER_AGENT: &str = concat!("argoboot/", env!("CARGO_PKG_VERSION"));

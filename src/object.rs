@@ -1,0 +1,166 @@
+//! What names a Kubernetes object, and the kinds that argoboot treats specially.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::json::Fields;
+
+/// The field manager of every write.
+pub const MANAGER: &str = "argoboot";
+/// Holds the bootstrap's name on each object that it owns.
+pub const OWNER_LABEL: &str = "argoboot/bootstrap";
+
+/// Ordered and compared without its version, since one object is served under several.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ObjectId {
+    pub api_version: String,
+    pub kind: String,
+    /// Empty for a cluster-scoped object.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub namespace: String,
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    ApiService,
+    Application,
+    ApplicationSet,
+    AppProject,
+    Certificate,
+    ClusterRole,
+    ConfigMap,
+    Crd,
+    DaemonSet,
+    Deployment,
+    Ingress,
+    Job,
+    Namespace,
+    Pod,
+    Secret,
+    Service,
+    StatefulSet,
+    Volume,
+    VolumeClaim,
+    Webhooks,
+    Other,
+}
+
+impl ObjectId {
+    pub fn new(api_version: &str, kind: &str, namespace: &str, name: &str) -> Self {
+        Self { api_version: api_version.into(), kind: kind.into(), namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn of(body: &Value) -> Self {
+        Self::new(body.text("/apiVersion"), body.text("/kind"), body.text("/metadata/namespace"), body.name())
+    }
+
+    pub fn secret(namespace: &str, name: &str) -> Self {
+        Self::new("v1", "Secret", namespace, name)
+    }
+
+    pub fn namespace(name: &str) -> Self {
+        Self::new("v1", "Namespace", "", name)
+    }
+
+    /// Stands for every object of a kind in a namespace, or in all of them if that is empty.
+    pub fn all(api_version: &str, kind: &str, namespace: &str) -> Self {
+        Self::new(api_version, kind, namespace, "")
+    }
+
+    pub fn named(&self, name: &str) -> Self {
+        Self { name: name.into(), ..self.clone() }
+    }
+
+    pub fn group(&self) -> &str {
+        group_of(&self.api_version)
+    }
+
+    pub fn known_kind(&self) -> Kind {
+        match (self.group(), self.kind.as_str()) {
+            ("", "ConfigMap") => Kind::ConfigMap,
+            ("", "Namespace") => Kind::Namespace,
+            ("", "PersistentVolume") => Kind::Volume,
+            ("", "PersistentVolumeClaim") => Kind::VolumeClaim,
+            ("", "Pod") => Kind::Pod,
+            ("", "Secret") => Kind::Secret,
+            ("", "Service") => Kind::Service,
+            ("admissionregistration.k8s.io", "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration") => {
+                Kind::Webhooks
+            }
+            ("apiextensions.k8s.io", "CustomResourceDefinition") => Kind::Crd,
+            ("apiregistration.k8s.io", "APIService") => Kind::ApiService,
+            ("apps", "DaemonSet") => Kind::DaemonSet,
+            ("apps", "Deployment") => Kind::Deployment,
+            ("apps", "StatefulSet") => Kind::StatefulSet,
+            ("argoproj.io", "Application") => Kind::Application,
+            ("argoproj.io", "ApplicationSet") => Kind::ApplicationSet,
+            ("argoproj.io", "AppProject") => Kind::AppProject,
+            ("batch", "Job") => Kind::Job,
+            ("cert-manager.io", "Certificate") => Kind::Certificate,
+            ("networking.k8s.io", "Ingress") => Kind::Ingress,
+            ("rbac.authorization.k8s.io", "ClusterRole") => Kind::ClusterRole,
+            _ => Kind::Other,
+        }
+    }
+
+    pub fn is(&self, kind: Kind) -> bool {
+        self.known_kind() == kind
+    }
+
+    fn key(&self) -> (&str, &str, &str, &str) {
+        (&self.kind, &self.namespace, &self.name, self.group())
+    }
+}
+
+pub fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+impl Kind {
+    pub fn is_workload(self) -> bool {
+        matches!(self, Self::Deployment | Self::StatefulSet | Self::DaemonSet)
+    }
+
+    /// Deleting one of these can delete what Argo CD deployed.
+    pub fn is_argocd_resource(self) -> bool {
+        matches!(self, Self::Application | Self::ApplicationSet | Self::AppProject)
+    }
+
+    /// Deleting one of these deletes data with it, so argoboot never does.
+    pub fn holds_data(self) -> bool {
+        matches!(self, Self::Namespace | Self::Crd | Self::VolumeClaim | Self::Volume)
+    }
+}
+
+impl PartialEq for ObjectId {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl Eq for ObjectId {}
+
+impl PartialOrd for ObjectId {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for ObjectId {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        self.key().cmp(&other.key())
+    }
+}
+
+impl std::fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (self.namespace.as_str(), self.name.as_str()) {
+            ("", "") => write!(f, "{} objects", self.kind),
+            (namespace, "") => write!(f, "{} objects in {namespace}", self.kind),
+            ("", name) => write!(f, "{} {name}", self.kind),
+            (namespace, name) => write!(f, "{} {namespace}/{name}", self.kind),
+        }
+    }
+}

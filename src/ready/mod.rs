@@ -1,0 +1,105 @@
+//! Whether something is ready and, if not, why. `up` and `status` share these rules.
+
+mod application;
+mod certificate;
+mod job;
+mod other;
+mod pod;
+mod secret;
+mod wait;
+mod workload;
+
+use serde_json::Value;
+
+pub use wait::{Waited, until_gone, wait};
+
+use crate::cluster::Api;
+use crate::desired::check::{Check, Rule};
+use crate::json::Fields;
+use crate::object::Kind;
+
+#[derive(Clone)]
+pub enum Verdict {
+    /// With a few words on it, such as `2/2 ready`.
+    Ready(String),
+    Pending(String),
+    /// Waiting won't help.
+    Failed(String),
+}
+
+impl Verdict {
+    pub fn text(&self) -> &str {
+        let (Self::Ready(text) | Self::Pending(text) | Self::Failed(text)) = self;
+        text
+    }
+
+    pub fn is_ready(&self) -> bool {
+        matches!(self, Self::Ready(_))
+    }
+
+    /// This verdict with the cause behind it, which can make it final.
+    fn because(self, cause: Option<Self>) -> Self {
+        let Some(cause) = cause else { return self };
+        let text = format!("{}: {}", self.text(), cause.text());
+        if matches!(self, Self::Failed(_)) || matches!(cause, Self::Failed(_)) {
+            Self::Failed(text)
+        } else {
+            Self::Pending(text)
+        }
+    }
+}
+
+fn pending(reason: impl Into<String>) -> Verdict {
+    Verdict::Pending(reason.into())
+}
+
+/// From the object alone.
+pub fn assess(check: &Check, live: Option<&Value>) -> Verdict {
+    let Some(live) = live else { return pending("it doesn't exist") };
+    if live.at("/metadata/deletionTimestamp").is_string() && !check.id.is(Kind::Job) {
+        return pending("it is being deleted");
+    }
+    match (&check.rule, check.id.known_kind()) {
+        (Rule::Keys(keys), _) => secret::assess_keys(live, keys),
+        (Rule::Tls, _) => secret::assess_tls(live),
+        (Rule::Condition(name), _) => other::assess_condition(live, name),
+        (Rule::Own, kind) if kind.is_workload() => workload::assess(kind, live),
+        (Rule::Own, Kind::Job) => job::assess(live),
+        (Rule::Own, Kind::Pod) => pod::assess(live),
+        (Rule::Own, Kind::Application) => application::assess(live),
+        (Rule::Own, Kind::ApplicationSet) => application::assess_set(live),
+        (Rule::Own, Kind::Certificate) => certificate::assess(live),
+        (Rule::Own, kind) => other::assess(kind, live),
+    }
+}
+
+/// As `assess`, then follows the chain to the cause. A read that fails only leaves the answer shorter.
+pub async fn diagnose(api: &Api, check: &Check, live: Option<&Value>) -> Verdict {
+    let (verdict, namespace) = (assess(check, live), &check.id.namespace);
+    let cause = match (live, check.id.known_kind()) {
+        _ if verdict.is_ready() => None,
+        (None, _) if api.discovery().find(&check.id).is_none() => {
+            Some(pending(format!("the cluster doesn't serve {} yet, so its controller isn't installed", check.id.kind)))
+        }
+        (None, _) => None,
+        (Some(live), kind) if kind.is_workload() || kind == Kind::Job => workload::cause(api, &check.id, live).await,
+        (Some(live), Kind::Pod) => pod::cause(api, namespace, live).await,
+        (Some(live), Kind::Certificate) => certificate::cause(api, namespace, live).await,
+        (Some(_), _) => None,
+    };
+    verdict.because(cause)
+}
+
+/// A condition's message, or its reason if it has none.
+fn explanation(condition: &Value) -> &str {
+    condition["message"].as_str().filter(|message| !message.is_empty()).unwrap_or(condition.text("/reason"))
+}
+
+/// Whether a status, or a condition, describes an older spec. One that doesn't say is taken as current.
+fn is_stale(live: &Value, status: &Value) -> bool {
+    status["observedGeneration"].as_i64().is_some_and(|seen| seen < live.number("/metadata/generation"))
+}
+
+fn is_owned_by(object: &Value, owner: &Value) -> bool {
+    object.items("/metadata/ownerReferences").iter().any(|reference| reference["uid"] == owner.uid())
+}

@@ -1,0 +1,106 @@
+//! Waiting, by watch. The caller bounds it; what it was waiting for is then on the progress board.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use tokio::time::{Instant, sleep_until};
+
+use super::{Verdict, assess, diagnose};
+use crate::cluster::{Api, Detail, Watch};
+use crate::desired::check::Check;
+use crate::desired::hook;
+use crate::json::Fields;
+use crate::object::ObjectId;
+use crate::retry::Backoff;
+
+const FIRST_DIAGNOSIS: Duration = Duration::from_secs(1);
+const LONGEST_GAP: Duration = Duration::from_secs(5);
+
+pub enum Waited {
+    Ready,
+    Failed(String),
+    /// A hook was deleted before it was seen to finish.
+    Vanished,
+}
+
+/// `seen` is the object as last read or written.
+pub async fn wait(api: &Api, check: &Check, mut seen: Option<Value>) -> Result<Waited> {
+    let task = api.progress().task(&check.id);
+    let mut backoff = Backoff::new(Duration::MAX);
+    // Root apps may install the kind itself.
+    let check = loop {
+        if let Some(resolved) = check.resolved(&api.discovery()) {
+            break resolved;
+        }
+        task.pending(diagnose(api, check, None).await.text());
+        backoff.pause(None).await;
+        api.discover().await?;
+    };
+    let is_hook = hook::runs(&check.id) && seen.as_ref().is_some_and(|live| live.annotation("helm.sh/hook").is_some());
+    let mut watch = Watch::new(api, &check.id, seen.as_ref().filter(|_| is_hook));
+    let (mut gap, mut shown) = (FIRST_DIAGNOSIS, String::new());
+    let mut next_diagnosis = Instant::now() + gap;
+    // What was read before the run's writes may have been put right since, so only news can be final.
+    let mut is_news = is_hook;
+    loop {
+        match assess(&check, seen.as_ref()) {
+            Verdict::Ready(_) => break,
+            Verdict::Failed(_) if is_news => {
+                return Ok(Waited::Failed(diagnose(api, &check, seen.as_ref()).await.text().into()));
+            }
+            _ if is_hook && seen.is_none() => return Ok(Waited::Vanished),
+            // A diagnosis starts with the same words, and says more.
+            verdict if !shown.starts_with(verdict.text()) => {
+                shown = verdict.text().into();
+                task.pending(&shown);
+            }
+            _ => {}
+        }
+        let investigation = async {
+            sleep_until(next_diagnosis).await;
+            diagnose(api, &check, seen.as_ref()).await
+        };
+        tokio::select! {
+            biased;
+            changed = watch.next() => {
+                seen = changed.with_context(|| format!("can't watch {}", check.id))?;
+                is_news = true;
+            }
+            verdict = investigation => {
+                if let (Verdict::Failed(reason), true) = (&verdict, is_news) {
+                    return Ok(Waited::Failed(reason.clone()));
+                }
+                shown = verdict.text().into();
+                task.pending(&shown);
+                next_diagnosis = Instant::now() + gap;
+                gap = gap.mul_f64(1.5).min(LONGEST_GAP);
+            }
+        }
+    }
+    task.done();
+    Ok(Waited::Ready)
+}
+
+/// Returns once the object that was `seen` is gone, or has been replaced by another.
+pub async fn until_gone(api: &Api, id: &ObjectId, seen: Value) -> Result<()> {
+    let (task, uid) = (api.progress().task(id), seen.uid().to_owned());
+    let mut watch = Watch::new(api, id, Some(&seen));
+    let mut live = Some(seen);
+    while let Some(object) = live.as_ref().filter(|object| object.uid() == uid) {
+        let finalizers: Vec<&str> = object.items("/metadata/finalizers").iter().filter_map(Value::as_str).collect();
+        let error = object.condition("DeletionError").text("/message");
+        let held = if finalizers.is_empty() {
+            String::new()
+        } else {
+            format!(", and is held by {} {error}", finalizers.join(", "))
+        };
+        task.pending(format!("it isn't deleted yet{}", held.trim_end()));
+        // The reply to a delete can be the object's last version, after which a watch has nothing to say.
+        live = match tokio::time::timeout(FIRST_DIAGNOSIS, watch.next()).await {
+            Ok(changed) => changed?,
+            Err(_) => api.get(id, Detail::Full).await?,
+        };
+    }
+    Ok(())
+}

@@ -1,0 +1,14 @@
+//! What argoboot keeps in the cluster: the state, and the lock that guards it.
+
+mod fingerprint;
+mod format;
+mod key;
+mod lock;
+pub mod spots;
+mod store;
+
+pub use fingerprint::{Probe, our_fields};
+pub use format::{Entry, Release, State, Unit};
+pub use key::Key;
+pub use lock::Lock;
+pub use store::{Address, STATE_LABEL, Stored};

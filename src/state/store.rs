@@ -1,0 +1,97 @@
+//! The Secret that holds the state.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use super::State;
+use super::format::FORMAT;
+use crate::cluster::{Api, Detail};
+use crate::json::{self, Fields};
+use crate::object::{OWNER_LABEL, ObjectId};
+
+pub const STATE_LABEL: &str = "argoboot/state";
+const FORMAT_KEY: &str = "format";
+const STATE_KEY: &str = "state.json.gz";
+const MAX_OBJECTS: usize = 5000;
+/// A Secret holds 1 MiB.
+const MAX_BYTES: usize = 1_000_000;
+/// What a UID and a fingerprint add to an entry once its object is written, compressed.
+const BYTES_PER_WRITE: usize = 64;
+
+/// Which bootstrap, in Argo CD's namespace.
+#[derive(Clone)]
+pub struct Address {
+    pub name: String,
+    pub namespace: String,
+}
+
+#[derive(Clone)]
+pub struct Stored {
+    pub state: State,
+    /// The Secret's resourceVersion.
+    pub version: String,
+}
+
+impl Address {
+    pub fn secret(&self) -> ObjectId {
+        ObjectId::secret(&self.namespace, &format!("argoboot-{}", self.name))
+    }
+
+    pub async fn read(&self, api: &Api) -> Result<Option<Stored>> {
+        let Some(secret) = api.get(&self.secret(), Detail::Full).await? else { return Ok(None) };
+        let format: Option<u32> = secret.secret_text(FORMAT_KEY).and_then(|format| format.trim().parse().ok());
+        ensure!(
+            format.is_none_or(|format| format <= FORMAT),
+            "the state in {} was written by a newer argoboot, in format {}\nhint: upgrade argoboot",
+            self.secret(),
+            format.unwrap_or_default()
+        );
+        let packed = format.and(secret.secret_bytes(STATE_KEY));
+        let state = packed.and_then(|packed| json::from_gzip(&packed).ok()).with_context(|| {
+            format!(
+                "the state in {} can't be read\nhint: restore it, or delete it and `up` rebuilds it from the cluster",
+                self.secret()
+            )
+        })?;
+        Ok(Some(Stored { state, version: secret.text("/metadata/resourceVersion").into() }))
+    }
+
+    /// Replaces the state at `version`, and returns the new version. Returns `None` if someone else has changed it.
+    pub async fn write(&self, api: &Api, state: &State, version: Option<&str>) -> Result<Option<String>> {
+        let id = self.secret();
+        let labels = json!({OWNER_LABEL: self.name, STATE_LABEL: "true"});
+        let body = json!({
+            "apiVersion": "v1", "kind": "Secret", "type": "argoboot/state",
+            "metadata": {"name": id.name, "namespace": id.namespace, "labels": labels, "resourceVersion": version},
+            "data": {FORMAT_KEY: json::base64(FORMAT.to_string()), STATE_KEY: json::base64(pack(state)?)},
+        });
+        let written: Option<Value> = match api.put_exclusively(&body).await {
+            // A retry after a lost reply conflicts with its own first try.
+            Err(error) if error.is_conflict() => {
+                api.get(&id, Detail::Full).await?.filter(|live| live["data"] == body["data"])
+            }
+            Err(error) if error.is_not_found() && version.is_some() => None,
+            other => Some(other.with_context(|| format!("can't save the state in {id}"))?),
+        };
+        Ok(written.map(|secret| secret.text("/metadata/resourceVersion").into()))
+    }
+}
+
+fn pack(state: &State) -> Result<Vec<u8>> {
+    Ok(json::gzip(&serde_json::to_vec(state)?)?)
+}
+
+impl State {
+    /// Checked before any write, so that a run never ends unable to record what it did.
+    pub fn check_size(&self) -> Result<()> {
+        let advice = "hint: split it into bootstraps with different `name`s";
+        let count = self.entries().count();
+        ensure!(count <= MAX_OBJECTS, "the config has {count} objects, past the limit of {MAX_OBJECTS}\n{advice}");
+        let unwritten = self.entries().filter(|entry| entry.fingerprint.is_none()).count();
+        ensure!(
+            pack(self)?.len() + unwritten * BYTES_PER_WRITE <= MAX_BYTES,
+            "the inventory wouldn't fit in one Secret\n{advice}"
+        );
+        Ok(())
+    }
+}

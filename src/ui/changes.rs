@@ -1,0 +1,150 @@
+//! What `plan`, `up` and `down` report, as text.
+
+use console::{Color, style};
+
+use super::{Output, diff, hanging, printable};
+use crate::engine::down::Removal;
+use crate::engine::plan::Action;
+use crate::engine::report::{Login, ObjectReport, Outcome, Report};
+
+/// Past this many in one unit, `up` counts what it created or adopted and doesn't list it.
+const MAX_LISTED: usize = 10;
+
+/// An action's sign, its name, its name once done, and its colour.
+fn look(action: Action) -> (&'static str, &'static str, &'static str, Color) {
+    match action {
+        Action::Create => ("+", "create", "created", Color::Green),
+        Action::Update => ("~", "update", "updated", Color::Yellow),
+        Action::Repair => ("!", "repair", "repaired", Color::Yellow),
+        Action::Adopt => ("<", "adopt", "adopted", Color::Cyan),
+        Action::Recreate => ("±", "recreate", "recreated", Color::Red),
+        Action::Prune => ("-", "prune", "pruned", Color::Red),
+        Action::Keep => ("=", "keep", "kept", Color::Cyan),
+        Action::HandedOver => (">", "handed over", "handed over", Color::Cyan),
+        Action::Unchanged => (" ", "unchanged", "unchanged", Color::White),
+    }
+}
+
+fn line(object: &ObjectReport, is_done: bool) -> String {
+    let (sign, name, done, colour) = look(object.action);
+    let reason = if object.reason.is_empty() { String::new() } else { format!(" ({})", printable(&object.reason)) };
+    format!(
+        "  {} {}{}\n",
+        style(format!("{sign} {:9}", if is_done { done } else { name })).fg(colour),
+        object.id,
+        style(reason).dim()
+    )
+}
+
+fn summary(report: &Report, is_done: bool) -> String {
+    let counts = report.summary.iter().map(|(action, count)| match look(*action) {
+        (_, name, done, _) if !is_done && name != done => format!("{count} to {name}"),
+        (_, _, done, _) => format!("{count} {done}"),
+    });
+    Some(counts.collect::<Vec<String>>().join(", "))
+        .filter(|text| !text.is_empty())
+        .unwrap_or_else(|| "no objects".into())
+}
+
+fn by_unit(report: &Report, is_verbose: bool, describe: impl Fn(&[&ObjectReport]) -> String) -> String {
+    let mut text = String::new();
+    for objects in report.objects.chunk_by(|a, b| a.unit == b.unit) {
+        let unit = &objects[0].unit;
+        let shown: Vec<&ObjectReport> =
+            objects.iter().filter(|object| is_verbose || object.action < Action::HandedOver).collect();
+        let hooks = report
+            .hooks
+            .iter()
+            .filter(|hook| hook.unit == *unit && (is_verbose || crate::desired::hook::runs(&hook.id)));
+        let hooks: String =
+            hooks.map(|hook| format!("  {} {} ({})\n", style("* hook     ").cyan(), hook.id, hook.event)).collect();
+        if !shown.is_empty() || !hooks.is_empty() {
+            text += &format!("{}\n{}{hooks}", style(unit).bold(), describe(&shown));
+        }
+    }
+    text
+}
+
+fn remarks(report: &Report) -> String {
+    let notes: String =
+        report.notes.iter().map(|note| format!("{} {}\n", style("note:").cyan(), printable(note))).collect();
+    let blocks = report.terraform.iter().map(|blocks| {
+        format!("\nIn Terraform, replace these resources with the blocks below, so that it forgets them and destroys nothing:\n\n{blocks}\n")
+    });
+    notes + &blocks.collect::<String>()
+}
+
+pub fn plan_text(report: &Report, is_verbose: bool) -> Output {
+    let with_fields = |object: &&ObjectReport| {
+        let omitted = if object.omitted > 0 {
+            format!("      ~ {} field(s) of its schema\n", object.omitted)
+        } else {
+            String::new()
+        };
+        line(object, false) + &object.fields.iter().map(diff::field).collect::<String>() + &omitted
+    };
+    let mut text = by_unit(report, is_verbose, |objects| objects.iter().map(with_fields).collect()) + &remarks(report);
+    text.extend(
+        report
+            .dangers
+            .iter()
+            .map(|danger| format!("{} {}\n", style("needs a yes or --allow-destroy:").red(), printable(danger))),
+    );
+    let verdict = if report.changed { "Plan" } else { "No changes" };
+    Output::masked(&format!("{text}{}: {}.\n", style(verdict).bold(), summary(report, false)))
+}
+
+pub fn up_text(report: &Report, is_verbose: bool, seconds: f64) -> Output {
+    let counted = |objects: &[&ObjectReport]| {
+        let mut text = String::new();
+        for action in report.summary.keys() {
+            let (sign, _, done, colour) = look(*action);
+            let same: Vec<&&ObjectReport> = objects.iter().filter(|object| object.action == *action).collect();
+            if same.len() > MAX_LISTED
+                && !is_verbose
+                && matches!(action, Action::Create | Action::Adopt | Action::Update)
+            {
+                text += &format!("  {} {} objects\n", style(format!("{sign} {done:9}")).fg(colour), same.len());
+            } else {
+                text.extend(same.into_iter().map(|object| line(object, true)));
+            }
+        }
+        text
+    };
+    let mut text = by_unit(report, is_verbose, counted) + &remarks(report);
+    let verdict = match report.result {
+        Outcome::TimedOut => style(format!("Not ready after {seconds:.0}s")).red(),
+        Outcome::Applied => style(format!("Applied in {seconds:.1}s, without waiting")).green(),
+        _ if !report.changed => style(format!("Ready in {seconds:.1}s, with nothing to change")).green(),
+        _ => style(format!("Ready in {seconds:.1}s")).green(),
+    };
+    text += &format!("{}: {}.\n", verdict.bold(), summary(report, true));
+    text.extend(
+        report
+            .pending
+            .iter()
+            .map(|pending| format!("  {}\n", hanging(&format!("{}: {}", pending.subject, pending.reason), 2))),
+    );
+    text.extend(report.argocd.iter().filter(|_| report.result != Outcome::TimedOut).map(login));
+    Output::masked(&text)
+}
+
+fn login(login: &Login) -> String {
+    let place = match (&login.url, &login.port_forward) {
+        (Some(url), _) => format!("Open {url}\n"),
+        (None, Some(command)) => format!("Run  {command}\nOpen https://localhost:8080\n"),
+        (None, None) => return String::new(),
+    };
+    let password =
+        if login.has_own_password { "the config's admin_password" } else { "the password from `argoboot password`" };
+    format!("{place}Log in as admin, with {password}.\n")
+}
+
+pub fn removal_text(removal: &Removal) -> Output {
+    if removal.removed.is_empty() && removal.kept.is_empty() {
+        return Output::masked(&format!("Nothing to remove: the bootstrap `{}` has no objects here.\n", removal.name));
+    }
+    let kept: String = removal.kept.iter().map(|id| format!("  = kept {id}\n")).collect();
+    let verdict = style(format!("Removed {} objects", removal.removed.len())).green().bold();
+    Output::masked(&format!("{kept}{verdict}. Namespaces, CRDs and volumes stay.\n"))
+}

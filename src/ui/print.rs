@@ -1,0 +1,30 @@
+//! The two streams. A reader that has gone away, as `head` does, is no reason to stop a run halfway.
+
+use std::io::{ErrorKind, Write};
+
+use console::style;
+
+use super::{Document, Output, printable};
+
+/// Fails only if the output couldn't be stored, as on a full disk.
+pub fn show(output: impl Into<Output>) -> std::io::Result<()> {
+    let mut stdout = std::io::stdout().lock();
+    let written = stdout.write_all(output.into().0.as_bytes()).and_then(|()| stdout.flush());
+    written.or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+}
+
+/// For the one command whose purpose is to print a secret.
+pub fn reveal(name: &str, secret: &str) -> (Output, Document) {
+    (Output(format!("{secret}\n")), Document(serde_json::json!({name: secret})))
+}
+
+pub(super) fn to_stderr(text: &str) {
+    drop(std::io::stderr().write_all(text.as_bytes()));
+}
+
+pub fn error(label: Option<&str>, error: &anyhow::Error) {
+    let label = label.map(|label| format!("[{label}] ")).unwrap_or_default();
+    let hint = format!("\n{} ", style("hint:").cyan().for_stderr());
+    let text = printable(&format!("{error:#}")).replace("\nhint: ", &hint);
+    to_stderr(&format!("{} {label}{text}\n", style("error:").red().bold().for_stderr()));
+}

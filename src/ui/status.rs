@@ -1,0 +1,63 @@
+//! `status`, as one screen.
+
+use console::{StyledObject, style};
+
+use super::{Output, hanging, printable};
+use crate::engine::status::{Item, Standing, Status, UnitStatus};
+
+/// Past this many in one unit, what is ready is counted and not listed.
+const MAX_READY_LISTED: usize = 12;
+const WIDTH: usize = 80;
+
+fn coloured(standing: Standing, text: String) -> StyledObject<String> {
+    match standing {
+        Standing::Ready => style(text).green(),
+        Standing::Drifted | Standing::Interrupted => style(text).yellow(),
+        _ => style(text).red(),
+    }
+}
+
+fn item_line(item: &Item, namespace: &str) -> String {
+    let name =
+        if item.id.namespace == namespace { format!("{} {}", item.id.kind, item.id.name) } else { item.id.to_string() };
+    let mark = coloured(item.status, format!("{:9}", item.status));
+    if 14 + name.len() + item.detail.len() <= WIDTH && !item.detail.contains('\n') {
+        format!("  {mark} {name}: {}\n", printable(&item.detail))
+    } else {
+        format!("  {mark} {name}:\n{:14}{}\n", "", hanging(&item.detail, 12))
+    }
+}
+
+fn unit_lines(unit: &UnitStatus, namespace: &str, is_verbose: bool) -> String {
+    let chart = unit.chart.iter().chain(&unit.version).map(|word| format!(" {word}")).collect::<String>();
+    let objects = if unit.objects > 0 { format!(", {} object(s)", unit.objects) } else { String::new() };
+    let owner = unit.handed_over_to.iter().map(|application| format!(", handed over to the Application {application}"));
+    let standing = coloured(unit.status, unit.status.to_string());
+    let mut text = format!("{}:{chart} {standing}{objects}{}\n", style(&unit.name).bold(), owner.collect::<String>());
+    let ready = unit.items.iter().filter(|item| item.status == Standing::Ready).count();
+    let lists_ready = is_verbose || ready <= MAX_READY_LISTED;
+    text.extend(
+        unit.items
+            .iter()
+            .filter(|item| lists_ready || item.status != Standing::Ready)
+            .map(|item| item_line(item, namespace)),
+    );
+    if !lists_ready {
+        text += &format!(
+            "  {} {ready} more, which -v lists\n",
+            coloured(Standing::Ready, format!("{:9}", Standing::Ready))
+        );
+    }
+    text
+}
+
+pub fn status_text(status: &Status, is_verbose: bool) -> Output {
+    let mut text: String = status.units.iter().map(|unit| unit_lines(unit, &status.namespace, is_verbose)).collect();
+    text.extend(status.notes.iter().map(|note| format!("{} {}\n", style("note:").cyan(), printable(note))));
+    text.extend(status.url.iter().map(|url| format!("URL: {url}\n")));
+    let verdict = coloured(status.status, status.status.to_string()).bold();
+    Output::masked(&format!(
+        "{text}Status: {verdict} (bootstrap `{}` in the namespace {})\n",
+        status.name, status.namespace
+    ))
+}

@@ -1,0 +1,39 @@
+//! YAML as Helm and Kubernetes read and write it: version 1.1 scalars, with positions kept for error messages.
+
+mod emit;
+mod key_order;
+mod node;
+mod parse;
+mod scalar;
+mod scalar_style;
+
+pub use emit::{Dialect, emit};
+pub use node::{Kind, Node, Numbers, Position};
+pub use parse::{MAX_BYTES, parse_documents};
+pub use scalar::{Resolved, format_float, format_json_float, parse_integer, resolve};
+
+/// What is wrong with a document, and where.
+#[derive(Debug)]
+pub struct Error {
+    pub message: String,
+    pub at: Position,
+}
+
+impl Error {
+    pub fn new(at: Position, message: impl Into<String>) -> Self {
+        Self { message: message.into(), at }
+    }
+}
+
+impl std::fmt::Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "line {}: {}", self.at.line, self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// The first document of `text`, or null if it has none.
+pub fn parse_value(text: &str, numbers: Numbers) -> Result<serde_json::Value, Error> {
+    parse_documents(text)?.into_iter().next().map_or(Ok(serde_json::Value::Null), |node| node.into_json(numbers))
+}
