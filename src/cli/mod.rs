@@ -81,7 +81,10 @@ fn report_usage(usage: &clap::Error) -> ExitCode {
 }
 
 fn execute(cli: &Cli) -> Result<Exit> {
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it starts faster and is easier to build")]
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but it starts faster and is easier to build"
+    )]
     drop(rustls::crypto::ring::default_provider().install_default());
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let display = Display::start(cli.common.verbose);

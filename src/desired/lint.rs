@@ -1,6 +1,6 @@
 //! Known mistakes in chart values. What can't work is an error, and what is only suspect is a warning.
 
-use anyhow::Result;
+use anyhow::Error;
 use serde_json::Value;
 
 use super::Object;
@@ -45,29 +45,33 @@ fn settings(layers: &[Documents]) -> Vec<Setting<'_>> {
     found
 }
 
-pub fn before_render(layers: &[Documents], values: &Table, chart: &Chart, is_argocd: bool) -> Result<Vec<String>> {
-    let mut warnings = Vec::new();
+#[derive(Default)]
+pub struct Findings {
+    pub warnings: Vec<String>,
+    /// These stop `plan` and `up`. `render` shows what Helm would, so to it they are warnings too.
+    pub errors: Vec<Error>,
+}
+
+pub fn before_render(layers: &[Documents], values: &Table, chart: &Chart, is_argocd: bool) -> Findings {
+    let mut findings = Findings::default();
     for setting in settings(layers) {
-        let mut warn = |text: String| warnings.push(format!("{}: {text}", setting.place));
-        if let Kind::Plain(key) = &setting.key.kind {
-            bare_word(key).into_iter().for_each(&mut warn);
-        }
-        setting.plain().and_then(bare_word).into_iter().for_each(&mut warn);
-        // A file mode is meant as octal. Anything longer is an ID.
-        if setting
-            .plain()
-            .is_some_and(|text| text.len() > 5 && text.starts_with('0') && text.bytes().all(|b| b.is_ascii_digit()))
-        {
-            return Err(setting
-                .place
-                .error(format!("Helm reads {} as a number, and loses its digits\nhint: quote it", setting.name())));
-        }
+        let bare_key = if let Kind::Plain(key) = &setting.key.kind { bare_word(key) } else { None };
+        let mut warnings = vec![bare_key, setting.plain().and_then(bare_word)];
+        let mut errors = vec![leading_zero(&setting)];
         if is_argocd {
-            check_password_hash(&setting, values)?;
-            nested_setting(&setting).or_else(|| unknown_key(&setting, chart)).into_iter().for_each(warn);
+            warnings.push(nested_setting(&setting).or_else(|| unknown_key(&setting, chart)));
+            errors.push(plain_password(&setting, values));
         }
+        findings.warnings.extend(warnings.into_iter().flatten().map(|text| format!("{}: {text}", setting.place)));
+        findings.errors.extend(errors.into_iter().flatten().map(|text| setting.place.error(text)));
     }
-    Ok(warnings)
+    findings
+}
+
+/// A file mode is meant as octal. Anything longer is an ID.
+fn leading_zero(setting: &Setting<'_>) -> Option<String> {
+    setting.plain().filter(|text| text.len() > 5 && text.starts_with('0') && text.bytes().all(|b| b.is_ascii_digit()))?;
+    Some(format!("Helm reads {} as a number, and loses its digits\nhint: quote it", setting.name()))
 }
 
 fn bare_word(text: &str) -> Option<String> {
@@ -79,18 +83,12 @@ fn bare_word(text: &str) -> Option<String> {
     }
 }
 
-fn check_password_hash(setting: &Setting<'_>, values: &Table) -> Result<()> {
-    if setting.path != ["configs", "secret", "argocdServerAdminPassword"] {
-        return Ok(());
-    }
-    let effective = values.get("configs").map_or("", |configs| configs.text("/secret/argocdServerAdminPassword"));
-    if effective.is_empty() || effective.starts_with("$2") {
-        return Ok(());
-    }
+fn plain_password(setting: &Setting<'_>, values: &Table) -> Option<String> {
+    (setting.path == ["configs", "secret", "argocdServerAdminPassword"]).then_some(())?;
+    let effective = values.get("configs")?.text("/secret/argocdServerAdminPassword");
+    (!effective.is_empty() && !effective.starts_with("$2")).then_some(())?;
     crate::masking::known().add(effective);
-    Err(setting
-        .place
-        .error(format!("{} takes a bcrypt hash\nhint: for plain text, use `argocd.admin_password`", setting.name())))
+    Some(format!("{} takes a bcrypt hash\nhint: for plain text, use `argocd.admin_password`", setting.name()))
 }
 
 fn nested_setting(setting: &Setting<'_>) -> Option<String> {
@@ -141,8 +139,7 @@ fn unknown_key(setting: &Setting<'_>, chart: &Chart) -> Option<String> {
 }
 
 /// Helm reads numbers as floats, and prints large ones with an exponent.
-pub fn after_render(layers: &[Documents], objects: &[Object]) -> Result<Vec<String>> {
-    let mut warnings = Vec::new();
+pub fn after_render(layers: &[Documents], objects: &[Object], findings: &mut Findings) {
     for setting in settings(layers) {
         let Some(Resolved::Integer(number @ 1_000_000..)) = setting.plain().map(yaml::resolve) else { continue };
         let mangled = yaml::format_float(number as f64);
@@ -153,11 +150,8 @@ pub fn after_render(layers: &[Documents], objects: &[Object]) -> Result<Vec<Stri
         };
         let message = format!("{} renders as {mangled} in {}", setting.name(), object.id);
         if ["ID", "Id", "_id", ".id"].iter().any(|suffix| setting.name().ends_with(suffix)) {
-            return Err(setting.place.error(format!("{message}\nhint: quote it")));
-        }
-        warnings.push(format!("{}: {message}; quote it to keep its digits", setting.place));
-    }
-    Ok(warnings)
+            findings.errors.push(setting.place.error(format!("{message}\nhint: quote it")));
+} else { findings.warnings.push(format!("{}: {message}; quote it to keep its digits", setting.place)); } }
 }
 
 fn mentions(body: &Value, text: &str) -> bool {

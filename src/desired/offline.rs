@@ -41,7 +41,8 @@ pub async fn units(config: &Config, kube_version: &str, progress: &Progress) -> 
             Err(error) if richer.api_versions().len() == world.api_versions().len() => return Err(error),
             _ => release.render(chart, 1, seed, &richer)?,
         };
-        rendered.warnings.iter().for_each(|warning| progress.warn(warning));
+        rendered.findings.warnings.iter().for_each(|warning| progress.warn(warning));
+rendered.findings.errors.iter().for_each(|error| progress.warn(format!("`up` refuses this: {error}")));
         units.push(finish(config, release, rendered.objects, seed)?);
     }
     Ok(units.into_iter().chain(sections).collect())

@@ -44,7 +44,7 @@ pub struct Loaded {
 pub struct Rendered {
     pub objects: Vec<Object>,
     pub asked: Asked,
-    pub warnings: Vec<String>,
+    pub findings: lint::Findings,
 }
 
 pub fn all(config: &Config) -> Result<Vec<Release<'_>>> {
@@ -130,7 +130,7 @@ impl<'c> Release<'c> {
 
     /// The objects as Helm would give them, test hooks left out.
     pub fn render(&self, chart: Chart, revision: u32, seed: Seed, world: &dyn World) -> Result<Rendered> {
-        let mut warnings = lint::before_render(self.layers, &self.values, &chart, self.is_argocd())?;
+        let mut findings = lint::before_render(self.layers, &self.values, &chart, self.is_argocd());
         let release = helm::Release { name: self.name.into(), namespace: self.namespace.into(), revision, seed };
         let rendered = helm::render(chart, &self.values, &release, world)
             .with_context(|| format!("can't render {}", self.unit))?;
@@ -144,8 +144,8 @@ impl<'c> Release<'c> {
             let found = Object::from_document(document.body, &document.source)?;
             objects.extend(found.into_iter().map(|object| Object { role: role.clone(), ..object }));
         }
-        warnings.extend(lint::after_render(self.layers, &objects)?);
-        Ok(Rendered { objects, asked: rendered.asked, warnings })
+        lint::after_render(self.layers, &objects, &mut findings);
+        Ok(Rendered { objects, asked: rendered.asked, findings })
     }
 }
 

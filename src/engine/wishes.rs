@@ -48,7 +48,8 @@ impl Wishes {
             .try_for_each(|object| desired::prepare(object, &setting))?;
         for (release, outcome) in releases.iter().zip(&mut outcomes) {
             let Outcome::Rendered(fresh) = outcome else { continue };
-            let own = Setting {
+            fresh.rendered.findings.errors.drain(..).next().map_or(Ok(()), Err)?;
+let own = Setting {
                 namespace: release.namespace,
                 is_argocd: release.is_argocd(),
                 ignored: &release.spec.ignore,
@@ -86,7 +87,7 @@ impl Wishes {
     pub fn warnings(&self) -> impl Iterator<Item = &String> {
         self.outcomes
             .iter()
-            .flat_map(|outcome| if let Outcome::Rendered(fresh) = outcome { &fresh.rendered.warnings[..] } else { &[] })
+            .flat_map(|outcome| if let Outcome::Rendered(fresh) = outcome { &fresh.rendered.findings.warnings[..] } else { &[] })
     }
 
     pub fn running_units(&self, rebuilt: &State) -> Vec<String> {

@@ -72,9 +72,9 @@ pub(super) fn coalesce(chart: &Chart, values: &mut Table, nulls: Nulls) -> Resul
             }
         }
     }
-    let globals = values.get("global").cloned().unwrap_or_else(|| Table::new().into());
     for subchart in &chart.subcharts {
         let name = &subchart.metadata.name;
+        let globals = values.get("global").cloned().unwrap_or_else(|| Table::new().into());
         let Value::Object(own) = values.entry(name).or_insert_with(|| Table::new().into()) else {
             bail!("the values under {name:?} must be a map, since that is a subchart");
         };
@@ -82,8 +82,33 @@ pub(super) fn coalesce(chart: &Chart, values: &mut Table, nulls: Nulls) -> Resul
             inherit_globals(own, globals);
         }
         coalesce(subchart, own, nulls)?;
+        let theirs = own.get("global").cloned().unwrap_or_default();
+        share_deep_globals(&theirs, values);
     }
+    spread_deep_globals(chart, values);
     Ok(())
+}
+
+/// Helm copies globals only two levels down. A map below that is one object for a chart and all its subcharts, so what
+/// any of them adds from its defaults shows in all.
+fn share_deep_globals(from: &Value, values: &mut Table) {
+    for (key, table) in values.get_mut("global").and_then(Value::as_object_mut).into_iter().flatten() {
+        for (inner, value) in table.as_object_mut().into_iter().flatten() {
+            if value.is_object() && from[key][inner].is_object() {
+                *value = from[key][inner].clone();
+            }
+        }
+    }
+}
+
+fn spread_deep_globals(chart: &Chart, values: &mut Table) {
+    let globals = values.get("global").cloned().unwrap_or_default();
+    for subchart in &chart.subcharts {
+        if let Some(Value::Object(own)) = values.get_mut(&subchart.metadata.name) {
+            share_deep_globals(&globals, own);
+            spread_deep_globals(subchart, own);
+        }
+    }
 }
 
 /// Adds what `given` lacks from `defaults`.

@@ -15,19 +15,22 @@ use crate::helm::template::format::is_printable;
 use crate::helm::template::value::{ListKind, MapKind, Value};
 use crate::yaml::{self, Dialect, Numbers};
 
+/// How Helm starts an error for YAML of the wrong type.
+const VIA_YAML: &str = "error unmarshaling JSON: while decoding JSON: ";
+
 pub const FUNCTIONS: &[Function] = &[
     function("toYaml mustToYaml", 1..=1, |c| to_yaml(c.measured(0)?, Dialect::Folded)),
     function("toYamlPretty", 1..=1, |c| to_yaml(c.measured(0)?, Dialect::Pretty)),
-    function("fromYaml", 1..=1, |c| Ok(as_map(parse_yaml(c)))),
-    function("fromYamlArray", 1..=1, |c| Ok(as_list(parse_yaml(c)))),
+    function("fromYaml", 1..=1, |c| Ok(as_map(parse_yaml(c), VIA_YAML))),
+    function("fromYamlArray", 1..=1, |c| Ok(as_list(parse_yaml(c), VIA_YAML))),
     function("toJson mustToJson", 1..=1, |c| Ok(escape_html(&to_json(c)?).into())),
     function("toRawJson mustToRawJson", 1..=1, |c| Ok(to_json(c)?.into())),
     function("toPrettyJson mustToPrettyJson", 1..=1, |c| Ok(escape_html(&indent_json(&to_json(c)?)).into())),
-    function("fromJson", 1..=1, |c| Ok(as_map(parse_json(c.text(0)?)))),
-    function("fromJsonArray", 1..=1, |c| Ok(as_list(parse_json(c.text(0)?)))),
+    function("fromJson", 1..=1, |c| Ok(as_map(parse_json(c.text(0)?), ""))),
+    function("fromJsonArray", 1..=1, |c| Ok(as_list(parse_json(c.text(0)?), ""))),
     function("mustFromJson", 1..=1, |c| Ok((&parse_json(c.text(0)?)?).into())),
     function("toToml mustToToml", 1..=1, |c| Ok(toml_text::write(&c.measured(0)?.to_json()?)?.into())),
-    function("fromToml", 1..=1, |c| Ok(as_map(toml::from_str(c.text(0)?).map_err(Into::into)))),
+    function("fromToml", 1..=1, |c| Ok(as_map(toml::from_str(c.text(0)?).map_err(Into::into), ""))),
     function("b64enc", 1..=1, |c| Ok(BASE64.encode(c.bytes(0)?).into())),
     function("b64dec", 1..=1, |c| Ok(decode_base64(&c.text(0)?.replace(['\r', '\n'], "")))),
     function("b32enc", 1..=1, |c| Ok(BASE32.encode(c.bytes(0)?).into())),
@@ -89,21 +92,21 @@ fn parse_json(text: &str) -> Result<Json> {
 }
 
 /// Helm reports a failure to parse in the result, under `Error`, and charts test for that key.
-fn as_map(parsed: Result<Json>) -> Value {
+fn as_map(parsed: Result<Json>, prefix: &str) -> Value {
     let message = match parsed {
         Ok(Json::Null) => return Value::map::<&str>(MapKind::Any, []),
         Ok(map @ Json::Object(_)) => return (&map).into(),
-        Ok(other) => mismatch(&other, "map[string]interface {}"),
+        Ok(other) => prefix.to_owned() + &mismatch(&other,  "map[string]interface {}"),
         Err(error) => format!("{error:#}"),
     };
     Value::map(MapKind::Any, [("Error", message.into())])
 }
 
-fn as_list(parsed: Result<Json>) -> Value {
+fn as_list(parsed: Result<Json>, prefix: &str) -> Value {
     let message = match parsed {
-        Ok(Json::Null) => return super::lists::nil_list(),
+        Ok(Json::Null) => return Value::list(ListKind::Any, Vec::<Value>::new()),
         Ok(list @ Json::Array(_)) => return (&list).into(),
-        Ok(other) => mismatch(&other, "[]interface {}"),
+        Ok(other) => prefix.to_owned() + &mismatch(&other,  "[]interface {}"),
         Err(error) => format!("{error:#}"),
     };
     Value::list(ListKind::Any, [message])
@@ -118,7 +121,7 @@ fn mismatch(found: &Json, wanted: &str) -> String {
         _ => "string",
     };
     format!(
-        "error unmarshaling JSON: while decoding JSON: json: cannot unmarshal {found} into Go value of type {wanted}"
+        "json: cannot unmarshal {found} into Go value of type {wanted}"
     )
 }
 

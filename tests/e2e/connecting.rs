@@ -1,0 +1,98 @@
+//! Kubeconfigs, credential plugins, proxies, and access that arrives late.
+
+use std::sync::atomic::Ordering;
+
+use serde_json::{Value, json};
+
+use crate::testbed::server::Reply;
+use crate::testbed::{Cluster, Project, proxy};
+use crate::NO_ARGOCD;
+
+fn plugin(command: &str) -> Value {
+    json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": command, "interactiveMode": "IfAvailable", "installHint": "ask the platform team"}})
+}
+
+#[test]
+fn a_named_target_never_falls_back_and_lists_are_merged() {
+    let cluster = Cluster::start();
+    let mut project = Project::on(&cluster, NO_ARGOCD);
+    project.set("KUBERNETES_SERVICE_HOST", "127.0.0.1").set("KUBERNETES_SERVICE_PORT", &cluster.port.to_string());
+    let before = cluster.requests().len();
+    project.run("up --context tset").exits(1).says("there is no context `tset`").says("did you mean `test`?");
+    project.run("up --kubeconfig absent").exits(1).says("there is no kubeconfig at absent");
+    project.write("broken", "users: [{name: a, user: {token: s3cr3t-t0ken}\n").run("up --kubeconfig broken").exits(1).never_says("s3cr3t");
+    assert_eq!(cluster.requests().len(), before);
+
+    // The first file wins, a missing one is skipped, and a path is relative to its own file.
+    let mut second = cluster.kubeconfig(&cluster.url, json!({"tokenFile": "token"}));
+    second["current-context"] = "elsewhere".into();
+    second["clusters"][0]["cluster"] = json!({"server": cluster.url, "certificate-authority": "ca.pem", "tls-server-name": "testbed.internal"});
+    project.write("first", "current-context: test").write("k/second", second.to_string()).write("k/ca.pem", &cluster.identity.ca);
+    project.write("k/token", "argoboot-token\n").set("KUBECONFIG", "first:absent:k/second");
+    assert!(project.up().stderr.starts_with(&format!("Target: context test ({})", cluster.url)));
+    project.edit("k/second", "testbed.internal", "another.internal").run("status").exits(1).says("invalid peer certificate");
+}
+
+#[test]
+fn proxies_are_used_as_kubectl_uses_them() {
+    let (cluster, (server, tunnels)) = (Cluster::start(), proxy::counting());
+    let mut project = Project::on(&cluster, NO_ARGOCD);
+    let is_proxied = |project: &Project| {
+        project.run("status").exits(2);
+        tunnels.swap(0, Ordering::SeqCst) > 0
+    };
+    assert!(is_proxied(project.set("HTTPS_PROXY", &server.url)));
+    assert!(!is_proxied(project.set("NO_PROXY", "example.com,127.0.0.0/8")));
+    assert!(is_proxied(project.edit(".kube/config", "\"server\"", &format!("\"proxy-url\":\"{}\",\"server\"", server.url))));
+}
+
+#[test]
+fn each_way_for_a_plugin_to_fail_has_its_own_message() {
+    let cluster = Cluster::start();
+    let project = Project::on(&cluster, NO_ARGOCD);
+    let with = |command: &str, flags: &str| {
+        project.write(".kube/config", cluster.kubeconfig(&cluster.url, plugin(command)).to_string());
+        let outcome = project.run(&format!("status -o json {flags}"));
+        outcome.json();
+        outcome
+    };
+    let prompting = r#"echo "Open https://sso.invalid and enter ABCD" >&2; echo '{"status": {"token": "argoboot-token"}}'"#;
+    with(&project.script("prompts", prompting), "").exits(2).says("enter ABCD");
+    with(&project.script("fails", "echo 'the SSO session has expired' >&2; exit 1"), "").exits(1).says("failed (exit status: 1): the SSO session has expired");
+    with(&project.script("babbles", "echo s3cr3t-t0ken"), "").exits(1).says("didn't print an ExecCredential").never_says("s3cr3t");
+    with(&project.script("hangs", "exec sleep 30"), "--timeout 1s").exits(1).says("hangs: it hasn't answered");
+    with("absent", "").exits(1).says("absent is not installed").says("ask the platform team");
+}
+
+#[test]
+fn short_lived_tokens_are_renewed_during_a_wait() {
+    let cluster = Cluster::start();
+    // A token is the time at which it expires. The watch is cut every second, so that each token gets used.
+    let front = proxy::intercepting(&cluster, |mut request, forward| {
+        let expiry: i64 = request.headers["authorization"].strip_prefix("Bearer ")?.parse().ok()?;
+        request.headers.insert("authorization".into(), "Bearer argoboot-token".into());
+        request.path = request.path.replace("timeoutSeconds=240", "timeoutSeconds=1");
+        if expiry < jiff::Timestamp::now().as_second() { Some(Reply::new(401, "{}")) } else { forward(&request) }
+    });
+    let project = Project::new(&format!("{NO_ARGOCD}wait: [{{secret: default/late}}]"));
+    let issue = project.script("issue", r#"echo >> calls; echo "{\"status\": {\"token\": \"$(($(date +%s) + 2))\"}}""#);
+    project.write(".kube/config", cluster.kubeconfig(&front.url, plugin(&issue)).to_string());
+    let running = project.spawn("up");
+    std::thread::sleep(std::time::Duration::from_secs(9));
+    cluster.create("secrets/default", json!({"metadata": {"name": "late"}}));
+    running.finish().exits(0);
+    assert!((2..=8).contains(&project.read("calls").lines().count()));
+}
+
+#[test]
+fn access_that_is_not_live_yet_is_waited_for() {
+    let cluster = Cluster::start();
+    let project = Project::new(NO_ARGOCD);
+    project.write(".kube/config", cluster.kubeconfig(&cluster.url, json!({"token": "guest-token"})).to_string());
+    cluster.assert_no_writes(|| drop(project.run("up --timeout 3s").exits(1).says("User \"guest\" cannot get resource \"secrets\"")));
+    let mut running = project.spawn("up");
+    running.wait_to_say("is refused");
+    let role = json!({"kind": "ClusterRole", "name": "cluster-admin"});
+    cluster.create("clusterrolebindings", json!({"metadata": {"name": "guest"}, "roleRef": role, "subjects": [{"kind": "User", "name": "guest"}]}));
+    running.finish().exits(0);
+}

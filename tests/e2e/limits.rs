@@ -1,0 +1,61 @@
+//! Input past a limit is refused, and no input makes argoboot panic.
+
+use crate::helm_parity::probe_chart;
+use crate::testbed::Project;
+use crate::NO_ARGOCD;
+
+#[test]
+fn templates_that_would_never_end_are_stopped() {
+    let cases = [
+        (r#"{{ include "forever" . }}"#.to_owned(), "limit of 1000 levels"),
+        (r#"{{ $t := "{{ tpl .t . }}" }}{{ tpl $t (dict "t" $t) }}"#.into(), "limit of 1000 levels"),
+        (r#"{{ repeat 999999999999 "ab" }}"#.into(), "limit of 64 MiB"),
+        (r#"{{ until 999999999999 }}"#.into(), "limit of 64 MiB"),
+        (r#"{{ $s := "ab" }}{{ range 99 }}{{ $s = print $s $s }}{{ end }}"#.into(), "limit of 64 MiB"),
+        (r#"{{ $l := list }}{{ range 60 }}{{ $l = list $l $l }}{{ end }}{{ toJson $l }}"#.into(), "limit of 64 MiB"),
+        (r#"{{ $d := dict }}{{ $_ := set $d "self" $d }}{{ toYaml $d }}"#.into(), "contains itself"),
+        (r#"{{ range 999999999999 }}{{ end }}"#.into(), "limit of 30 million steps"),
+        (format!("{{{{ {}1{} }}}}", "(".repeat(9999), ")".repeat(9999)), "limit of 200 levels"),
+        (r#"{{ genPrivateKey "dsa" }}"#.into(), "_case0.tpl:1: genPrivateKey: argoboot doesn't support DSA"),
+    ];
+    for (template, message) in cases {
+        probe_chart(&[&template], "").run("render").exits(1).says(message);
+    }
+}
+
+#[test]
+fn yaml_that_nests_or_expands_too_far_is_refused() {
+    let bomb: String = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1)).collect();
+    let cases = [("[".repeat(100_000), "limit of 200 levels"), ("- ".repeat(230), "limit of 200 levels"), (format!("a0: &a0 x\n{bomb}"), "aliases expand past the limit")];
+    for (text, message) in cases {
+        Project::new(&text).run("render").exits(1).says(message);
+        probe_chart(&["x"], &text).run("render").exits(1).says("values.yaml").says(message);
+    }
+}
+
+#[test]
+fn archives_stay_within_their_limits_and_their_folder() {
+    let archive = |entries: &mut dyn Iterator<Item = (String, u64)>| {
+        let mut bytes = Vec::new();
+        for (path, size) in entries {
+            let mut header = tar::Header::new_old();
+            header.as_old_mut().name[..path.len()].copy_from_slice(path.as_bytes());
+            header.set_size(size);
+            header.set_cksum();
+            bytes.extend(header.as_bytes());
+        }
+        let mut packed = Vec::new();
+        std::io::copy(&mut flate2::read::GzEncoder::new(&bytes[..], flate2::Compression::fast()), &mut packed).unwrap();
+        packed
+    };
+    let cases = [
+        (archive(&mut [("c/../../escaped".into(), 0)].into_iter()), "reaches outside the chart"),
+        (archive(&mut [("/etc/escaped".into(), 0)].into_iter()), "reaches outside the chart"),
+        (archive(&mut [("c/huge".into(), 1 << 32)].into_iter()), "limit of 100 MiB"),
+        (archive(&mut (0..20_001).map(|n| (format!("c/{n}"), 0))), "limit of 20,000 files"),
+        (b"<html>".to_vec(), "not a gzipped tar archive"),
+    ];
+    for (bytes, message) in cases {
+        Project::new(&format!("{NO_ARGOCD}charts: {{c: {{chart: c.tgz}}}}")).write("c.tgz", bytes).run("render").exits(1).says(message);
+    }
+}

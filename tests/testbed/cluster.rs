@@ -1,0 +1,229 @@
+//! etcd, kube-apiserver and kube-controller-manager, and the audit log that judges what argoboot did.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::stand_ins::{Behaviour, StandIns};
+use super::tls::Identity;
+use super::{Daemon, Kube, base64, free_port, tools};
+
+/// `argoboot` is what the product logs in as. `guest` has no rights until a test grants some.
+const USERS: &str =
+    "admin-token,admin,1,system:masters\nargoboot-token,argoboot,2,system:masters\nguest-token,guest,3\n";
+const CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,job,namespace,garbagecollector,serviceaccount,serviceaccount-token,ttl-after-finished";
+
+#[derive(Clone, Default)]
+pub struct Settings {
+    /// For real charts, whose webhooks have no server here.
+    pub without_webhooks: bool,
+    /// A loopback URL that decides on bearer tokens, and its CA.
+    pub token_webhook: Option<(String, String)>,
+}
+
+pub struct Cluster {
+    pub identity: Identity,
+    pub port: u16,
+    kube: Kube,
+    stand_ins: Option<StandIns>,
+    controllers: Option<Daemon>,
+    api_server: Option<Daemon>,
+    etcd: Option<Daemon>,
+    etcd_port: u16,
+    settings: Settings,
+    folder: TempDir,
+}
+
+/// One request by anyone but the testbed itself.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub verb: String,
+    /// As `Kube` names objects.
+    pub object: String,
+    pub is_dry_run: bool,
+    pub received: String,
+}
+
+impl std::ops::Deref for Cluster {
+    type Target = Kube;
+
+    fn deref(&self) -> &Kube {
+        &self.kube
+    }
+}
+
+impl Cluster {
+    pub fn start() -> Self {
+        Self::with(Settings::default())
+    }
+
+    pub fn without_webhooks() -> Self {
+        Self::with(Settings { without_webhooks: true, ..Settings::default() })
+    }
+
+    pub fn with(settings: Settings) -> Self {
+        let (identity, folder, port) = (Identity::new("testbed"), tempfile::tempdir().unwrap(), free_port());
+        let audit = json!({
+            "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived", "ResponseStarted"],
+            "rules": [{"level": "None", "users": ["admin", "system:apiserver"]}, {"level": "Metadata"}],
+        });
+        let account_key = rcgen::KeyPair::generate().unwrap();
+        let files = [
+            ("ca.crt", identity.ca.clone()),
+            ("tls.crt", identity.certificate.clone()),
+            ("tls.key", identity.key.clone()),
+            ("accounts.key", account_key.serialize_pem()),
+            ("accounts.pub", account_key.public_key_pem()),
+            ("users.csv", USERS.into()),
+            ("audit.json", audit.to_string()),
+        ];
+        files.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
+        let ca = reqwest::Certificate::from_pem(identity.ca.as_bytes()).unwrap();
+        let http = reqwest::blocking::Client::builder().tls_certs_only([ca]).no_proxy().timeout(None).build().unwrap();
+        let kube = Kube { http, url: format!("https://127.0.0.1:{port}"), token: "admin-token".into() };
+        let (stand_ins, controllers, api_server, etcd) = Default::default();
+        let mut cluster =
+            Self { identity, port, kube, stand_ins, controllers, api_server, etcd, etcd_port: 0, settings, folder };
+        cluster.boot();
+        cluster
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn daemon(&self, program: &str, flags: &str) -> Option<Daemon> {
+        Some(Daemon::start(
+            &tools::path(program),
+            &flags.split_whitespace().map(String::from).collect::<Vec<String>>(),
+            self.folder.path(),
+        ))
+    }
+
+    fn boot(&mut self) {
+        self.etcd_port = free_port();
+        let (clients, peers) =
+            (format!("http://127.0.0.1:{}", self.etcd_port), format!("http://127.0.0.1:{}", free_port()));
+        let flags = format!(
+            "--data-dir=etcd-{} --unsafe-no-fsync --listen-client-urls={clients} --advertise-client-urls={clients} --listen-peer-urls={peers}
+             --initial-advertise-peer-urls={peers} --initial-cluster=default={peers} --heartbeat-interval=20 --election-timeout=100",
+            self.etcd_port
+        );
+        self.etcd = self.daemon("etcd", &flags);
+        self.start_api_server();
+        std::fs::write(
+            self.file("admin.json"),
+            self.kubeconfig(&self.url, json!({"token": "admin-token"})).to_string(),
+        )
+        .unwrap();
+        let flags = format!(
+            "--kubeconfig=admin.json --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=500 --controllers={CONTROLLERS}
+             --service-account-private-key-file=accounts.key --root-ca-file=ca.crt"
+        );
+        self.controllers = self.daemon("kube-controller-manager", &flags);
+        self.stand_ins = Some(StandIns::start(self.kube.clone(), &self.identity));
+        super::eventually("the controllers", || self.find("serviceaccounts/default/default"));
+    }
+
+    fn start_api_server(&mut self) {
+        // The service range is loopback too, so that a chart's webhook is never dialled off this machine.
+        let mut flags = format!(
+            "--etcd-servers=http://127.0.0.1:{} --secure-port={} --bind-address=127.0.0.1 --advertise-address=127.0.0.1
+             --endpoint-reconciler-type=none --service-cluster-ip-range=127.77.0.0/16 --watch-cache=false
+             --tls-cert-file=tls.crt --tls-private-key-file=tls.key --token-auth-file=users.csv --authorization-mode=RBAC
+             --service-account-issuer=https://127.0.0.1 --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key
+             --audit-policy-file=audit.json --audit-log-path=audit.log --kubelet-preferred-address-types=InternalIP",
+            self.etcd_port, self.port
+        );
+        if self.settings.without_webhooks {
+            flags += " --disable-admission-plugins=MutatingAdmissionWebhook,ValidatingAdmissionWebhook";
+        }
+        if let Some((url, ca)) = &self.settings.token_webhook {
+            let mut config = self.kubeconfig(url, json!({}));
+            config["clusters"][0]["cluster"]["certificate-authority-data"] = base64(ca).into();
+            std::fs::write(self.file("webhook.json"), config.to_string()).unwrap();
+            flags += " --authentication-token-webhook-config-file=webhook.json --authentication-token-webhook-version=v1 --authentication-token-webhook-cache-ttl=1s";
+        }
+        self.api_server = self.daemon("kube-apiserver", &flags);
+        let started = Instant::now();
+        while self.send(reqwest::Method::GET, "/readyz", "", &Value::Null).is_err() {
+            assert!(
+                started.elapsed() < Duration::from_secs(120),
+                "kube-apiserver didn't start:\n{}",
+                self.api_server.as_ref().unwrap().log()
+            );
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+
+    pub fn restart_api_server(&mut self) {
+        self.api_server = None;
+        self.start_api_server();
+    }
+
+    /// A new, empty cluster at the same address.
+    pub fn rebuild(&mut self) {
+        (self.stand_ins, self.controllers, self.api_server, self.etcd) = Default::default();
+        self.boot();
+    }
+
+    /// With one context, `test`. `server` may be a proxy in front of this cluster.
+    pub fn kubeconfig(&self, server: &str, user: Value) -> Value {
+        json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "test",
+            "clusters": [{"name": "test", "cluster": {"server": server, "certificate-authority-data": base64(&self.identity.ca)}}],
+            "users": [{"name": "test", "user": user}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        })
+    }
+
+    /// Delays, breaks or mends the stand-ins.
+    pub fn behave(&self, change: impl FnOnce(&mut Behaviour)) {
+        self.stand_ins.as_ref().unwrap().behave(change);
+    }
+
+    pub fn requests(&self) -> Vec<Request> {
+        // A request is logged just after its reply is sent.
+        std::thread::sleep(Duration::from_millis(100));
+        let log = std::fs::read_to_string(self.file("audit.log")).unwrap_or_default();
+        let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let requests = events.map(|event| {
+            let parts = ["resource", "namespace", "name"].map(|key| event["objectRef"][key].as_str());
+            let parts = parts.iter().enumerate().filter(|(index, _)| *index != 1 || parts[0] != Some("namespaces"));
+            Request {
+                verb: event["verb"].as_str().unwrap().into(),
+                object: parts.filter_map(|(_, part)| *part).collect::<Vec<&str>>().join("/"),
+                is_dry_run: event["requestURI"].as_str().unwrap().contains("dryRun="),
+                received: event["requestReceivedTimestamp"].as_str().unwrap().into(),
+            }
+        });
+        requests.collect()
+    }
+
+    /// The write requests made during `action`, dry runs included, in the order that they arrived.
+    pub fn writes_during(&self, action: impl FnOnce()) -> Vec<Request> {
+        let before = self.requests().len();
+        action();
+        let mut writes: Vec<Request> = self.requests().split_off(before);
+        writes.retain(|request| !["get", "list", "watch"].contains(&request.verb.as_str()));
+        writes.sort_by(|a, b| a.received.cmp(&b.received));
+        writes
+    }
+
+    /// The objects really written during `action`, but for the state and the lock.
+    pub fn changed_during(&self, action: impl FnOnce()) -> Vec<String> {
+        let is_bookkeeping =
+            |object: &str| object.starts_with("leases/") || (object.contains("/argoboot-") && !object.contains('.'));
+        let writes =
+            self.writes_during(action).into_iter().filter(|write| !write.is_dry_run && !is_bookkeeping(&write.object));
+        writes.map(|write| write.object).collect::<std::collections::BTreeSet<String>>().into_iter().collect()
+    }
+
+    #[track_caller]
+    pub fn assert_no_writes(&self, action: impl FnOnce()) {
+        let writes = self.writes_during(action);
+        assert!(writes.is_empty(), "expected no writes, but there were: {writes:#?}");
+    }
+}

@@ -1,0 +1,115 @@
+//! The tests' own way to the API server, which shares no code with the product.
+
+use reqwest::Method;
+use reqwest::blocking::Client;
+use serde_json::{Value, json};
+
+/// Objects are named `PLURAL/NAMESPACE/NAME`, or `PLURAL/NAME` outside namespaces. Without the name, that is a list.
+#[derive(Clone)]
+pub struct Kube {
+    pub http: Client,
+    pub url: String,
+    pub token: String,
+}
+
+pub fn path(object: &str) -> String {
+    let (plural, rest) = object.split_once('/').unwrap_or((object, ""));
+    let api = match plural {
+        "deployments" | "statefulsets" | "daemonsets" | "replicasets" => "apis/apps/v1",
+        "jobs" => "apis/batch/v1",
+        "leases" => "apis/coordination.k8s.io/v1",
+        "ingresses" | "networkpolicies" => "apis/networking.k8s.io/v1",
+        "roles" | "rolebindings" | "clusterroles" | "clusterrolebindings" => "apis/rbac.authorization.k8s.io/v1",
+        "applications" | "applicationsets" | "appprojects" => "apis/argoproj.io/v1alpha1",
+        "certificates" | "certificaterequests" | "issuers" | "clusterissuers" => "apis/cert-manager.io/v1",
+        "orders" | "challenges" => "apis/acme.cert-manager.io/v1",
+        "customresourcedefinitions" => "apis/apiextensions.k8s.io/v1",
+        "apiservices" => "apis/apiregistration.k8s.io/v1",
+        "widgets" => "apis/example.com/v1",
+        _ if plural.ends_with("webhookconfigurations") => "apis/admissionregistration.k8s.io/v1",
+        _ => "api/v1",
+    };
+    let is_global = ["namespaces", "nodes", "customresourcedefinitions", "apiservices"].contains(&plural)
+        || plural.starts_with("cluster")
+        || plural.contains("webhook");
+    match rest.split_once('/').unwrap_or((rest, "")) {
+        (namespace, name) if !is_global && !namespace.is_empty() => {
+            format!("/{api}/namespaces/{namespace}/{plural}/{name}")
+        }
+        _ => format!("/{api}/{plural}/{rest}"),
+    }
+    .trim_end_matches('/')
+    .into()
+}
+
+pub fn address(plural: &str, object: &Value) -> String {
+    let parts = [Some(plural), object["metadata"]["namespace"].as_str(), object["metadata"]["name"].as_str()];
+    parts.into_iter().flatten().collect::<Vec<&str>>().join("/")
+}
+
+impl Kube {
+    pub fn send(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Result<Value, String> {
+        let request = self.http.request(method, format!("{}{path}", self.url)).bearer_auth(&self.token);
+        let request =
+            if body.is_null() { request } else { request.header("content-type", content_type).body(body.to_string()) };
+        let response = request.send().map_err(|error| error.to_string())?;
+        let (status, text) = (response.status(), response.text().map_err(|error| error.to_string())?);
+        if status.is_success() {
+            Ok(serde_json::from_str(&text).unwrap_or_default())
+        } else {
+            Err(format!("{status}: {text}"))
+        }
+    }
+
+    pub fn find(&self, object: &str) -> Option<Value> {
+        self.send(Method::GET, &path(object), "", &Value::Null).ok()
+    }
+
+    #[track_caller]
+    pub fn get(&self, object: &str) -> Value {
+        self.send(Method::GET, &path(object), "", &Value::Null).unwrap()
+    }
+
+    pub fn list(&self, objects: &str, selector: &str) -> Vec<Value> {
+        let list = self.send(Method::GET, &format!("{}?labelSelector={selector}", path(objects)), "", &Value::Null);
+        list.unwrap_or_default()["items"].as_array().cloned().unwrap_or_default()
+    }
+
+    pub fn try_create(&self, objects: &str, manager: &str, body: &Value) -> Result<Value, String> {
+        self.send(Method::POST, &format!("{}?fieldManager={manager}", path(objects)), "application/json", body)
+    }
+
+    #[track_caller]
+    pub fn create(&self, objects: &str, body: Value) -> Value {
+        self.try_create(objects, "someone", &body).unwrap()
+    }
+
+    /// A merge patch, which like most writes by people and controllers is an Update to the server.
+    pub fn try_patch(&self, object: &str, manager: &str, body: &Value) -> Result<Value, String> {
+        self.send(
+            Method::PATCH,
+            &format!("{}?fieldManager={manager}", path(object)),
+            "application/merge-patch+json",
+            body,
+        )
+    }
+
+    #[track_caller]
+    pub fn patch(&self, object: &str, manager: &str, body: Value) -> Value {
+        self.try_patch(object, manager, &body).unwrap()
+    }
+
+    pub fn try_delete(&self, object: &str) -> Result<Value, String> {
+        self.send(
+            Method::DELETE,
+            &path(object),
+            "application/json",
+            &json!({"gracePeriodSeconds": 0, "propagationPolicy": "Background"}),
+        )
+    }
+
+    #[track_caller]
+    pub fn delete(&self, object: &str) {
+        self.try_delete(object).unwrap();
+    }
+}

@@ -1,0 +1,182 @@
+//! What would run in containers. Each stand-in writes what the real one does, under the real field manager's name.
+
+mod argocd;
+mod cert_manager;
+mod kubelet;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{BufRead, BufReader};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::Kube;
+use super::kube::{address, path};
+use super::server::Server;
+use super::tls::Identity;
+
+const WATCHED: [&str; 8] =
+    ["pods", "applications", "applicationsets", "certificates", "issuers", "clusterissuers", "ingresses", "secrets"];
+
+#[derive(Clone, Default)]
+pub struct Behaviour {
+    /// Pods whose names contain one of these don't start.
+    pub held_pods: Vec<&'static str>,
+    /// Pods whose names contain the key get this status.
+    pub pod_status: Option<(&'static str, Value)>,
+    pub pod_log: String,
+    pub holds_signing_key: bool,
+    /// Leaves the `operation` on an Application that it has synced.
+    pub keeps_operation: bool,
+    pub holds_app_deletion: bool,
+    pub app_status: Option<Value>,
+    pub app_set_error: Option<&'static str>,
+    pub issuance: Issuance,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Issuance {
+    #[default]
+    Prompt,
+    /// The Secret gets a temporary certificate, and the real one doesn't come.
+    Temporary,
+    IssuerNotReady,
+    SelfCheckFails,
+    RateLimited,
+}
+
+/// What a stand-in works with.
+struct World {
+    kube: Kube,
+    behaviour: Behaviour,
+    objects: BTreeMap<String, Value>,
+    /// What has been done once and for all, such as starting a server.
+    done: BTreeSet<String>,
+}
+
+pub struct StandIns {
+    behaviour: Arc<Mutex<Behaviour>>,
+    is_stopped: Arc<AtomicBool>,
+    _logs: Server,
+}
+
+impl World {
+    fn all(&self, plural: &str) -> Vec<(String, Value)> {
+        let prefix = format!("{plural}/");
+        self.objects
+            .iter()
+            .filter(|(name, _)| name.starts_with(&prefix))
+            .map(|(name, object)| (name.clone(), object.clone()))
+            .collect()
+    }
+
+    fn running(&self, app: &str) -> Vec<Value> {
+        let pods = self.all("pods").into_iter().map(|(_, pod)| pod);
+        pods.filter(|pod| {
+            pod["metadata"]["labels"]["app.kubernetes.io/name"] == app && pod["status"]["phase"] == "Running"
+        })
+        .collect()
+    }
+
+    /// Writes only if that changes something. `part` is empty or `/status`.
+    fn ensure(&mut self, name: &str, part: &str, manager: &str, patch: Value) {
+        fn holds(object: &Value, patch: &Value) -> bool {
+            patch
+                .as_object()
+                .map_or(object == patch, |fields| fields.iter().all(|(key, value)| holds(&object[key], value)))
+        }
+        if !self.objects.get(name).is_some_and(|object| holds(object, &patch))
+            && let Ok(object) = self.kube.try_patch(&format!("{name}{part}"), manager, &patch)
+        {
+            self.objects.insert(name.into(), object);
+        }
+    }
+}
+
+impl StandIns {
+    pub fn start(kube: Kube, identity: &Identity) -> Self {
+        let (behaviour, is_stopped) = (Arc::<Mutex<Behaviour>>::default(), Arc::<AtomicBool>::default());
+        let logs = kubelet::register_node(&kube, identity, behaviour.clone());
+        let (sender, events) = mpsc::channel();
+        for plural in WATCHED {
+            let (kube, sender, is_stopped) = (kube.clone(), sender.clone(), is_stopped.clone());
+            std::thread::spawn(move || {
+                while !is_stopped.load(Ordering::SeqCst) {
+                    watch(&kube, plural, &sender);
+                    std::thread::sleep(Duration::from_millis(150));
+                }
+            });
+        }
+        let (shared, stopped) = (behaviour.clone(), is_stopped.clone());
+        std::thread::spawn(move || {
+            let mut world =
+                World { kube, behaviour: Behaviour::default(), objects: BTreeMap::new(), done: BTreeSet::new() };
+            while !stopped.load(Ordering::SeqCst) {
+                for (name, object) in
+                    events.recv_timeout(Duration::from_millis(100)).into_iter().chain(events.try_iter())
+                {
+                    let version = |object: &Value| {
+                        object["metadata"]["resourceVersion"].as_str().and_then(|v| v.parse::<u64>().ok())
+                    };
+                    match object {
+                        // A name with no object is a deletion, or a whole kind when its watch starts again.
+                        Value::Null => {
+                            world.objects.retain(|known, _| *known != name && !known.starts_with(&format!("{name}/")))
+                        }
+                        _ if world.objects.get(&name).is_some_and(|known| version(known) > version(&object)) => {}
+                        _ => drop(world.objects.insert(name, object)),
+                    }
+                }
+                world.behaviour = shared.lock().unwrap().clone();
+                kubelet::reconcile(&mut world);
+                argocd::reconcile(&mut world);
+                cert_manager::reconcile(&mut world);
+            }
+        });
+        Self { behaviour, is_stopped, _logs: logs }
+    }
+
+    pub fn behave(&self, change: impl FnOnce(&mut Behaviour)) {
+        change(&mut self.behaviour.lock().unwrap());
+    }
+}
+
+impl Drop for StandIns {
+    fn drop(&mut self) {
+        self.is_stopped.store(true, Ordering::SeqCst);
+    }
+}
+
+fn watch(kube: &Kube, plural: &str, sender: &mpsc::Sender<(String, Value)>) -> Option<()> {
+    let selector = if plural == "secrets" { "argocd.argoproj.io/secret-type=cluster" } else { "" };
+    let request = kube.http.get(format!("{}{}?watch=true&labelSelector={selector}", kube.url, path(plural)));
+    let response = request.bearer_auth(&kube.token).send().ok()?.error_for_status().ok()?;
+    sender.send((plural.into(), Value::Null)).ok()?;
+    for line in BufReader::new(response).lines() {
+        let mut event: Value = serde_json::from_str(&line.ok()?).ok()?;
+        (event["type"] != "ERROR").then_some(())?;
+        let name = address(plural, &event["object"]);
+        sender.send((name, if event["type"] == "DELETED" { Value::Null } else { event["object"].take() })).ok()?;
+    }
+    None
+}
+
+fn text<'v>(object: &'v Value, pointer: &str) -> &'v str {
+    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+fn items<'v>(object: &'v Value, pointer: &str) -> &'v [Value] {
+    object.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+/// Metadata for something that `owner` controls.
+fn owned_by(owner: &Value, name: &str) -> Value {
+    let metadata = &owner["metadata"];
+    let reference = serde_json::json!({
+        "apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": metadata["name"], "uid": metadata["uid"],
+        "controller": true, "blockOwnerDeletion": true,
+    });
+    serde_json::json!({"name": name, "namespace": metadata["namespace"], "ownerReferences": [reference]})
+}
