@@ -79,7 +79,7 @@ impl ApiError {
         ];
         let is_immutable = |message: &str| {
             // The text before the last colon quotes the user's value, which could say anything.
-            let verdict = message.rsplit(": ").next().unwrap_or_default();
+            let verdict = message.lines().next().and_then(|line| line.rsplit(": ").next()).unwrap_or_default();
             PHRASES.iter().any(|phrase| verdict.contains(phrase)) || message.starts_with("Forbidden: updates to")
         };
         let fields: Vec<&str> =

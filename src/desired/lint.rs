@@ -70,7 +70,9 @@ pub fn before_render(layers: &[Documents], values: &Table, chart: &Chart, is_arg
 
 /// A file mode is meant as octal. Anything longer is an ID.
 fn leading_zero(setting: &Setting<'_>) -> Option<String> {
-    setting.plain().filter(|text| text.len() > 5 && text.starts_with('0') && text.bytes().all(|b| b.is_ascii_digit()))?;
+    setting
+        .plain()
+        .filter(|text| text.len() > 5 && text.starts_with('0') && text.bytes().all(|b| b.is_ascii_digit()))?;
     Some(format!("Helm reads {} as a number, and loses its digits\nhint: quote it", setting.name()))
 }
 
@@ -123,14 +125,21 @@ fn unknown_key(setting: &Setting<'_>, chart: &Chart) -> Option<String> {
     {
         return None;
     }
-    let is_read = |path: &[&str], whole_only: bool| {
-        let reference = format!(".Values.{}", path.join("."));
-        let ends_there = |after: &str| !after.starts_with(|c: char| c.is_alphanumeric() || (whole_only && c == '.'));
-        chart
-            .templates()
-            .any(|text| text.match_indices(&reference).any(|(at, _)| ends_there(&text[at + reference.len()..])))
+    // A key is read by its full path, or through a parent that is copied whole.
+    let lines_with = |reference: String, is_whole: bool| {
+        let ends_there = move |after: &str| !after.starts_with(|c: char| c.is_alphanumeric() || (is_whole && c == '.'));
+        let lines =
+            chart.templates().filter(|text| !text.contains("kind: CustomResourceDefinition")).flat_map(str::lines);
+        lines
+            .filter(move |line| line.match_indices(&reference).any(|(at, _)| ends_there(&line[at + reference.len()..])))
     };
-    if is_read(&setting.path, false) || (1..=parents.len()).any(|depth| is_read(&parents[..depth], true)) {
+    let by_path = |path: &[&str], is_whole: bool| lines_with(format!(".Values.{}", path.join(".")), is_whole);
+    let is_copied = |line: &str| {
+        !line.contains("include ")
+            && ["toYaml", "toJson", "range ", "with ", "merge", "omit ", ":="].iter().any(|word| line.contains(word))
+    };
+    let is_passed_on = (1..=parents.len()).flat_map(|depth| by_path(&parents[..depth], true)).any(is_copied);
+    if by_path(&setting.path, false).next().is_some() || is_passed_on {
         return None;
     }
     let nearest = crate::suggest::nearest(key, siblings.keys().map(String::as_str));
@@ -151,7 +160,10 @@ pub fn after_render(layers: &[Documents], objects: &[Object], findings: &mut Fin
         let message = format!("{} renders as {mangled} in {}", setting.name(), object.id);
         if ["ID", "Id", "_id", ".id"].iter().any(|suffix| setting.name().ends_with(suffix)) {
             findings.errors.push(setting.place.error(format!("{message}\nhint: quote it")));
-} else { findings.warnings.push(format!("{}: {message}; quote it to keep its digits", setting.place)); } }
+        } else {
+            findings.warnings.push(format!("{}: {message}; quote it to keep its digits", setting.place));
+        }
+    }
 }
 
 fn mentions(body: &Value, text: &str) -> bool {

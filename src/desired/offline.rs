@@ -42,7 +42,7 @@ pub async fn units(config: &Config, kube_version: &str, progress: &Progress) -> 
             _ => release.render(chart, 1, seed, &richer)?,
         };
         rendered.findings.warnings.iter().for_each(|warning| progress.warn(warning));
-rendered.findings.errors.iter().for_each(|error| progress.warn(format!("`up` refuses this: {error}")));
+        rendered.findings.errors.iter().for_each(|error| progress.warn(format!("`up` refuses this: {error}")));
         units.push(finish(config, release, rendered.objects, seed)?);
     }
     Ok(units.into_iter().chain(sections).collect())

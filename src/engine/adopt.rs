@@ -56,10 +56,19 @@ pub async fn survey(api: &Api, plan: &mut Plan) -> Result<()> {
     let found =
         try_join_all(names.into_iter().map(|(namespace, name)| HelmRelease::list(api, namespace, Some(name)))).await?;
     for release in found.into_iter().flatten() {
-        let is_planned =
-            |id: &ObjectId| plan.changes().any(|change| change.id.kind == id.kind && change.id.name == id.name);
-        let left: Vec<String> =
-            release.current()?.objects().iter().filter(|id| !is_planned(id)).map(ObjectId::to_string).collect();
+        let mut left: Vec<String> = Vec::new();
+        for body in release.current()?.objects() {
+            let is_same = |id: &&ObjectId| {
+                id.kind == body["kind"]
+                    && id.name == body.name()
+                    && ["", &id.namespace].contains(&body.text("/metadata/namespace"))
+            };
+            let planned = plan.changes().map(|change| &change.id).find(is_same).cloned();
+            match planned {
+                Some(id) => drop(plan.declared.insert(id, body)),
+                None => left.push(ObjectId::of(&body).to_string()),
+            }
+        }
         if !left.is_empty() {
             plan.notes.push(format!(
                 "the Helm release {release} has objects that the config doesn't, which stay unmanaged: {}",

@@ -8,10 +8,13 @@ use serde_json::Value;
 use super::order::is_custom;
 use super::ownership::{SYNC_MANAGER, is_installer};
 use crate::desired::Object;
-use crate::json::{Fields, child_pointer, without_zeros};
+use crate::json::{Fields, child_pointer, map_at, without_zeros};
 use crate::masking::{self, MASK};
-use crate::object::{Kind, MANAGER};
+use crate::object::{Kind, MANAGER, OWNER_LABEL};
 use crate::state::spots::Spot;
+
+/// A copy of the whole object, secrets and all.
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 #[derive(Serialize)]
 pub struct FieldChange {
@@ -56,6 +59,25 @@ pub fn fields(object: &Object, live: &Value, adopts: bool, old_secrets: &[Spot])
     walk.compare(&object.body, live, &holders, "", "");
     walk.changes.retain(|change| !["apiVersion", "kind"].contains(&change.path.as_str()));
     walk.changes
+}
+
+/// Leaves out of an adoption's changes the marks of ownership, and the removal of what was only ever the server's
+/// default: an installer holds those fields too, and the server puts them straight back.
+pub fn drop_formalities(changes: &mut Vec<FieldChange>, object: &Object, live: &Value, declared: Option<&Value>) {
+    let last_applied = live.annotation(LAST_APPLIED).and_then(|text| serde_json::from_str::<Value>(text).ok());
+    let declared = declared.cloned().or(last_applied).filter(|_| !object.id.is(Kind::Secret));
+    let real: Option<Vec<FieldChange>> = declared.map(|mut declared| {
+        map_at(&mut declared, &["metadata"]).insert("managedFields".into(), live.at("/metadata/managedFields").clone());
+        fields(object, &declared, true, &[])
+    });
+    changes.retain(|change| {
+        let is_mark = [OWNER_LABEL, "meta.helm.sh/", "app.kubernetes.io/managed-by", LAST_APPLIED]
+            .iter()
+            .any(|key| change.path.starts_with("metadata.") && change.path.contains(key));
+        !is_mark
+            && (!change.after.is_null()
+                || real.as_ref().is_none_or(|real| real.iter().any(|other| other.path == change.path)))
+    });
 }
 
 /// A holder of a whole value, written `{}`, holds all that is inside it.
@@ -177,7 +199,7 @@ impl Walk<'_> {
             here.starts_with(&scope) || scope.starts_with(&here)
         });
         let is_secret_data = self.object.id.is(Kind::Secret) && pointer.starts_with("/data");
-        let is_copy = path.contains("last-applied-configuration");
+        let is_copy = path.contains(LAST_APPLIED);
         let hide = |value: &Value| if value.is_null() { Value::Null } else { MASK.into() };
         self.changes.push(FieldChange {
             path: path.into(),

@@ -81,9 +81,9 @@ impl HelmRelease {
 
 impl Revision {
     /// Its objects, some without a namespace, as the chart wrote them.
-    pub fn objects(&self) -> Vec<ObjectId> {
+    pub fn objects(&self) -> Vec<Value> {
         let bodies = self.manifest.split("\n---").filter_map(|text| yaml::parse_value(text, Numbers::Integer).ok());
-        bodies.map(|body| ObjectId::of(&body)).filter(|id| !id.name.is_empty()).collect()
+        bodies.filter(|body| !body.name().is_empty()).collect()
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a run would do. `plan` shows it and `up` carries it out.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use serde::Serialize;
@@ -74,6 +74,8 @@ pub struct Plan {
     pub dangers: Vec<String>,
     pub notes: Vec<String>,
     pub retired: Vec<HelmRelease>,
+    /// The objects of those releases, as their charts wrote them.
+    pub declared: BTreeMap<ObjectId, serde_json::Value>,
     pub unregistered: Vec<Unregistered>,
     pub options: Options,
 }

@@ -90,7 +90,7 @@ pub async fn plan(session: &Session, api: &Api, config: &Config, options: &Optio
         next.units.extend((!unit.objects.is_empty() || unit.release.is_some()).then(|| (plan.name.clone(), unit)));
         plans.push(plan);
     }
-    let (namespaces, dangers, retired) = Default::default();
+    let (namespaces, dangers, retired, declared) = Default::default();
     let options = options.clone();
     let mut plan = Plan {
         address,
@@ -103,6 +103,7 @@ pub async fn plan(session: &Session, api: &Api, config: &Config, options: &Optio
         dangers,
         notes,
         retired,
+        declared,
         unregistered,
         options,
     };

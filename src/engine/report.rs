@@ -184,6 +184,9 @@ fn object(plan: &Plan, unit: &str, change: &Change, result: Outcome) -> ObjectRe
     let mut fields = pair.map_or_else(Vec::new, |(object, live)| {
         diff::fields(object, live, change.action == Action::Adopt, before.map_or(&[], |e| &e.secrets))
     });
+    if let Some((object, live)) = pair.filter(|_| change.action == Action::Adopt) {
+        diff::drop_formalities(&mut fields, object, live, plan.declared.get(&change.id));
+    }
     let managers: BTreeSet<&str> = fields.iter().filter_map(|field| field.manager.as_deref()).collect();
     let reason = match change.action {
         Action::Repair if !fields.is_empty() => {

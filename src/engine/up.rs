@@ -111,6 +111,7 @@ impl Up<'_> {
                 run.state.replace(plan.next.clone());
                 return Ok(plan);
             }
+            self.get_consent(&plan, &mut agreed).await?;
             // Both finish, so that the secrets in the live objects are known before any rejection is printed.
             let (details, immutable) =
                 tokio::join!(report::read_details(api, &plan, false), preflight::check(api, &plan));

@@ -49,7 +49,7 @@ impl Wishes {
         for (release, outcome) in releases.iter().zip(&mut outcomes) {
             let Outcome::Rendered(fresh) = outcome else { continue };
             fresh.rendered.findings.errors.drain(..).next().map_or(Ok(()), Err)?;
-let own = Setting {
+            let own = Setting {
                 namespace: release.namespace,
                 is_argocd: release.is_argocd(),
                 ignored: &release.spec.ignore,
@@ -85,9 +85,9 @@ let own = Setting {
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = &String> {
-        self.outcomes
-            .iter()
-            .flat_map(|outcome| if let Outcome::Rendered(fresh) = outcome { &fresh.rendered.findings.warnings[..] } else { &[] })
+        self.outcomes.iter().flat_map(|outcome| {
+            if let Outcome::Rendered(fresh) = outcome { &fresh.rendered.findings.warnings[..] } else { &[] }
+        })
     }
 
     pub fn running_units(&self, rebuilt: &State) -> Vec<String> {

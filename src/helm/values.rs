@@ -18,7 +18,7 @@ pub(super) enum Nulls {
 }
 
 pub fn parse(text: &str) -> Result<Table, yaml::Error> {
-    from_documents(yaml::parse_documents(text)?)
+    from_documents(yaml::parse_documents(&yaml::with_final_newline(text.into()))?)
 }
 
 /// The values in a file's documents, later ones winning.

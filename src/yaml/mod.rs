@@ -33,6 +33,11 @@ impl std::fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
+/// A file's last line ends with a newline whether or not its editor wrote one, which matters to a `|` block.
+pub fn with_final_newline(text: String) -> String {
+    if text.ends_with('\n') { text } else { text + "\n" }
+}
+
 /// The first document of `text`, or null if it has none.
 pub fn parse_value(text: &str, numbers: Numbers) -> Result<serde_json::Value, Error> {
     parse_documents(text)?.into_iter().next().map_or(Ok(serde_json::Value::Null), |node| node.into_json(numbers))

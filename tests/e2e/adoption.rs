@@ -21,9 +21,22 @@ notifications:
 
 /// The UID of everything in the namespace but hook Jobs and their pods, and each workload's pod template.
 fn identities(cluster: &Cluster) -> BTreeMap<String, Value> {
-    let kinds = "deployments statefulsets replicasets pods services configmaps secrets serviceaccounts roles applications";
-    let objects = kinds.split(' ').flat_map(|plural| cluster.list(&format!("{plural}/argocd"), "!job-name,!owner,!argoboot/state").into_iter().map(move |o| (plural, o)));
-    objects.map(|(plural, o)| (format!("{plural}/{}", o["metadata"]["name"]), serde_json::json!([o["metadata"]["uid"], o["spec"]["template"]]))).collect()
+    let kinds =
+        "deployments statefulsets replicasets pods services configmaps secrets serviceaccounts roles applications";
+    let objects = kinds.split(' ').flat_map(|plural| {
+        cluster
+            .list(&format!("{plural}/argocd"), "!job-name,!owner,!argoboot/state")
+            .into_iter()
+            .map(move |o| (plural, o))
+    });
+    objects
+        .map(|(plural, o)| {
+            (
+                format!("{plural}/{}", o["metadata"]["name"]),
+                serde_json::json!([o["metadata"]["uid"], o["spec"]["template"]]),
+            )
+        })
+        .collect()
 }
 
 /// Returns what `up --adopt` printed.
@@ -32,20 +45,36 @@ fn adopt(cluster: &Cluster, project: &mut Project, repository: &ChartRepository)
     let key = eventually("the signing key", || Some(signing_key()).filter(|key| !key.is_empty()));
     let before = identities(cluster);
 
-    project.run("init --from-cluster").exits(0).says("set ARGOBOOT_GITHUBSECRET").says("set ARGOBOOT_CLIENTSECRET").never_says("canary");
+    project
+        .run("init --from-cluster")
+        .exits(0)
+        .says("set ARGOBOOT_GITHUBSECRET")
+        .says("set ARGOBOOT_CLIENTSECRET")
+        .never_says("canary");
     assert!(!project.read("values.yaml.tera").contains("canary") && !project.read("argoboot.yaml").contains("canary"));
     project.set("ARGOBOOT_GITHUBSECRET", "canary-webhook").set("ARGOBOOT_CLIENTSECRET", "canary-sso");
     project.edit("argoboot.yaml", "  version: 9.4.3", &format!("  version: 9.4.3\n  repository: {}", repository.url));
     cluster.assert_no_writes(|| {
         project.run("up").exits(1).says("it belongs to the Helm release argo-cd");
-        project.edit("argoboot.yaml", "release: argo-cd", "release: other").run("up --adopt").exits(1).says("set `release: argo-cd`");
-        let plan = project.edit("argoboot.yaml", "release: other", "release: argo-cd").run("plan --adopt").exits(0).says("to adopt");
+        project
+            .edit("argoboot.yaml", "release: argo-cd", "release: other")
+            .run("up --adopt")
+            .exits(1)
+            .says("set `release: argo-cd`");
+        let plan = project
+            .edit("argoboot.yaml", "release: other", "release: argo-cd")
+            .run("plan --adopt")
+            .exits(0)
+            .says("to adopt");
         plan.never_says("to create").never_says("spec.template").never_says("canary");
     });
     let printed = project.run("up --adopt").exits(0).stdout;
     assert_eq!(identities(cluster), before);
     assert_eq!(signing_key(), key);
-    assert!(cluster.list("secrets/argocd", "owner=helm").is_empty() && !cluster.list("secrets/argocd", "owner=argoboot-backup").is_empty());
+    assert!(
+        cluster.list("secrets/argocd", "owner=helm").is_empty()
+            && !cluster.list("secrets/argocd", "owner=argoboot-backup").is_empty()
+    );
     cluster.assert_no_writes(|| drop(project.up()));
 
     project.edit("values.yaml.tera", "  env:\n  - name: EXTRA\n    value: one\n", "  env: []\n").up();
@@ -63,7 +92,10 @@ fn repository() -> ChartRepository {
 fn adopt_from_helm(helm: &str) -> (Cluster, Project) {
     let cluster = Cluster::start();
     let mut project = Project::on(&cluster, "");
-    project.write("given.yaml", VALUES).tool(helm, &format!("install argo-cd {} -n argocd --create-namespace -f given.yaml --wait", corpus_chart("argo-cd-9.4.3")));
+    project.write("given.yaml", VALUES).tool(
+        helm,
+        &format!("install argo-cd {} -n argocd --create-namespace -f given.yaml --wait", corpus_chart("argo-cd-9.4.3")),
+    );
     adopt(&cluster, &mut project, &repository());
     (cluster, project)
 }
@@ -80,7 +112,13 @@ fn from_helm_4_and_back_by_the_documented_command() {
     let (_cluster, project) = adopt_from_helm("helm");
     assert!(!project.tool("helm", "list -n argocd").stdout.contains("argo-cd"));
     let guide = std::fs::read_to_string(format!("{}/docs/migrating.md", env!("CARGO_MANIFEST_DIR"))).unwrap();
-    let restore = guide.split("```sh\n").find(|block| block.contains("owner=argoboot-backup")).unwrap().split("```").next().unwrap();
+    let restore = guide
+        .split("```sh\n")
+        .find(|block| block.contains("owner=argoboot-backup"))
+        .unwrap()
+        .split("```")
+        .next()
+        .unwrap();
     let kubectl = crate::testbed::tools::path("kubectl");
     let script = project.script("restore", &format!("PATH={}:$PATH\n{restore}", kubectl.parent().unwrap().display()));
     project.start(&mut project.command(script)).finish().exits(0);
@@ -95,12 +133,17 @@ fn from_terraform_which_then_destroys_nothing() {
     project.write("tf-values.yaml", VALUES).write("root.yaml", std::fs::read(fixture("root-app.yaml")).unwrap());
     gitops_bridge(&project, &repository.url);
     project.tool("terraform", "apply -auto-approve -no-color");
-    eventually("the root app", || Some(cluster.get("applications/argocd/root")).filter(|app| app["status"]["sync"]["status"] == "Synced"));
+    eventually("the root app", || {
+        Some(cluster.get("applications/argocd/root")).filter(|app| app["status"]["sync"]["status"] == "Synced")
+    });
     let secret = cluster.get("secrets/argocd/green");
 
     let printed = adopt(&cluster, &mut project, &repository);
     let after = cluster.get("secrets/argocd/green");
-    assert_eq!((&after["data"], &after["metadata"]["annotations"]), (&secret["data"], &secret["metadata"]["annotations"]));
+    assert_eq!(
+        (&after["data"], &after["metadata"]["annotations"]),
+        (&secret["data"], &secret["metadata"]["annotations"])
+    );
     project.write("main.tf", &printed[printed.find("removed {").unwrap()..printed.rfind("}\n").unwrap() + 2]);
     cluster.assert_no_writes(|| drop(project.tool("terraform", "apply -auto-approve -no-color").says("0 destroyed")));
     assert_eq!(project.tool("terraform", "state list").stdout, "");
@@ -111,7 +154,8 @@ fn from_kubectl_leaving_what_people_and_controllers_set() {
     let cluster = Cluster::start();
     let project = crate::mini(&cluster);
     project.write("values.yaml", "configs: {cm: {stale: value}}");
-    let manifests = project.tool("helm", &format!("template argocd {} -f values.yaml --skip-tests", fixture("mini-argocd"))).stdout;
+    let manifests =
+        project.tool("helm", &format!("template argocd {} -f values.yaml --skip-tests", fixture("mini-argocd"))).stdout;
     project.write("all.yaml", manifests).tool("kubectl", "create namespace argocd");
     project.tool("kubectl", "apply -n argocd -f all.yaml");
     project.tool("kubectl", "rollout restart -n argocd deployment/argocd-server");

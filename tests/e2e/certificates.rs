@@ -1,10 +1,12 @@
 //! cert-manager, an issuer and Argo CD in one run, with a real wait for TLS.
 
-use crate::testbed::{Cluster, Issuance, Project, corpus_chart, eventually};
 use crate::assert_order;
+use crate::testbed::{Cluster, Issuance, Project, corpus_chart, eventually};
 
-const ISSUER: &str = "apiVersion: cert-manager.io/v1\nkind: ClusterIssuer\nmetadata: {name: ca}\nspec: {selfSigned: {}}\n";
-const CERTIFICATE: &str = "{server: {certificate: {enabled: true, domain: argocd.example.com, issuer: {kind: ClusterIssuer, name: ca}}}}";
+const ISSUER: &str =
+    "apiVersion: cert-manager.io/v1\nkind: ClusterIssuer\nmetadata: {name: ca}\nspec: {selfSigned: {}}\n";
+const CERTIFICATE: &str =
+    "{server: {certificate: {enabled: true, domain: argocd.example.com, issuer: {kind: ClusterIssuer, name: ca}}}}";
 
 fn with_cert_manager(cluster: &Cluster, argocd: &str, values: &str) -> Project {
     let config = format!(
@@ -27,7 +29,14 @@ fn waits_for_the_real_certificate(argocd: &str, values: &str) {
         cluster.behave(|behaviour| behaviour.issuance = Issuance::Prompt);
         running.finish().exits(0);
     });
-    assert_order(&writes, &["deployments/cert-manager/cert-manager-webhook", "patch jobs/cert-manager/cert-manager-startupapicheck", "clusterissuers/ca"]);
+    assert_order(
+        &writes,
+        &[
+            "deployments/cert-manager/cert-manager-webhook",
+            "patch jobs/cert-manager/cert-manager-startupapicheck",
+            "clusterissuers/ca",
+        ],
+    );
     cluster.assert_no_writes(|| drop(project.up()));
     project.run("status").exits(0).says("issued, expires 2099-01-01");
 }
@@ -47,7 +56,10 @@ fn an_old_chart_finds_the_api_that_the_same_run_installs() {
 #[test]
 #[cfg_attr(not(corpus), ignore = "needs the corpus")]
 fn a_certificate_from_ingress_shim_counts_too() {
-    waits_for_the_real_certificate("argo-cd-9.4.3", "{server: {ingress: {enabled: true, tls: true, annotations: {cert-manager.io/cluster-issuer: ca}}}}");
+    waits_for_the_real_certificate(
+        "argo-cd-9.4.3",
+        "{server: {ingress: {enabled: true, tls: true, annotations: {cert-manager.io/cluster-issuer: ca}}}}",
+    );
 }
 
 #[test]
@@ -65,11 +77,17 @@ fn a_stuck_certificate_is_followed_to_its_cause() {
         eventually(cause, || project.run("status").exits(2).stdout.contains(cause).then_some(()));
     };
     status_says(Issuance::IssuerNotReady, "its ClusterIssuer ca isn't ready: Failed to register ACME account");
-    status_says(Issuance::SelfCheckFails, "is pending: Waiting for HTTP-01 challenge propagation: wrong status code '404'");
+    status_says(
+        Issuance::SelfCheckFails,
+        "is pending: Waiting for HTTP-01 challenge propagation: wrong status code '404'",
+    );
     project.run("up --timeout 3s").exits(2).says("Challenge argocd-server-1-1-1 is pending");
 
     status_says(Issuance::RateLimited, "rateLimited");
-    let failed_at = cluster.get("certificates/argocd/argocd-server")["status"]["lastFailureTime"].as_str().unwrap().parse::<jiff::Timestamp>();
+    let failed_at = cluster.get("certificates/argocd/argocd-server")["status"]["lastFailureTime"]
+        .as_str()
+        .unwrap()
+        .parse::<jiff::Timestamp>();
     let next = failed_at.unwrap() + jiff::SignedDuration::from_hours(2);
     project.run("up").exits(1).says(&format!("hit a rate limit, and the next attempt is at {next}"));
 }

@@ -20,7 +20,11 @@ fn configure<'p>(project: &'p Project, repository: &str, rest: &str) -> &'p Proj
 #[test]
 fn a_version_resolves_once_and_stays_until_upgrade() {
     let (cluster, repository) = (Cluster::start(), ChartRepository::start(None));
-    repository.add("c", "v1.2.3", archive("v1.2.3")).add("c", "1.2.4-rc.1", archive("1.2.4-rc.1")).add("c", "1.3.0", archive("1.3.0"));
+    repository.add("c", "v1.2.3", archive("v1.2.3")).add("c", "1.2.4-rc.1", archive("1.2.4-rc.1")).add(
+        "c",
+        "1.3.0",
+        archive("1.3.0"),
+    );
     let project = Project::on(&cluster, "");
     project.write(".config/helm/repositories.yaml", "repositories: [{name: stale, url: 'http://127.0.0.1:1'}]");
     configure(&project, &repository.url, "version: 1.2.x").up();
@@ -46,7 +50,8 @@ fn a_version_resolves_once_and_stays_until_upgrade() {
 fn logins_private_cas_and_digests_are_honoured() {
     let (identity, chart) = (Identity::new("private"), archive("1.0.0"));
     let (repository, elsewhere) = (ChartRepository::start(Some(&identity)), ChartRepository::start(Some(&identity)));
-    repository.add("c", "1.0.0", chart.clone()).shelf.lock().unwrap().login = Some(format!("Basic {}", base64("me:pass word")));
+    repository.add("c", "1.0.0", chart.clone()).shelf.lock().unwrap().login =
+        Some(format!("Basic {}", base64("me:pass word")));
     elsewhere.add("c", "1.0.0", chart.clone());
     let project = Project::new("");
     project.write("ca.pem", &identity.ca);
@@ -57,14 +62,24 @@ fn logins_private_cas_and_digests_are_honoured() {
     let login = "ca_file: ca.pem, username: me, password: pass word";
     render(&repository.url, "").exits(1).says("invalid peer certificate");
     render(&repository.url, "ca_file: ca.pem").exits(1).says("401").says("`username` and `password`");
-    render(&repository.url, &format!("{login}, digest: {}", hex::encode(Sha256::digest(&chart)))).exits(0).says("is 1.0.0");
+    render(&repository.url, &format!("{login}, digest: {}", hex::encode(Sha256::digest(&chart))))
+        .exits(0)
+        .says("is 1.0.0");
     render(&repository.url, &format!("{login}, digest: 'sha256:00'")).exits(1).says("but the config says sha256:00");
 
     // Neither a link nor a redirect takes the login to another server.
     let target = elsewhere.url.clone();
-    let redirecting = Server::http(Some(&identity), move |request| Some(Reply::new(302, "").with("location", &format!("{target}{}", request.path))));
+    let redirecting = Server::http(Some(&identity), move |request| {
+        Some(Reply::new(302, "").with("location", &format!("{target}{}", request.path)))
+    });
     render(&redirecting.url, login).exits(0);
-    repository.shelf.lock().unwrap().entries.values_mut().for_each(|entry| *entry = entry.replace("- c-1", &format!("- {}/c-1", elsewhere.url)));
+    repository
+        .shelf
+        .lock()
+        .unwrap()
+        .entries
+        .values_mut()
+        .for_each(|entry| *entry = entry.replace("- c-1", &format!("- {}/c-1", elsewhere.url)));
     render(&repository.url, login).exits(0);
     let requests = elsewhere.shelf.lock().unwrap().requests.clone();
     assert!(requests.len() == 3 && requests.iter().all(|(_, had_login)| !had_login), "{requests:?}");
@@ -96,7 +111,11 @@ fn registry(project: &Project, port: u16, password: Option<&str>) -> Daemon {
         config["http"]["tls"] = serde_json::json!({"certificate": "tls.crt", "key": "tls.key"});
     }
     project.write("registry.yaml", config.to_string());
-    let daemon = Daemon::start("/usr/bin/docker-registry".as_ref(), &["serve".into(), "registry.yaml".into()], &project.path(""));
+    let daemon = Daemon::start(
+        "/usr/bin/docker-registry".as_ref(),
+        &["serve".into(), "registry.yaml".into()],
+        &project.path(""),
+    );
     eventually("the registry", || std::net::TcpStream::connect(("127.0.0.1", port)).ok());
     daemon
 }
@@ -118,7 +137,10 @@ fn oci_charts_are_pulled_with_each_kind_of_login() {
     drop(open);
     let private = registry(&project, port, Some("first"));
     configure(&project, &url, "version: ^1, ca_file: ca.pem").run("render").exits(1).says("Not authorized");
-    project.write(".docker/config.json", format!(r#"{{"auths": {{"127.0.0.1:{port}": {{"auth": "{}"}}}}}}"#, base64("me:first")));
+    project.write(
+        ".docker/config.json",
+        format!(r#"{{"auths": {{"127.0.0.1:{port}": {{"auth": "{}"}}}}}}"#, base64("me:first")),
+    );
     project.run("render").exits(0);
     std::fs::remove_dir_all(project.path(".docker")).unwrap();
     project.tool("helm", &format!("registry login 127.0.0.1:{port} --ca-file ca.pem -u me -p first"));
@@ -149,6 +171,12 @@ fn a_stale_stored_login_does_not_break_a_public_chart() {
         })
     });
     let project = Project::new("");
-    project.write(".docker/config.json", format!(r#"{{"auths": {{"127.0.0.1:{}": {{"auth": "{}"}}}}}}"#, server.port, base64("AWS:expired")));
-    configure(&project, &format!("oci://127.0.0.1:{}", server.port), "version: 1.0.0").run("render").exits(0).says("is 1.0.0");
+    project.write(
+        ".docker/config.json",
+        format!(r#"{{"auths": {{"127.0.0.1:{}": {{"auth": "{}"}}}}}}"#, server.port, base64("AWS:expired")),
+    );
+    configure(&project, &format!("oci://127.0.0.1:{}", server.port), "version: 1.0.0")
+        .run("render")
+        .exits(0)
+        .says("is 1.0.0");
 }

@@ -6,14 +6,21 @@ use crate::testbed::{Cluster, Kube, Project, base64, decoded};
 use crate::{APP_SET, assert_order, mini};
 
 fn cluster_secrets(hub: &Cluster) -> Vec<String> {
-    hub.list("secrets/argocd", "argocd.argoproj.io/secret-type=cluster").iter().map(|secret| secret["metadata"]["name"].as_str().unwrap().into()).collect()
+    hub.list("secrets/argocd", "argocd.argoproj.io/secret-type=cluster")
+        .iter()
+        .map(|secret| secret["metadata"]["name"].as_str().unwrap().into())
+        .collect()
 }
 
 /// Uses a cluster secret as Argo CD would.
 fn as_argocd(secret: &Value) -> Kube {
     let config: Value = serde_json::from_str(&decoded(secret, "config")).unwrap();
     let ca = data_encoding::BASE64.decode(config["tlsClientConfig"]["caData"].as_str().unwrap().as_bytes()).unwrap();
-    let http = reqwest::blocking::Client::builder().tls_certs_only([reqwest::Certificate::from_pem(&ca).unwrap()]).no_proxy().build().unwrap();
+    let http = reqwest::blocking::Client::builder()
+        .tls_certs_only([reqwest::Certificate::from_pem(&ca).unwrap()])
+        .no_proxy()
+        .build()
+        .unwrap();
     Kube { http, url: decoded(secret, "server"), token: config["bearerToken"].as_str().unwrap().into() }
 }
 
@@ -21,7 +28,9 @@ fn as_argocd(secret: &Value) -> Kube {
 fn a_rebuilt_spoke_keeps_its_one_secret() {
     let (hub, first) = (Cluster::start(), Cluster::start());
     let project = mini(&hub);
-    project.append("argoboot.yaml", "clusters: {edge: {context: edge}}\n").aim_at_all(&[("edge", &first), ("hub", &hub)]);
+    project
+        .append("argoboot.yaml", "clusters: {edge: {context: edge}}\n")
+        .aim_at_all(&[("edge", &first), ("hub", &hub)]);
     first.assert_no_writes(|| drop(project.run("plan").exits(0).says("service account is made on the cluster edge")));
     project.up();
     let before = hub.get("secrets/argocd/edge");
@@ -33,7 +42,10 @@ fn a_rebuilt_spoke_keeps_its_one_secret() {
     project.aim_at_all(&[("edge", &second), ("hub", &hub)]);
     assert_eq!(hub.changed_during(|| drop(project.up())), ["secrets/argocd/edge"]);
     let after = hub.get("secrets/argocd/edge");
-    assert_eq!((cluster_secrets(&hub), &after["metadata"]["uid"]), (vec!["edge".into(), "green".into()], &before["metadata"]["uid"]));
+    assert_eq!(
+        (cluster_secrets(&hub), &after["metadata"]["uid"]),
+        (vec!["edge".into(), "green".into()], &before["metadata"]["uid"])
+    );
     as_argocd(&after).create("namespaces", json!({"metadata": {"name": "by-argocd"}}));
     second.get("namespaces/by-argocd");
 }
@@ -43,10 +55,13 @@ fn spokes_register_themselves_and_duplicates_are_replaced_only_when_asked() {
     let hub = Cluster::start();
     mini(&hub).up();
     let spoke = |heading: &str, name: &str| {
-        let cluster = format!("{{server: 'https://{name}.invalid/', ca: {}, token: token-of-{name}}}", base64(&hub.identity.ca));
+        let cluster =
+            format!("{{server: 'https://{name}.invalid/', ca: {}, token: token-of-{name}}}", base64(&hub.identity.ca));
         Project::on(&hub, &format!("{heading}argocd: {{install: false}}\nclusters: {{{name}: {cluster}}}\n"))
     };
-    hub.assert_no_writes(|| drop(spoke("", "a").run("up --allow-destroy").exits(1).says("give this config its own `name`")));
+    hub.assert_no_writes(|| {
+        drop(spoke("", "a").run("up --allow-destroy").exits(1).says("give this config its own `name`"))
+    });
     assert_eq!(hub.changed_during(|| drop(spoke("name: a\n", "a").up())), ["secrets/argocd/a"]);
     assert_eq!(decoded(&hub.get("secrets/argocd/a"), "server"), "https://a.invalid");
 
@@ -57,7 +72,9 @@ fn spokes_register_themselves_and_duplicates_are_replaced_only_when_asked() {
     by_hand("cluster-b-123", "b", "https://old-b.invalid");
     by_hand("cluster-other-456", "other", "https://b.invalid/");
     let b = spoke("name: b\n", "b");
-    hub.assert_no_writes(|| drop(b.run("up").exits(1).says("Secret argocd/cluster-b-123 already registers the cluster with the name b")));
+    hub.assert_no_writes(|| {
+        drop(b.run("up").exits(1).says("Secret argocd/cluster-b-123 already registers the cluster with the name b"))
+    });
     let writes = hub.writes_during(|| drop(b.run("up --adopt").exits(0)));
     assert_order(&writes, &["patch secrets/argocd/b", "delete secrets/argocd/cluster-b-123"]);
     assert_eq!(cluster_secrets(&hub), ["a", "b", "green"]);
@@ -67,16 +84,25 @@ fn spokes_register_themselves_and_duplicates_are_replaced_only_when_asked() {
 fn a_rename_or_a_lost_label_needs_consent_and_names_the_application_sets() {
     let hub = Cluster::start();
     let project = mini(&hub);
-    project.write("root.yaml", APP_SET).edit("argoboot.yaml", "name: green", "name: green\n  addons: {enable_keda: true, unused: true}").up();
+    project
+        .write("root.yaml", APP_SET)
+        .edit("argoboot.yaml", "name: green", "name: green\n  addons: {enable_keda: true, unused: true}")
+        .up();
     project.edit("argoboot.yaml", ", unused: true", "").up();
 
     let stopped = |message: &str| {
         project.run("plan").exits(0).says(message);
-        assert!(hub.changed_during(|| drop(project.run("up").exits(1).says(message).says("--allow-destroy"))).is_empty());
+        assert!(
+            hub.changed_during(|| drop(project.run("up").exits(1).says(message).says("--allow-destroy"))).is_empty()
+        );
     };
     project.edit("argoboot.yaml", "enable_keda: true", "enable_keda: false");
     stopped("these ApplicationSets delete their Applications for it: keda");
-    project.edit("argoboot.yaml", "enable_keda: false", "enable_keda: true").edit("argoboot.yaml", "name: green", "name: blue");
+    project.edit("argoboot.yaml", "enable_keda: false", "enable_keda: true").edit(
+        "argoboot.yaml",
+        "name: green",
+        "name: blue",
+    );
     stopped("the cluster green is removed or renamed, so these ApplicationSets delete their Applications for it: keda");
     stopped("bootstrapped with the name `green`, and the config says `blue`");
     project.run("down --yes").exits(1).says("bootstrapped with the name `green`");
@@ -94,14 +120,22 @@ fn all_environments_run_at_once_and_one_failure_stops_no_other() {
     let running = project.spawn("up --all-envs");
     crate::testbed::eventually("prod, while dev waits", || prod.find("applications/argocd/root"));
     dev.behave(|behaviour| behaviour.holds_signing_key = false);
-    running.finish().exits(1).says("dev    ready").says("prod   ready").says("vague names no cluster of its own").says("[lost] there is no context");
+    running
+        .finish()
+        .exits(1)
+        .says("dev    ready")
+        .says("prod   ready")
+        .says("vague names no cluster of its own")
+        .says("[lost] there is no context");
     assert_eq!(prod.get("secrets/argocd/green")["metadata"]["labels"]["environment"], "prod");
 
     project.edit("argoboot.yaml", "  vague: {}\n  lost: {cluster: {context: lost}}\n", "");
     assert_eq!(project.run("status --all-envs -o json").exits(0).json()["environments"]["prod"]["status"], "ready");
     project.run("plan --all-envs --detailed-exitcode").exits(0);
     project.run("render --all-envs --only clusters").exits(0).says("environment: prod").says("environment: dev");
-    prod.assert_no_writes(|| drop(project.run("up -e dev --context prod").exits(1).says("bootstrapped with the environment `prod`")));
+    prod.assert_no_writes(|| {
+        drop(project.run("up -e dev --context prod").exits(1).says("bootstrapped with the environment `prod`"))
+    });
 }
 
 #[test]
@@ -109,7 +143,8 @@ fn a_large_hub_fits_and_a_larger_one_is_refused() {
     let hub = Cluster::start();
     let project = Project::on(&hub, "");
     let with = |count: usize| {
-        let clusters: String = (0..count).map(|n| format!("  c{n}: {{server: 'https://c{n}.invalid', token: token-{n}}}\n")).collect();
+        let clusters: String =
+            (0..count).map(|n| format!("  c{n}: {{server: 'https://c{n}.invalid', token: token-{n}}}\n")).collect();
         project.write("argoboot.yaml", format!("{}clusters:\n{clusters}", crate::NO_ARGOCD))
     };
     hub.assert_no_writes(|| drop(with(5001).run("up").exits(1).says("past the limit of 5000")));

@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering;
 
 use serde_json::{Value, json};
 
+use crate::NO_ARGOCD;
 use crate::testbed::server::Reply;
 use crate::testbed::{Cluster, Project, proxy};
-use crate::NO_ARGOCD;
 
 fn plugin(command: &str) -> Value {
     json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": command, "interactiveMode": "IfAvailable", "installHint": "ask the platform team"}})
@@ -20,17 +20,29 @@ fn a_named_target_never_falls_back_and_lists_are_merged() {
     let before = cluster.requests().len();
     project.run("up --context tset").exits(1).says("there is no context `tset`").says("did you mean `test`?");
     project.run("up --kubeconfig absent").exits(1).says("there is no kubeconfig at absent");
-    project.write("broken", "users: [{name: a, user: {token: s3cr3t-t0ken}\n").run("up --kubeconfig broken").exits(1).never_says("s3cr3t");
+    project
+        .write("broken", "users: [{name: a, user: {token: s3cr3t-t0ken}\n")
+        .run("up --kubeconfig broken")
+        .exits(1)
+        .never_says("s3cr3t");
     assert_eq!(cluster.requests().len(), before);
 
     // The first file wins, a missing one is skipped, and a path is relative to its own file.
     let mut second = cluster.kubeconfig(&cluster.url, json!({"tokenFile": "token"}));
     second["current-context"] = "elsewhere".into();
-    second["clusters"][0]["cluster"] = json!({"server": cluster.url, "certificate-authority": "ca.pem", "tls-server-name": "testbed.internal"});
-    project.write("first", "current-context: test").write("k/second", second.to_string()).write("k/ca.pem", &cluster.identity.ca);
-    project.write("k/token", "argoboot-token\n").set("KUBECONFIG", "first:absent:k/second");
+    second["clusters"][0]["cluster"] =
+        json!({"server": cluster.url, "certificate-authority": "ca.pem", "tls-server-name": "testbed.internal"});
+    project
+        .write("first", "current-context: test")
+        .write("k/second", second.to_string())
+        .write("k/ca.pem", &cluster.identity.ca);
+    project.set("KUBECONFIG", "first:absent:k/second").write("k/token", "argoboot-token\n");
     assert!(project.up().stderr.starts_with(&format!("Target: context test ({})", cluster.url)));
-    project.edit("k/second", "testbed.internal", "another.internal").run("status").exits(1).says("invalid peer certificate");
+    project
+        .edit("k/second", "testbed.internal", "another.internal")
+        .run("status")
+        .exits(1)
+        .says("invalid peer certificate");
 }
 
 #[test]
@@ -43,7 +55,11 @@ fn proxies_are_used_as_kubectl_uses_them() {
     };
     assert!(is_proxied(project.set("HTTPS_PROXY", &server.url)));
     assert!(!is_proxied(project.set("NO_PROXY", "example.com,127.0.0.0/8")));
-    assert!(is_proxied(project.edit(".kube/config", "\"server\"", &format!("\"proxy-url\":\"{}\",\"server\"", server.url))));
+    assert!(is_proxied(project.edit(
+        ".kube/config",
+        "\"server\"",
+        &format!("\"proxy-url\":\"{}\",\"server\"", server.url)
+    )));
 }
 
 #[test]
@@ -56,10 +72,16 @@ fn each_way_for_a_plugin_to_fail_has_its_own_message() {
         outcome.json();
         outcome
     };
-    let prompting = r#"echo "Open https://sso.invalid and enter ABCD" >&2; echo '{"status": {"token": "argoboot-token"}}'"#;
+    let prompting =
+        r#"echo "Open https://sso.invalid and enter ABCD" >&2; echo '{"status": {"token": "argoboot-token"}}'"#;
     with(&project.script("prompts", prompting), "").exits(2).says("enter ABCD");
-    with(&project.script("fails", "echo 'the SSO session has expired' >&2; exit 1"), "").exits(1).says("failed (exit status: 1): the SSO session has expired");
-    with(&project.script("babbles", "echo s3cr3t-t0ken"), "").exits(1).says("didn't print an ExecCredential").never_says("s3cr3t");
+    with(&project.script("fails", "echo 'the SSO session has expired' >&2; exit 1"), "")
+        .exits(1)
+        .says("failed (exit status: 1): the SSO session has expired");
+    with(&project.script("babbles", "echo s3cr3t-t0ken"), "")
+        .exits(1)
+        .says("didn't print an ExecCredential")
+        .never_says("s3cr3t");
     with(&project.script("hangs", "exec sleep 30"), "--timeout 1s").exits(1).says("hangs: it hasn't answered");
     with("absent", "").exits(1).says("absent is not installed").says("ask the platform team");
 }
@@ -89,10 +111,15 @@ fn access_that_is_not_live_yet_is_waited_for() {
     let cluster = Cluster::start();
     let project = Project::new(NO_ARGOCD);
     project.write(".kube/config", cluster.kubeconfig(&cluster.url, json!({"token": "guest-token"})).to_string());
-    cluster.assert_no_writes(|| drop(project.run("up --timeout 3s").exits(1).says("User \"guest\" cannot get resource \"secrets\"")));
+    cluster.assert_no_writes(|| {
+        drop(project.run("up --timeout 3s").exits(1).says("User \"guest\" cannot get resource \"secrets\""))
+    });
     let mut running = project.spawn("up");
     running.wait_to_say("is refused");
     let role = json!({"kind": "ClusterRole", "name": "cluster-admin"});
-    cluster.create("clusterrolebindings", json!({"metadata": {"name": "guest"}, "roleRef": role, "subjects": [{"kind": "User", "name": "guest"}]}));
+    cluster.create(
+        "clusterrolebindings",
+        json!({"metadata": {"name": "guest"}, "roleRef": role, "subjects": [{"kind": "User", "name": "guest"}]}),
+    );
     running.finish().exits(0);
 }

@@ -30,7 +30,10 @@ fn kill_after(cluster: &Cluster, project: &Project, command: &str, count: usize)
     });
     project.aim_at(cluster, &front.url);
     let mut running = project.spawn(command);
-    eventually("the write", || (has_landed.load(Ordering::SeqCst) >= count as isize || running.child.try_wait().unwrap().is_some()).then_some(()));
+    eventually("the write", || {
+        (has_landed.load(Ordering::SeqCst) >= count as isize || running.child.try_wait().unwrap().is_some())
+            .then_some(())
+    });
     drop(running);
     project.aim_at(cluster, &cluster.url);
     // Its expiry has a test of its own.
@@ -58,7 +61,8 @@ fn survives_kills(seed: u64, command: &str, prepare: impl Fn(&Cluster) -> Projec
     }
 }
 
-const BEFORE: &str = "server: {env: [{name: OLD, value: x}]}\nextraObjects: [{apiVersion: v1, kind: ConfigMap, metadata: {name: old}}]";
+const BEFORE: &str =
+    "server: {env: [{name: OLD, value: x}]}\nextraObjects: [{apiVersion: v1, kind: ConfigMap, metadata: {name: old}}]";
 
 #[test]
 fn an_install_survives_a_kill() {
@@ -79,7 +83,10 @@ fn an_upgrade_survives_a_kill() {
 fn an_adoption_survives_a_kill() {
     survives_kills(3, "up --adopt", |cluster| {
         let project = mini(cluster);
-        project.write("old.yaml", BEFORE).tool("helm3", &format!("install argocd {} -n argocd --create-namespace -f old.yaml", fixture("mini-argocd")));
+        project.write("old.yaml", BEFORE).tool(
+            "helm3",
+            &format!("install argocd {} -n argocd --create-namespace -f old.yaml", fixture("mini-argocd")),
+        );
         project
     });
 }
@@ -96,7 +103,9 @@ fn up_converges_when_a_fifth_of_requests_fail() {
             2 => None,
             // The request lands, and its reply is lost or cut short.
             3 => forward(&request).and(None),
-            4 => forward(&request).map(|reply| Reply { body: Box::new(std::io::Read::take(reply.body, 20)), ..reply }.with("content-length", "9999")),
+            4 => forward(&request).map(|reply| {
+                Reply { body: Box::new(std::io::Read::take(reply.body, 20)), ..reply }.with("content-length", "9999")
+            }),
             _ => forward(&request),
         }
     });
@@ -122,7 +131,9 @@ fn a_wait_outlasts_an_api_server_restart_and_an_expired_watch() {
     running.finish().exits(0);
 
     let gone = json!({"type": "ERROR", "object": {"kind": "Status", "code": 410, "reason": "Expired"}});
-    let front = proxy::intercepting(&cluster, move |request, forward| if request.path.contains("watch=true") { Some(Reply::new(200, format!("{gone}\n"))) } else { forward(&request) });
+    let front = proxy::intercepting(&cluster, move |request, forward| {
+        if request.path.contains("watch=true") { Some(Reply::new(200, format!("{gone}\n"))) } else { forward(&request) }
+    });
     project.aim_at(&cluster, &front.url);
     project.write("values.yaml", "image: registry.invalid/argocd:v2").up();
 }
@@ -161,16 +172,30 @@ fn a_dead_runs_lock_expires_and_a_run_that_loses_it_stops() {
 fn lost_state_is_rebuilt_and_unreadable_state_is_left_alone() {
     let cluster = Cluster::start();
     let project = mini(&cluster);
-    project.append("argoboot.yaml", "manifests: [m.yaml]\n").write("m.yaml", config_map("leaves", "{}") + &config_map("stays", "{}")).up();
+    project
+        .append("argoboot.yaml", "manifests: [m.yaml]\n")
+        .write("m.yaml", config_map("leaves", "{}") + &config_map("stays", "{}"))
+        .up();
     let template = cluster.get("deployments/argocd/argocd-server")["spec"].clone();
     cluster.delete(STATE);
-    project.write("m.yaml", config_map("stays", "{}")).up().says("pruned    ConfigMap argocd/leaves").says("(pre-upgrade)");
+    project
+        .write("m.yaml", config_map("stays", "{}"))
+        .up()
+        .says("pruned    ConfigMap argocd/leaves")
+        .says("(pre-upgrade)");
     assert_eq!(cluster.get("deployments/argocd/argocd-server")["spec"], template);
     cluster.assert_no_writes(|| drop(project.up()));
 
-    for (data, message) in [(json!({"format": base64("2")}), "a newer argoboot"), (json!({"format": base64("1"), "state.json.gz": base64("junk")}), "can't be read")] {
+    for (data, message) in [
+        (json!({"format": base64("2")}), "a newer argoboot"),
+        (json!({"format": base64("1"), "state.json.gz": base64("junk")}), "can't be read"),
+    ] {
         cluster.patch(STATE, "someone", json!({"data": data}));
-        cluster.assert_no_writes(|| ["up", "plan", "status", "down --yes"].iter().for_each(|command| drop(project.run(command).exits(1).says(message))));
+        cluster.assert_no_writes(|| {
+            ["up", "plan", "status", "down --yes"]
+                .iter()
+                .for_each(|command| drop(project.run(command).exits(1).says(message)))
+        });
     }
     cluster.delete(STATE);
     project.run("down --yes").exits(0);
@@ -183,18 +208,25 @@ fn state_format_1_opens_whole() {
     let cluster = Cluster::start();
     let stored = std::fs::read_to_string(fixture("state-format-1.json")).unwrap();
     let mut packed = Vec::new();
-    std::io::copy(&mut flate2::read::GzEncoder::new(stored.as_bytes(), flate2::Compression::fast()), &mut packed).unwrap();
+    std::io::copy(&mut flate2::read::GzEncoder::new(stored.as_bytes(), flate2::Compression::fast()), &mut packed)
+        .unwrap();
     cluster.create("namespaces", json!({"metadata": {"name": "argocd"}}));
     cluster.create("secrets/argocd", json!({"metadata": {"name": "argoboot-default"}, "type": "argoboot/state", "data": {"format": base64("1"), "state.json.gz": base64(packed)}}));
     let project = mini(&cluster);
     let status = project.run("status -o json").exits(2).json();
-    let counts: Vec<_> = status["units"].as_array().unwrap().iter().map(|unit| format!("{} {}", unit["name"].as_str().unwrap(), unit["objects"])).collect();
+    let counts: Vec<_> = status["units"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|unit| format!("{} {}", unit["name"].as_str().unwrap(), unit["objects"]))
+        .collect();
     assert_eq!(counts, ["argocd 3", "apps 1", "wait 0"]);
 
     // A release that is handed over is carried from the old state into the new one, field for field.
     let synced = json!({"metadata": {"name": "argocd-cm", "labels": {"argoboot/bootstrap": "default"}}});
     cluster.try_create("configmaps/argocd", "argocd-controller", &synced).unwrap();
     project.edit("argoboot.yaml", "apps: [root.yaml]", "").run("up --no-wait").exits(0);
-    let [before, after] = [stored, stored_state(&cluster, "default")].map(|text| serde_json::from_str::<serde_json::Value>(&text).unwrap());
+    let [before, after] = [stored, stored_state(&cluster, "default")]
+        .map(|text| serde_json::from_str::<serde_json::Value>(&text).unwrap());
     assert_eq!((&after["key"], &after["units"]["argocd"]), (&before["key"], &before["units"]["argocd"]));
 }

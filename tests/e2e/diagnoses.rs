@@ -11,7 +11,10 @@ pub fn container_status(state: Value, last: Value) -> Value {
 }
 
 pub fn crash_loop() -> Value {
-    container_status(json!({"waiting": {"reason": "CrashLoopBackOff"}}), json!({"terminated": {"exitCode": 2, "reason": "Error"}}))
+    container_status(
+        json!({"waiting": {"reason": "CrashLoopBackOff"}}),
+        json!({"terminated": {"exitCode": 2, "reason": "Error"}}),
+    )
 }
 
 fn status_says(project: &Project, cause: &str) {
@@ -22,7 +25,9 @@ fn status_says(project: &Project, cause: &str) {
 fn a_deployment_is_followed_to_its_pod() {
     let cluster = Cluster::start();
     let project = mini(&cluster);
-    let waiting = |reason: &str, message: &str| container_status(json!({"waiting": {"reason": reason, "message": message}}), json!({}));
+    let waiting = |reason: &str, message: &str| {
+        container_status(json!({"waiting": {"reason": reason, "message": message}}), json!({}))
+    };
     let set = |status: Value| cluster.behave(|behaviour| behaviour.pod_status = Some(("argocd-server", status)));
 
     let unschedulable = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "0/1 nodes are available: 1 Insufficient cpu."});
@@ -49,7 +54,8 @@ fn a_deployment_is_followed_to_its_pod() {
 
     set(waiting("ContainerCreating", ""));
     let pod = cluster.list("pods/argocd", "app.kubernetes.io/name=argocd-server").remove(0);
-    let about = json!({"kind": "Pod", "namespace": "argocd", "name": pod["metadata"]["name"], "uid": pod["metadata"]["uid"]});
+    let about =
+        json!({"kind": "Pod", "namespace": "argocd", "name": pod["metadata"]["name"], "uid": pod["metadata"]["uid"]});
     cluster.create("events/argocd", json!({"metadata": {"name": "mount"}, "involvedObject": about, "type": "Warning", "reason": "FailedMount", "message": "secret \"tls\" not found"}));
     status_says(&project, "FailedMount: secret \"tls\" not found");
 
@@ -65,9 +71,19 @@ fn a_missing_secret_and_a_quota_are_named() {
     project.write("values.yaml", "server: {env: [{name: A, valueFrom: {secretKeyRef: {name: sso, key: a}}}]}");
     project.run("up --timeout 6s").exits(2).says("CreateContainerConfigError: secret \"sso\" not found");
 
-    cluster.create("resourcequotas/argocd", json!({"metadata": {"name": "tight"}, "spec": {"hard": {"count/pods": "9", "limits.cpu": "1"}}}));
-    cluster.patch("resourcequotas/argocd/tight/status", "quota", json!({"status": {"hard": {"limits.cpu": "1"}, "used": {"limits.cpu": "0"}}}));
-    cluster.list("pods/argocd", "app.kubernetes.io/name=argocd-server").iter().for_each(|pod| cluster.delete(&format!("pods/argocd/{}", pod["metadata"]["name"].as_str().unwrap())));
+    cluster.create(
+        "resourcequotas/argocd",
+        json!({"metadata": {"name": "tight"}, "spec": {"hard": {"count/pods": "9", "limits.cpu": "1"}}}),
+    );
+    cluster.patch(
+        "resourcequotas/argocd/tight/status",
+        "quota",
+        json!({"status": {"hard": {"limits.cpu": "1"}, "used": {"limits.cpu": "0"}}}),
+    );
+    cluster
+        .list("pods/argocd", "app.kubernetes.io/name=argocd-server")
+        .iter()
+        .for_each(|pod| cluster.delete(&format!("pods/argocd/{}", pod["metadata"]["name"].as_str().unwrap())));
     status_says(&project, "failed quota: tight");
 }
 
@@ -76,8 +92,15 @@ fn a_failed_hook_shows_its_log() {
     let cluster = Cluster::start();
     let mut failed = container_status(json!({"terminated": {"exitCode": 20, "reason": "Error"}}), json!({}));
     (failed["phase"], failed["containerStatuses"][0]["name"]) = ("Failed".into(), "init".into());
-    cluster.behave(|behaviour| (behaviour.pod_status, behaviour.pod_log) = (Some(("secret-init", failed)), "secrets is forbidden\n".into()));
-    mini(&cluster).run("up").exits(1).says("the pre-install hook Job argocd/argocd-redis-secret-init").says("exit code 20").says("| secrets is forbidden");
+    cluster.behave(|behaviour| {
+        (behaviour.pod_status, behaviour.pod_log) = (Some(("secret-init", failed)), "secrets is forbidden\n".into())
+    });
+    mini(&cluster)
+        .run("up")
+        .exits(1)
+        .says("the pre-install hook Job argocd/argocd-redis-secret-init")
+        .says("exit code 20")
+        .says("| secrets is forbidden");
     assert!(cluster.find("deployments/argocd/argocd-server").is_none());
 }
 
@@ -95,7 +118,9 @@ fn root_apps_show_their_conditions() {
     running.wait_to_say("Application argocd/root: ComparisonError: repository not accessible");
     running.wait_to_say("ApplicationGenerationFromParamsError: unable to list clusters");
     project.run("status").exits(2).says("authentication required");
-    cluster.behave(|behaviour| behaviour.app_status = condition("SyncError", "Failed sync attempt: one or more objects failed to apply"));
+    cluster.behave(|behaviour| {
+        behaviour.app_status = condition("SyncError", "Failed sync attempt: one or more objects failed to apply")
+    });
     running.finish().exits(1).says("one or more objects failed to apply");
 
     project.edit("argoboot.yaml", "[root.yaml]", "[{path: root.yaml, wait: false}]").up();
@@ -107,7 +132,10 @@ fn status_tells_the_standings_apart_with_read_only_rights_and_no_config() {
     let rules = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]}]);
     cluster.create("clusterroles", json!({"metadata": {"name": "reader"}, "rules": rules}));
     let role = json!({"kind": "ClusterRole", "name": "reader"});
-    cluster.create("clusterrolebindings", json!({"metadata": {"name": "reader"}, "roleRef": role, "subjects": [{"kind": "User", "name": "guest"}]}));
+    cluster.create(
+        "clusterrolebindings",
+        json!({"metadata": {"name": "reader"}, "roleRef": role, "subjects": [{"kind": "User", "name": "guest"}]}),
+    );
     let (project, reader) = (mini(&cluster), Project::new(""));
     for folder in [&reader, &project] {
         folder.write("guest", cluster.kubeconfig(&cluster.url, json!({"token": "guest-token"})).to_string());

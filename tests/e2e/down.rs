@@ -7,7 +7,9 @@ const WORKLOADS: [&str; 2] = ["configmaps/default/root-workload", "configmaps/de
 
 fn deployed(cluster: &Cluster) -> Project {
     let project = mini(cluster);
-    project.edit("argoboot.yaml", "name: green", "name: green\n  addons: {enable_keda: true}").append("argoboot.yaml", "repositories: {addons: {url: 'https://git.invalid/addons.git'}}\n");
+    project
+        .edit("argoboot.yaml", "name: green", "name: green\n  addons: {enable_keda: true}")
+        .append("argoboot.yaml", "repositories: {addons: {url: 'https://git.invalid/addons.git'}}\n");
     project.append("root.yaml", &format!("---{APP_SET}---\n{{apiVersion: argoproj.io/v1alpha1, kind: AppProject, metadata: {{name: team}}, spec: {{}}}}")).up();
     WORKLOADS.iter().for_each(|workload| drop(eventually(workload, || cluster.find(workload))));
     project
@@ -16,7 +18,10 @@ fn deployed(cluster: &Cluster) -> Project {
 fn assert_only_crds_remain(cluster: &Cluster) {
     let left: Vec<String> = inventory(cluster).into_keys().collect();
     assert!(left.len() == 3 && left.iter().all(|name| name.starts_with("customresourcedefinitions/")), "{left:?}");
-    assert!(cluster.get("namespaces/argocd")["metadata"]["deletionTimestamp"].is_null() && cluster.list("leases/argocd", "").is_empty());
+    assert!(
+        cluster.get("namespaces/argocd")["metadata"]["deletionTimestamp"].is_null()
+            && cluster.list("leases/argocd", "").is_empty()
+    );
 }
 
 #[test]
@@ -25,7 +30,15 @@ fn by_default_the_workloads_keep_running() {
     let project = deployed(&cluster);
     cluster.assert_no_writes(|| drop(project.run("down").exits(1).says("--yes")));
     let writes = cluster.writes_during(|| drop(project.run("down --yes").exits(0)));
-    assert_order(&writes, &["delete applications/argocd/root", "delete statefulsets/argocd/argocd-application-controller", "delete secrets/argocd/green", "delete secrets/argocd/argoboot-default"]);
+    assert_order(
+        &writes,
+        &[
+            "delete applications/argocd/root",
+            "delete statefulsets/argocd/argocd-application-controller",
+            "delete secrets/argocd/green",
+            "delete secrets/argocd/argoboot-default",
+        ],
+    );
     assert_only_crds_remain(&cluster);
     assert!(WORKLOADS.iter().all(|workload| cluster.find(workload).is_some()));
     cluster.assert_no_writes(|| drop(project.run("down --yes").exits(0)));
@@ -38,12 +51,18 @@ fn cascade_waits_for_the_children_and_never_hangs() {
     let project = deployed(&cluster);
     cluster.behave(|behaviour| behaviour.holds_app_deletion = true);
     let blocked = "Application argocd/keda-green: it isn't deleted yet, and is held by";
-    let changed = cluster.changed_during(|| drop(project.run("down --yes --cascade --timeout 5s").exits(1).says("timed out").says(blocked)));
+    let changed = cluster.changed_during(|| {
+        drop(project.run("down --yes --cascade --timeout 5s").exits(1).says("timed out").says(blocked))
+    });
     assert_eq!(changed, ["applications/argocd/root", "applicationsets/argocd/keda"]);
 
     let mut running = project.spawn("down --yes --cascade");
     running.wait_to_say(blocked);
-    assert!(["appprojects/argocd/team", "secrets/argocd/green", "secrets/argocd/repo-addons"].iter().all(|name| cluster.find(name).is_some()));
+    assert!(
+        ["appprojects/argocd/team", "secrets/argocd/green", "secrets/argocd/repo-addons"]
+            .iter()
+            .all(|name| cluster.find(name).is_some())
+    );
     cluster.behave(|behaviour| behaviour.holds_app_deletion = false);
     running.finish().exits(0);
     assert_only_crds_remain(&cluster);

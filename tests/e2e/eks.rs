@@ -44,7 +44,10 @@ environments:
     let job = |command: &str| {
         let project = aws.project(&config);
         let mut argoboot = project.command(&project.binary);
-        argoboot.args(command.split(' ')).args(["-e", "prod", "--tf-outputs", "-", "-v"]).stdin(File::open(terraform.path("outputs.json")).unwrap());
+        argoboot
+            .args(command.split(' '))
+            .args(["-e", "prod", "--tf-outputs", "-", "-v"])
+            .stdin(File::open(terraform.path("outputs.json")).unwrap());
         (project.start(&mut argoboot), project)
     };
 
@@ -66,7 +69,10 @@ environments:
     assert_eq!([decoded(&secret, "sso"), decoded(&secret, "webhook")], ["from-aws-77d1", "from-terraform-91c2"]);
     assert_eq!(aws.cluster.get("secrets/argocd/prod")["metadata"]["annotations"]["aws_account_id"], "012345678901");
     let blue: Value = serde_json::from_str(&decoded(&aws.cluster.get("secrets/argocd/blue"), "config")).unwrap();
-    assert_eq!(blue["awsAuthConfig"], json!({"clusterName": "blue", "roleARN": "arn:aws:iam::123456789012:role/argocd"}));
+    assert_eq!(
+        blue["awsAuthConfig"],
+        json!({"clusterName": "blue", "roleARN": "arn:aws:iam::123456789012:role/argocd"})
+    );
     assert_eq!(blue["tlsClientConfig"]["caData"], crate::testbed::base64(&aws.cluster.identity.ca));
 
     let token = aws.conditions.lock().unwrap().tokens[0].clone();
@@ -79,7 +85,8 @@ environments:
 fn a_wait_outlasts_its_token() {
     let aws = Aws::start();
     aws.conditions.lock().unwrap().token_life = Some(3);
-    let config = format!("cluster: {{eks: {{name: prod, region: eu-west-1}}}}\nargocd: {{chart: {}}}", fixture("mini-argocd"));
+    let config =
+        format!("cluster: {{eks: {{name: prod, region: eu-west-1}}}}\nargocd: {{chart: {}}}", fixture("mini-argocd"));
     aws.cluster.behave(|behaviour| behaviour.held_pods = vec!["secret-init"]);
     let project = aws.project(&config);
     let running = project.spawn("up");
@@ -89,5 +96,10 @@ fn a_wait_outlasts_its_token() {
     running.finish().exits(0);
     let tokens = aws.conditions.lock().unwrap().tokens.clone();
     assert_ne!(tokens.first(), tokens.last());
-    project.edit("argoboot.yaml", "name: prod", "name: absent").run("up").exits(1).says("can't describe the EKS cluster absent").says("ResourceNotFound");
+    project
+        .edit("argoboot.yaml", "name: prod", "name: absent")
+        .run("up")
+        .exits(1)
+        .says("can't describe the EKS cluster absent")
+        .says("ResourceNotFound");
 }

@@ -59,10 +59,14 @@ fn generated_values_hold_still_until_the_inputs_change() {
 #[cfg_attr(not(corpus), ignore = "needs the corpus")]
 fn the_load_balancer_controllers_ca_still_matches_after_a_repair() {
     let cluster = Cluster::without_webhooks();
-    let chart = format!("{{chart: {}, namespace: kube-system, values: [{{clusterName: c}}]}}", corpus_chart("aws-load-balancer-controller-3.5.0"));
+    let chart = format!(
+        "{{chart: {}, namespace: kube-system, values: [{{clusterName: c}}]}}",
+        corpus_chart("aws-load-balancer-controller-3.5.0")
+    );
     let project = Project::on(&cluster, &format!("{NO_ARGOCD}charts: {{aws-load-balancer-controller: {chart}}}"));
     project.up();
-    let (secret, webhook) = ("secrets/kube-system/aws-load-balancer-tls", "mutatingwebhookconfigurations/aws-load-balancer-webhook");
+    let (secret, webhook) =
+        ("secrets/kube-system/aws-load-balancer-tls", "mutatingwebhookconfigurations/aws-load-balancer-webhook");
     let before = cluster.get(secret)["data"].clone();
     for deleted in [secret, webhook] {
         cluster.assert_no_writes(|| drop(project.up()));
@@ -77,7 +81,8 @@ fn the_load_balancer_controllers_ca_still_matches_after_a_repair() {
 fn a_placeholder_is_neither_drift_nor_written_over_the_real_value() {
     let cluster = Cluster::start();
     let ignore = "ignore: [{kind: ConfigMap, fields: [data.tuned.by]}]";
-    let project = Project::on(&cluster, &format!("{NO_ARGOCD}charts: {{c: {{chart: ./c, values: [{{v: 1}}], {ignore}}}}}"));
+    let project =
+        Project::on(&cluster, &format!("{NO_ARGOCD}charts: {{c: {{chart: ./c, values: [{{v: 1}}], {ignore}}}}}"));
     let metadata = "metadata: {name: c, labels: {v: '{{ .Values.v }}'}}";
     let hook = "{name: a.example.com, admissionReviewVersions: [v1], sideEffects: None, clientConfig: {url: 'https://127.0.0.1:1', caBundle: Cg==}}";
     let template = format!(
@@ -87,7 +92,8 @@ fn a_placeholder_is_neither_drift_nor_written_over_the_real_value() {
     );
     project.chart("c", "1.0.0", &template).up();
 
-    let (mut webhooks, real) = (cluster.get("validatingwebhookconfigurations/c")["webhooks"].clone(), base64(&cluster.identity.ca));
+    let (mut webhooks, real) =
+        (cluster.get("validatingwebhookconfigurations/c")["webhooks"].clone(), base64(&cluster.identity.ca));
     webhooks[0]["clientConfig"]["caBundle"] = real.clone().into();
     cluster.patch("validatingwebhookconfigurations/c", "injector", json!({"webhooks": webhooks}));
     cluster.patch("secrets/c/c", "controller", json!({"data": {"tls.crt": real, "tls.key": real}}));
@@ -104,7 +110,9 @@ fn a_placeholder_is_neither_drift_nor_written_over_the_real_value() {
 fn the_admin_password_changes_only_when_it_changes() {
     let cluster = Cluster::start();
     let mut project = mini(&cluster);
-    project.edit("argoboot.yaml", "  values:", "  admin_password: '{{ secrets.admin }}'\n  values:").append("argoboot.yaml", "secrets: {admin: {file: admin}}\n");
+    project
+        .edit("argoboot.yaml", "  values:", "  admin_password: '{{ secrets.admin }}'\n  values:")
+        .append("argoboot.yaml", "secrets: {admin: {file: admin}}\n");
     project.write("admin", "first password\n").up();
     let secret = || cluster.get("secrets/argocd/argocd-secret");
     let before = secret();
@@ -119,7 +127,9 @@ fn the_admin_password_changes_only_when_it_changes() {
     assert_eq!(writes.iter().filter(|write| write.object.ends_with("/argocd-secret") && !write.is_dry_run).count(), 1);
     assert!(bcrypt::verify("second password", &decoded(&secret(), "admin.password")).unwrap());
     let changed_at: jiff::Timestamp = decoded(&secret(), "admin.passwordMtime").parse().unwrap();
-    assert!(changed_at > decoded(&before, "admin.passwordMtime").parse().unwrap() && changed_at <= jiff::Timestamp::now());
+    assert!(
+        changed_at > decoded(&before, "admin.passwordMtime").parse().unwrap() && changed_at <= jiff::Timestamp::now()
+    );
     cluster.assert_no_writes(|| drop(project.up()));
 }
 
@@ -128,7 +138,12 @@ fn the_admin_password_changes_only_when_it_changes() {
 fn a_hash_in_the_values_keeps_its_time_stamp() {
     let cluster = Cluster::start();
     let project = crate::real(&cluster);
-    project.write("values.yaml", format!("configs:\n  secret: {{argocdServerAdminPassword: '{}'}}\n", bcrypt::hash("p", 4).unwrap())).up();
+    project
+        .write(
+            "values.yaml",
+            format!("configs:\n  secret: {{argocdServerAdminPassword: '{}'}}\n", bcrypt::hash("p", 4).unwrap()),
+        )
+        .up();
     let before = cluster.get("secrets/argocd/argocd-secret");
     project.append("values.yaml", "  rbac: {policy.default: 'role:readonly'}\n").up();
     assert_eq!(cluster.get("secrets/argocd/argocd-secret"), before);

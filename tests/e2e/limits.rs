@@ -1,8 +1,8 @@
 //! Input past a limit is refused, and no input makes argoboot panic.
 
+use crate::NO_ARGOCD;
 use crate::helm_parity::probe_chart;
 use crate::testbed::Project;
-use crate::NO_ARGOCD;
 
 #[test]
 fn templates_that_would_never_end_are_stopped() {
@@ -26,7 +26,11 @@ fn templates_that_would_never_end_are_stopped() {
 #[test]
 fn yaml_that_nests_or_expands_too_far_is_refused() {
     let bomb: String = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1)).collect();
-    let cases = [("[".repeat(100_000), "limit of 200 levels"), ("- ".repeat(230), "limit of 200 levels"), (format!("a0: &a0 x\n{bomb}"), "aliases expand past the limit")];
+    let cases = [
+        ("[".repeat(100_000), "limit of 200 levels"),
+        ("- ".repeat(230), "limit of 200 levels"),
+        (format!("a0: &a0 x\n{bomb}"), "aliases expand past the limit"),
+    ];
     for (text, message) in cases {
         Project::new(&text).run("render").exits(1).says(message);
         probe_chart(&["x"], &text).run("render").exits(1).says("values.yaml").says(message);
@@ -56,6 +60,10 @@ fn archives_stay_within_their_limits_and_their_folder() {
         (b"<html>".to_vec(), "not a gzipped tar archive"),
     ];
     for (bytes, message) in cases {
-        Project::new(&format!("{NO_ARGOCD}charts: {{c: {{chart: c.tgz}}}}")).write("c.tgz", bytes).run("render").exits(1).says(message);
+        Project::new(&format!("{NO_ARGOCD}charts: {{c: {{chart: c.tgz}}}}"))
+            .write("c.tgz", bytes)
+            .run("render")
+            .exits(1)
+            .says(message);
     }
 }

@@ -9,8 +9,14 @@ use crate::{config_map, mini};
 
 #[track_caller]
 fn snapshot(name: &str, outcomes: &[(&str, Outcome)]) {
-    let text: Vec<String> = outcomes.iter().map(|(command, outcome)| format!("$ argoboot {command}\n{outcome}")).collect();
-    let filters = vec![(r"127\.0\.0\.1:\d+", "127.0.0.1:PORT"), (r"\d+\.\ds", "N.Ns"), (r"(?m)^(waiting|ready) .*\n", ""), (r"(?m) +$", "")];
+    let text: Vec<String> =
+        outcomes.iter().map(|(command, outcome)| format!("$ argoboot {command}\n{outcome}")).collect();
+    let filters = vec![
+        (r"127\.0\.0\.1:\d+", "127.0.0.1:PORT"),
+        (r"\d+\.\ds", "N.Ns"),
+        (r"(?m)^(waiting|ready) .*\n", ""),
+        (r"(?m) +$", ""),
+    ];
     insta::with_settings!({filters => filters, prepend_module_to_snapshot => false, omit_expression => true}, {
         insta::assert_snapshot!(name, text.join("\n"));
     });
@@ -19,7 +25,11 @@ fn snapshot(name: &str, outcomes: &[(&str, Outcome)]) {
 #[test]
 fn help() {
     let project = Project::new("");
-    snapshot("help", &["--help", "up --help", "status --help", "upp", "up --wait -o json"].map(|command| (command, project.run(command))));
+    snapshot(
+        "help",
+        &["--help", "up --help", "status --help", "upp", "up --wait -o json"]
+            .map(|command| (command, project.run(command))),
+    );
 }
 
 #[test]
@@ -32,7 +42,8 @@ fn config_errors() {
         "argocd:\n  values: values.yaml\n",
         "argocd: {version: 9.4.3, admin_pasword: hunter22}\n",
     ];
-    let mut outcomes: Vec<(&str, Outcome)> = configs.iter().map(|config| ("render", Project::new(config).run("render"))).collect();
+    let mut outcomes: Vec<(&str, Outcome)> =
+        configs.iter().map(|config| ("render", Project::new(config).run("render"))).collect();
     outcomes.push(("render -o json", Project::new(configs[0]).run("render -o json")));
     snapshot("config_errors", &outcomes);
 }
@@ -41,12 +52,22 @@ fn config_errors() {
 fn plans_and_reports() {
     let cluster = Cluster::start();
     let project = mini(&cluster);
-    project.append("argoboot.yaml", "manifests: [m.yaml]\n").write("m.yaml", config_map("old", "{}") + &config_map("text", "{script: \"a\\nb\\nc\\n\"}"));
-    let mut outcomes: Vec<(&str, Outcome)> = ["plan", "up", "status"].map(|command| (command, project.run(command))).into();
+    project
+        .append("argoboot.yaml", "manifests: [m.yaml]\n")
+        .write("m.yaml", config_map("old", "{}") + &config_map("text", "{script: \"a\\nb\\nc\\n\"}"));
+    let mut outcomes: Vec<(&str, Outcome)> =
+        ["plan", "up", "status"].map(|command| (command, project.run(command))).into();
     project.write("values.yaml", "global: {domain: argocd.corp.test}\nserver: {env: [{name: A, value: b}]}");
     project.write("m.yaml", config_map("new", "{}") + &config_map("text", "{script: \"a\\nB\\nc\\n\"}"));
-    cluster.patch("services/argocd/argocd-server", "kubectl-edit", json!({"spec": {"ports": [{"name": "web", "port": 443}]}}));
-    outcomes.extend(["status", "plan", "up", "up", "down", "down --yes", "status -o json"].map(|command| (command, project.run(command))));
+    cluster.patch(
+        "services/argocd/argocd-server",
+        "kubectl-edit",
+        json!({"spec": {"ports": [{"name": "web", "port": 443}]}}),
+    );
+    outcomes.extend(
+        ["status", "plan", "up", "up", "down", "down --yes", "status -o json"]
+            .map(|command| (command, project.run(command))),
+    );
     snapshot("plans_and_reports", &outcomes);
 }
 
@@ -59,13 +80,19 @@ fn init_then_up_works_and_init_overwrites_nothing() {
         let project = Project::on(&cluster, "");
         project.run(&format!("init {flags}")).exits(0).says("Wrote values.yaml.tera");
         // The one edit: no test may reach the real repository.
-        project.edit("argoboot.yaml", "  version: 9.4.3", &format!("  version: 9.4.3\n  repository: {}", repository.url)).up().never_says("warning");
+        project
+            .edit("argoboot.yaml", "  version: 9.4.3", &format!("  version: 9.4.3\n  repository: {}", repository.url))
+            .up()
+            .never_says("warning");
         assert_eq!(cluster.find("applicationsets/argocd/addons").is_some(), has_app);
         std::fs::remove_file(project.path("argoboot.yaml")).unwrap();
         project.run("init").exits(1).says("values.yaml.tera already exists");
         assert!(!project.path("argoboot.yaml").exists());
     }
-    assert_eq!(cluster.get("secrets/argocd/in-cluster")["metadata"]["annotations"]["addons_repo_url"], "git@git.invalid:acme/addons.git");
+    assert_eq!(
+        cluster.get("secrets/argocd/in-cluster")["metadata"]["annotations"]["addons_repo_url"],
+        "git@git.invalid:acme/addons.git"
+    );
     Project::new("").run("completions zsh").exits(0).says("--allow-destroy");
 }
 
@@ -74,7 +101,13 @@ fn a_closed_pipe_stops_nothing() {
     let cluster = Cluster::start();
     let project = mini(&cluster);
     for command in ["render", "up"] {
-        let mut child = project.command(&project.binary).arg(command).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child = project
+            .command(&project.binary)
+            .arg(command)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
         drop((child.stdout.take(), child.stderr.take()));
         assert!(child.wait().unwrap().success());
     }
@@ -101,7 +134,9 @@ fn a_terminal_gets_live_lines_colour_and_a_question() {
     on_a_terminal(&project, "up", "", &[]).exits(0).says("waiting for ").says("\x1b[32m");
     on_a_terminal(&project, "status", "", &[("NO_COLOR", "1")]).exits(0).never_says("\x1b[");
     project.edit("argoboot.yaml", "apps: [root.yaml]", "");
-    cluster.assert_no_writes(|| drop(on_a_terminal(&project, "up", "n\n", &[]).exits(1).says("Application argocd/root is removed")));
+    cluster.assert_no_writes(|| {
+        drop(on_a_terminal(&project, "up", "n\n", &[]).exits(1).says("Application argocd/root is removed"))
+    });
     on_a_terminal(&project, "up", "yes\n", &[]).exits(0);
     assert!(cluster.find("applications/argocd/root").is_none());
 }

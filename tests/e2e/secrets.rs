@@ -28,11 +28,17 @@ server:
 fn a_secret_never_shows_through_create_rotate_fail_and_remove() {
     let cluster = Cluster::start();
     let project = mini(&cluster);
-    project.edit("argoboot.yaml", "values.yaml", "values.yaml.tera").append("argoboot.yaml", "secrets: {canary: {file: canary}}\n");
-    project.write("values.yaml.tera", VALUES).write("tf.json", r#"{"sensitive": {"value": "canary-from-terraform", "sensitive": true}}"#);
+    project
+        .edit("argoboot.yaml", "values.yaml", "values.yaml.tera")
+        .append("argoboot.yaml", "secrets: {canary: {file: canary}}\n");
+    project
+        .write("values.yaml.tera", VALUES)
+        .write("tf.json", r#"{"sensitive": {"value": "canary-from-terraform", "sensitive": true}}"#);
     let is_clean = |text: &str| {
         let encoded = [OLD, NEW, IN_A_SECRET].map(|secret| [base64(secret), base64(format!("ab{secret}"))]);
-        let forms = ["canary-", "CANARY-", "7f3a9", "b81c2", IN_A_SECRET].into_iter().chain(encoded.iter().flatten().map(|form| &form[4..16]));
+        let forms = ["canary-", "CANARY-", "7f3a9", "b81c2", IN_A_SECRET]
+            .into_iter()
+            .chain(encoded.iter().flatten().map(|form| &form[4..16]));
         forms.into_iter().for_each(|form| assert!(!text.contains(form), "{form} is in:\n{text}"));
     };
     let run = |command: &str, code: i32| {
@@ -41,7 +47,8 @@ fn a_secret_never_shows_through_create_rotate_fail_and_remove() {
         cluster.find("secrets/argocd/argoboot-default").inspect(|_| is_clean(&stored_state(&cluster, "default")));
         outcome
     };
-    let converge = || ["render", "render -o json", "plan", "plan -o json", "up", "status"].map(|command| run(command, 0));
+    let converge =
+        || ["render", "render -o json", "plan", "plan -o json", "up", "status"].map(|command| run(command, 0));
 
     project.write("canary", OLD);
     converge();
@@ -54,9 +61,13 @@ fn a_secret_never_shows_through_create_rotate_fail_and_remove() {
     project.append("values.yaml.tera", "  selector: {bad: {{ secrets.canary }}}\n");
     run("up", 1).says("Invalid value");
     run("up -o json", 1).json();
-    cluster.behave(|behaviour| (behaviour.pod_status, behaviour.pod_log) = (Some(("argocd-server", crash_loop())), format!("bad token {NEW} or {IN_A_SECRET}\n")));
+    cluster.behave(|behaviour| {
+        (behaviour.pod_status, behaviour.pod_log) =
+            (Some(("argocd-server", crash_loop())), format!("bad token {NEW} or {IN_A_SECRET}\n"))
+    });
     std::fs::remove_file(project.path("canary")).unwrap();
-    let status = eventually("the log", || Some(project.run("status")).filter(|status| status.stdout.contains("bad token")));
+    let status =
+        eventually("the log", || Some(project.run("status")).filter(|status| status.stdout.contains("bad token")));
     is_clean(&status.to_string());
     cluster.behave(|behaviour| behaviour.pod_status = None);
 

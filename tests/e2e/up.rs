@@ -14,9 +14,14 @@ fn the_real_chart_installs_and_a_rerun_writes_nothing() {
     let (mut cluster, repository) = (Cluster::start(), ChartRepository::start(None));
     repository.add_from_corpus("argo-cd", "9.4.3");
     let project = real(&cluster);
-    project.edit("argoboot.yaml", &format!("chart: {}", corpus_chart("argo-cd-9.4.3")), &format!("version: 9.4.3\n  repository: {}", repository.url));
+    project.edit(
+        "argoboot.yaml",
+        &format!("chart: {}", corpus_chart("argo-cd-9.4.3")),
+        &format!("version: 9.4.3\n  repository: {}", repository.url),
+    );
     project.append("argoboot.yaml", "manifests: [plain.yaml]\n");
-    project.write("plain.yaml", "apiVersion: v1\nkind: Secret\nmetadata: {name: plain}\nstringData: {a: b, pin: 0123}\n");
+    project
+        .write("plain.yaml", "apiVersion: v1\nkind: Secret\nmetadata: {name: plain}\nstringData: {a: b, pin: 0123}\n");
 
     cluster.behave(|behaviour| (behaviour.holds_signing_key, behaviour.keeps_operation) = (true, true));
     let writes = cluster.writes_during(|| {
@@ -28,9 +33,19 @@ fn the_real_chart_installs_and_a_rerun_writes_nothing() {
         cluster.behave(|behaviour| behaviour.holds_signing_key = false);
         running.finish().exits(0).says("argoboot password").says("port-forward service/argocd-server");
     });
-    assert_order(&writes, &["create secrets/argocd/argoboot-default", "patch jobs/argocd/argocd-redis-secret-init", SERVER, "applications/argocd/root"]);
+    assert_order(
+        &writes,
+        &[
+            "create secrets/argocd/argoboot-default",
+            "patch jobs/argocd/argocd-redis-secret-init",
+            SERVER,
+            "applications/argocd/root",
+        ],
+    );
     let redis_password = cluster.get("secrets/argocd/argocd-redis")["metadata"]["creationTimestamp"].to_string();
-    let workloads = writes.iter().filter(|write| write.object.starts_with("deployments/") || write.object.starts_with("statefulsets/"));
+    let workloads = writes
+        .iter()
+        .filter(|write| write.object.starts_with("deployments/") || write.object.starts_with("statefulsets/"));
     assert!(workloads.map(|write| format!("\"{}Z\"", &write.received[..19])).all(|time| time >= redis_password));
     assert_eq!(decoded(&cluster.get("secrets/argocd/plain"), "pin"), "0123");
     let key = decoded(&cluster.get(SECRET), "server.secretkey");
@@ -39,7 +54,9 @@ fn the_real_chart_installs_and_a_rerun_writes_nothing() {
     // One value: its ConfigMap, the pods that hash it, and the chart's upgrade hooks.
     project.write("values.yaml", "configs: {params: {server.insecure: true}}");
     let changed = cluster.changed_during(|| drop(project.up().says("the values changed")));
-    let unexpected = changed.iter().filter(|name| !name.ends_with("redis-secret-init") && !name.starts_with("deployments/") && !name.starts_with("statefulsets/"));
+    let unexpected = changed.iter().filter(|name| {
+        !name.ends_with("redis-secret-init") && !name.starts_with("deployments/") && !name.starts_with("statefulsets/")
+    });
     assert_eq!(unexpected.collect::<Vec<&String>>(), ["configmaps/argocd/argocd-cmd-params-cm"]);
     assert!(changed.contains(&SERVER.into()) && !changed.contains(&"deployments/argocd/argocd-redis".into()));
     project.edit("root.yaml", "path: bootstrap", "path: other");
@@ -71,20 +88,41 @@ fn our_fields_are_put_back_and_others_are_left() {
     project.up();
     assert!(cluster.find("pods/argocd/argocd-test").is_none());
 
-    cluster.patch("configmaps/argocd/argocd-cm", "kubectl-edit", json!({"data": {"added": "theirs"}, "metadata": {"annotations": {"note": "theirs"}}}));
-    cluster.patch("applications/argocd/root", "argocd-server", json!({"spec": {"source": {"targetRevision": "theirs"}}}));
+    cluster.patch(
+        "configmaps/argocd/argocd-cm",
+        "kubectl-edit",
+        json!({"data": {"added": "theirs"}, "metadata": {"annotations": {"note": "theirs"}}}),
+    );
+    cluster.patch(
+        "applications/argocd/root",
+        "argocd-server",
+        json!({"spec": {"source": {"targetRevision": "theirs"}}}),
+    );
     cluster.assert_no_writes(|| drop((project.run("status").exits(0), project.up())));
 
     cluster.patch("configmaps/argocd/argocd-cm", "kubectl-edit", json!({"data": {"url": "https://wrong"}}));
     cluster.patch("deployments/argocd/argocd-server/scale", "kubectl", json!({"spec": {"replicas": 3}}));
     cluster.patch("applications/argocd/root", "argocd-server", json!({"spec": {"syncPolicy": null}}));
-    cluster.patch("secrets/argocd/green", "kubectl-label", json!({"metadata": {"labels": {"argoboot/bootstrap": null}}}));
-    let status = eventually("the scaled pods", || Some(project.run("status -o json").exits(2).json()).filter(|status| status["status"] == "drifted"));
+    cluster.patch(
+        "secrets/argocd/green",
+        "kubectl-label",
+        json!({"metadata": {"labels": {"argoboot/bootstrap": null}}}),
+    );
+    let status = eventually("the scaled pods", || {
+        Some(project.run("status -o json").exits(2).json()).filter(|status| status["status"] == "drifted")
+    });
     assert!(status.to_string().contains("it was changed by kubectl-edit"));
-    project.run("plan --detailed-exitcode").exits(2).says("changed by kubectl: spec.replicas").says("~ spec.replicas: 3 -> 1");
+    project
+        .run("plan --detailed-exitcode")
+        .exits(2)
+        .says("changed by kubectl: spec.replicas")
+        .says("~ spec.replicas: 3 -> 1");
     let changed = cluster.changed_during(|| drop(project.up().says("changed by kubectl-edit: data.url")));
     assert_eq!(changed, ["applications/argocd/root", "configmaps/argocd/argocd-cm", SERVER, "secrets/argocd/green"]);
-    assert_eq!(cluster.get("configmaps/argocd/argocd-cm")["data"], json!({"added": "theirs", "url": "https://argocd.example.com"}));
+    assert_eq!(
+        cluster.get("configmaps/argocd/argocd-cm")["data"],
+        json!({"added": "theirs", "url": "https://argocd.example.com"})
+    );
     cluster.assert_no_writes(|| drop(project.up()));
 }
 
@@ -98,7 +136,10 @@ fn a_key_comes_and_goes_beside_the_signing_key() {
     assert_eq!(decoded(&cluster.get(SECRET), "webhook.github.secret"), "abcd");
     project.write("values.yaml", "").up();
     assert_eq!(cluster.get(SECRET)["data"], before);
-    assert_eq!(project.run("password").exits(0).stdout.trim(), decoded(&cluster.get("secrets/argocd/argocd-initial-admin-secret"), "password"));
+    assert_eq!(
+        project.run("password").exits(0).stdout.trim(),
+        decoded(&cluster.get("secrets/argocd/argocd-initial-admin-secret"), "password")
+    );
 
     cluster.patch(SECRET, "someone", json!({"data": {"server.secretkey": null}}));
     project.run("status").exits(2).says("it has no server.secretkey");
@@ -109,7 +150,10 @@ fn a_key_comes_and_goes_beside_the_signing_key() {
 #[test]
 fn wait_entries_are_waited_for_even_before_their_kind_exists() {
     let cluster = Cluster::start();
-    let project = Project::on(&cluster, "name: test\nargocd: {install: false}\nwait:\n- {secret: default/oidc, keys: [clientSecret]}\n- {kind: Widget, name: default/w, condition: Ready}\n");
+    let project = Project::on(
+        &cluster,
+        "name: test\nargocd: {install: false}\nwait:\n- {secret: default/oidc, keys: [clientSecret]}\n- {kind: Widget, name: default/w, condition: Ready}\n",
+    );
     project.run("up --no-wait").exits(0).says("without waiting");
     let mut running = project.spawn("up");
     running.wait_to_say("doesn't serve Widget yet");
@@ -123,7 +167,11 @@ fn wait_entries_are_waited_for_even_before_their_kind_exists() {
     eventually("the CRD", || cluster.try_create("widgets/default", "operator", &widget).ok());
     running.wait_to_say("it isn't Ready: no store");
     status.wait_to_say("Widget default/w");
-    cluster.patch("widgets/default/w", "operator", json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}}));
+    cluster.patch(
+        "widgets/default/w",
+        "operator",
+        json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}}),
+    );
     running.finish().exits(0);
     status.finish().exits(0);
 }
@@ -133,9 +181,15 @@ fn what_the_server_would_reject_leaves_nothing_half_done() {
     let cluster = Cluster::start();
     let project = mini(&cluster);
     project.up();
-    for values in ["server: {replicas: -1}", "server: {env: [{name: A, valu: typo}]}", "server: {replicas: -1, selector: {new: label}}"] {
+    for values in [
+        "server: {replicas: -1}",
+        "server: {env: [{name: A, valu: typo}]}",
+        "server: {replicas: -1, selector: {new: label}}",
+    ] {
         project.write("values.yaml", format!("configs: {{cm: {{changed: too}}}}\n{values}"));
-        let writes = cluster.writes_during(|| drop(project.run("up --allow-destroy").exits(1).says("rejects Deployment argocd/argocd-server")));
+        let writes = cluster.writes_during(|| {
+            drop(project.run("up --allow-destroy").exits(1).says("rejects Deployment argocd/argocd-server"))
+        });
         assert!(writes.iter().all(|write| write.is_dry_run), "{writes:#?}");
     }
 }
@@ -144,12 +198,14 @@ fn what_the_server_would_reject_leaves_nothing_half_done() {
 fn two_bootstraps_share_a_cluster_but_no_object() {
     let cluster = Cluster::start();
     let [a, b] = ["a", "b"].map(|name| {
-        let project = Project::on(&cluster, &format!("name: {name}\nargocd: {{install: false}}\nmanifests: [objects]\n"));
+        let project =
+            Project::on(&cluster, &format!("name: {name}\nargocd: {{install: false}}\nmanifests: [objects]\n"));
         project.write("objects/own.yaml", config_map(name, "{k: v}")).write("objects/README.md", "not: [yaml").up();
         project
     });
     b.write("objects/deeper/shared.yml", config_map("a", "{k: other}"));
-    cluster.assert_no_writes(|| drop(b.run("up").exits(1).says("ConfigMap argocd/a (it belongs to the bootstrap `a`)")));
+    cluster
+        .assert_no_writes(|| drop(b.run("up").exits(1).says("ConfigMap argocd/a (it belongs to the bootstrap `a`)")));
     cluster.assert_no_writes(|| drop(a.up()));
     a.run("status -n argocd").exits(1).says("several bootstraps: a, b");
     a.run("status -n argocd --name b").exits(0);

@@ -18,20 +18,30 @@ fn upgrading_through_five_versions_ends_as_a_fresh_install_does() {
     project.up();
     let (upgraded, installed) = (inventory(&old), inventory(&fresh));
     assert_eq!(upgraded.keys().collect::<Vec<_>>(), installed.keys().collect::<Vec<_>>());
-    upgraded.iter().for_each(|(name, object)| assert!(*object == installed[name], "{name} differs:\n{object}\n{}", installed[name]));
+    upgraded.iter().for_each(|(name, object)| {
+        assert!(*object == installed[name], "{name} differs:\n{object}\n{}", installed[name])
+    });
 }
 
 #[test]
 #[cfg_attr(not(corpus), ignore = "needs the corpus")]
 fn ha_redis_changes_a_selector_which_is_stopped_and_explained() {
     let cluster = Cluster::start();
-    let project = Project::on(&cluster, &format!("argocd: {{chart: {}, values: [{{redis-ha: {{enabled: true}}}}]}}", corpus_chart("argo-cd-8.6.4")));
+    let project = Project::on(
+        &cluster,
+        &format!("argocd: {{chart: {}, values: [{{redis-ha: {{enabled: true}}}}]}}", corpus_chart("argo-cd-8.6.4")),
+    );
     project.up();
-    let message = "Deployment argocd/argocd-redis-ha-haproxy is deleted and made anew, because spec.selector is immutable";
+    let message =
+        "Deployment argocd/argocd-redis-ha-haproxy is deleted and made anew, because spec.selector is immutable";
     project.edit("argoboot.yaml", "8.6.4", "9.4.3").run("plan").exits(0).says(message);
-    assert!(cluster.writes_during(|| drop(project.run("up").exits(1).says(message))).iter().all(|write| write.is_dry_run));
+    assert!(
+        cluster.writes_during(|| drop(project.run("up").exits(1).says(message))).iter().all(|write| write.is_dry_run)
+    );
     let writes = cluster.writes_during(|| drop(project.run("up --allow-destroy").exits(0)));
-    let deleted = writes.iter().filter(|write| write.verb == "delete" && ["deployments", "statefulsets"].iter().any(|kind| write.object.starts_with(kind)));
+    let deleted = writes.iter().filter(|write| {
+        write.verb == "delete" && ["deployments", "statefulsets"].iter().any(|kind| write.object.starts_with(kind))
+    });
     assert_eq!(deleted.map(|write| &write.object).collect::<Vec<_>>(), ["deployments/argocd/argocd-redis-ha-haproxy"]);
 }
 
@@ -40,16 +50,35 @@ fn only_what_is_listed_and_still_ours_is_pruned() {
     let cluster = Cluster::start();
     let project = Project::on(&cluster, &format!("{NO_ARGOCD}manifests: [m.yaml]\n"));
     let claim = "---\n{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}\n";
-    let others = [config_map("gone", "{}"), config_map("replaced", "{}"), config_map("kept, annotations: {helm.sh/resource-policy: keep}", "{}")];
-    project.write("m.yaml", format!("{}{claim}---\n{{apiVersion: v1, kind: Namespace, metadata: {{name: team}}}}", others.concat())).up();
+    let others = [
+        config_map("gone", "{}"),
+        config_map("replaced", "{}"),
+        config_map("kept, annotations: {helm.sh/resource-policy: keep}", "{}"),
+    ];
+    project
+        .write(
+            "m.yaml",
+            format!("{}{claim}---\n{{apiVersion: v1, kind: Namespace, metadata: {{name: team}}}}", others.concat()),
+        )
+        .up();
 
     project.edit("m.yaml", "ReadWriteOnce", "ReadWriteMany");
-    assert!(cluster.changed_during(|| drop(project.run("up --allow-destroy").exits(1).says("recreating it would delete data"))).is_empty());
+    assert!(
+        cluster
+            .changed_during(|| drop(project.run("up --allow-destroy").exits(1).says("recreating it would delete data")))
+            .is_empty()
+    );
 
     cluster.delete("configmaps/argocd/replaced");
     cluster.create("configmaps/argocd", json!({"metadata": {"name": "replaced"}}));
-    cluster.create("configmaps/argocd", json!({"metadata": {"name": "labelled", "labels": {"argoboot/bootstrap": "test"}}}));
-    assert_eq!(cluster.changed_during(|| drop(project.write("m.yaml", "").up().says("1 pruned, 4 kept"))), ["configmaps/argocd/gone"]);
+    cluster.create(
+        "configmaps/argocd",
+        json!({"metadata": {"name": "labelled", "labels": {"argoboot/bootstrap": "test"}}}),
+    );
+    assert_eq!(
+        cluster.changed_during(|| drop(project.write("m.yaml", "").up().says("1 pruned, 4 kept"))),
+        ["configmaps/argocd/gone"]
+    );
     cluster.assert_no_writes(|| drop(project.up()));
 }
 
@@ -57,7 +86,18 @@ fn only_what_is_listed_and_still_ours_is_pruned() {
 fn a_chart_that_leaves_the_config_runs_its_delete_hooks() {
     let cluster = Cluster::start();
     let project = Project::on(&cluster, &format!("{NO_ARGOCD}charts: {{c: {{chart: ./c}}}}"));
-    project.chart("c", "1.0.0", &[hook_job("before", "helm.sh/hook: pre-delete"), config_map("main", "{}"), hook_job("after", "helm.sh/hook: post-delete")].concat()).up();
+    project
+        .chart(
+            "c",
+            "1.0.0",
+            &[
+                hook_job("before", "helm.sh/hook: pre-delete"),
+                config_map("main", "{}"),
+                hook_job("after", "helm.sh/hook: post-delete"),
+            ]
+            .concat(),
+        )
+        .up();
     // Under another key it is the same release, and nothing is deleted but the stored hooks' old Secret.
     project.write("argoboot.yaml", format!("{NO_ARGOCD}charts: {{renamed: {{chart: ./c, release: c, namespace: c}}}}"));
     assert!(cluster.changed_during(|| drop(project.up())).iter().all(|name| name.ends_with(".delete-hooks")));
@@ -75,7 +115,8 @@ fn argocd_is_neither_pruned_by_install_false_nor_moved_by_a_new_namespace() {
     let project = mini(&cluster);
     project.up();
     project.edit("argoboot.yaml", "  values:", "  namespace: elsewhere\n  values:");
-    cluster.assert_no_writes(|| drop(project.run("up --allow-destroy").exits(1).says("already in the namespace argocd")));
+    cluster
+        .assert_no_writes(|| drop(project.run("up --allow-destroy").exits(1).says("already in the namespace argocd")));
     project.edit("argoboot.yaml", "namespace: elsewhere", "install: false").append("argoboot.yaml", "name: default\n");
     assert!(cluster.changed_during(|| drop(project.up().says("Argo CD is somebody else's now"))).is_empty());
 }

@@ -26,20 +26,28 @@ pub async fn download(remote: &Remote, wanted: &str) -> Result<Download> {
         // A stored login may have expired, which must not break a public chart.
         None => stored_login(&registry).into_iter().chain([RegistryAuth::Anonymous]).collect(),
     };
-    // As for Docker, a registry on this machine may speak plain HTTP.
-    let host = remote.repository.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    let is_local = host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback());
-    let mut protocols = vec![ClientProtocol::Https];
-    protocols.extend((is_local && remote.ca_pem.is_none()).then_some(ClientProtocol::Http));
-
-    let mut failure = anyhow!("no way to reach {registry}");
-    for (protocol, login) in protocols.iter().flat_map(|protocol| logins.iter().map(move |login| (protocol, login))) {
+    let protocol = if speaks_plain_http(remote).await { ClientProtocol::Http } else { ClientProtocol::Https };
+    let mut first_failure = None;
+    for login in &logins {
+        // A client remembers the login that it was first given.
         match pull(&client(remote, protocol.clone())?, remote, login, wanted).await {
             Ok(download) => return Ok(download),
-            Err(error) => failure = error,
+            Err(error) => first_failure = first_failure.or(Some(error)),
         }
     }
-    Err(failure)
+    Err(first_failure.unwrap_or_else(|| anyhow!("no login to try")))
+}
+
+/// As for Docker, only a registry on this machine may.
+async fn speaks_plain_http(remote: &Remote) -> bool {
+    let host = remote.repository.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    let is_local = host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback());
+    let probe = async {
+        let client =
+            reqwest::Client::builder().tls_certs_only([]).no_proxy().timeout(Duration::from_secs(5)).build()?;
+        client.get(format!("http://{}/v2/", remote.repository.authority())).send().await
+    };
+    is_local && remote.ca_pem.is_none() && probe.await.is_ok_and(|reply| [200, 401].contains(&reply.status().as_u16()))
 }
 
 fn client(remote: &Remote, protocol: ClientProtocol) -> Result<Client> {

@@ -96,7 +96,7 @@ fn as_map(parsed: Result<Json>, prefix: &str) -> Value {
     let message = match parsed {
         Ok(Json::Null) => return Value::map::<&str>(MapKind::Any, []),
         Ok(map @ Json::Object(_)) => return (&map).into(),
-        Ok(other) => prefix.to_owned() + &mismatch(&other,  "map[string]interface {}"),
+        Ok(other) => prefix.to_owned() + &mismatch(&other, "map[string]interface {}"),
         Err(error) => format!("{error:#}"),
     };
     Value::map(MapKind::Any, [("Error", message.into())])
@@ -106,7 +106,7 @@ fn as_list(parsed: Result<Json>, prefix: &str) -> Value {
     let message = match parsed {
         Ok(Json::Null) => return Value::list(ListKind::Any, Vec::<Value>::new()),
         Ok(list @ Json::Array(_)) => return (&list).into(),
-        Ok(other) => prefix.to_owned() + &mismatch(&other,  "[]interface {}"),
+        Ok(other) => prefix.to_owned() + &mismatch(&other, "[]interface {}"),
         Err(error) => format!("{error:#}"),
     };
     Value::list(ListKind::Any, [message])
@@ -120,9 +120,7 @@ fn mismatch(found: &Json, wanted: &str) -> String {
         Json::Bool(_) => "bool",
         _ => "string",
     };
-    format!(
-        "json: cannot unmarshal {found} into Go value of type {wanted}"
-    )
+    format!("json: cannot unmarshal {found} into Go value of type {wanted}")
 }
 
 /// Sprig returns the error as the decoded text.

@@ -81,7 +81,9 @@ pub fn to_integer(value: &Value) -> i64 {
 fn to_float(value: &Value) -> f64 {
     match value {
         Value::Float(float) => *float,
-        Value::Text(text) => text.parse().unwrap_or_else(|_| if text.contains('_') { to_integer(value) as f64 } else { 0.0 }),
+        Value::Text(text) => {
+            text.parse().unwrap_or_else(|_| if text.contains('_') { to_integer(value) as f64 } else { 0.0 })
+        }
         other => to_integer(other) as f64,
     }
 }
