@@ -204,9 +204,9 @@ impl Api {
         self.send(method, &target, &query(&[("fieldManager", MANAGER)]), Detail::Full, Some((JSON, body))).await
     }
 
-    /// Replaces parts of the metadata that apply can't reach, reading again if the object changes meanwhile. `edit`
+    /// Changes what apply can't reach, reading again if the object changes meanwhile. `edit` sees the metadata, and
     /// returns a merge patch, or `None` if there is nothing to do.
-    pub async fn edit_metadata(
+    pub async fn edit(
         &self,
         id: &ObjectId,
         known: Option<&Value>,
@@ -217,11 +217,11 @@ impl Api {
             if live.is_none() {
                 live = self.get(id, Detail::Metadata).await?;
             }
-            let Some((mut metadata, live)) = live.take().and_then(|live| Some((edit(&live)?, live))) else {
+            let Some((mut patch, live)) = live.take().and_then(|live| Some((edit(&live)?, live))) else {
                 return Ok(());
             };
-            metadata["resourceVersion"] = live.at("/metadata/resourceVersion").clone();
-            let patch = Some(("application/merge-patch+json", &json!({"metadata": metadata})));
+            patch["metadata"]["resourceVersion"] = live.at("/metadata/resourceVersion").clone();
+            let patch = Some(("application/merge-patch+json", &patch));
             match self.send(Method::PATCH, id, &query(&[("fieldManager", MANAGER)]), Detail::Metadata, patch).await {
                 Err(error) if error.is_conflict() => {}
                 other => return absent_as_none(other).map(drop),

@@ -54,10 +54,12 @@ struct Listed {
     resource: String,
     response_kind: Option<ResponseKind>,
     scope: String,
-    verbs: Vec<String>,
+    /// Null for the parent that the server makes up for a lone subresource.
+    verbs: Option<Vec<String>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct ResponseKind {
     kind: String,
 }
@@ -135,10 +137,12 @@ impl Discovery {
             self.resources.extend(version.resources.into_iter().filter_map(|listed| {
                 Some(Resource {
                     api_version: format!("{prefix}{}", version.version),
-                    kind: listed.response_kind?.kind,
+                    kind: listed.response_kind.filter(|response| !response.kind.is_empty())?.kind,
                     plural: listed.resource,
                     is_namespaced: listed.scope == "Namespaced",
-                    can_list: ["list", "patch"].iter().all(|verb| listed.verbs.iter().any(|known| known == verb)),
+                    can_list: ["list", "patch"]
+                        .iter()
+                        .all(|verb| listed.verbs.iter().flatten().any(|known| known == verb)),
                 })
             }));
         }

@@ -70,11 +70,12 @@ impl ApiError {
 
     /// The fields that can't be changed in place, if there are any.
     pub fn immutable_fields(&self) -> Option<Vec<&str>> {
-        const PHRASES: [&str; 5] = [
+        const PHRASES: [&str; 6] = [
             "immutable",
             "cannot change roleRef",
             "updates to statefulset spec",
             "may not change",
+            "may not be changed",
             "updates to parameters",
         ];
         let is_immutable = |message: &str| {

@@ -108,7 +108,7 @@ impl ConfigFile {
         if scope == Scope::Target {
             keep_only(Some(&mut root), &["name", "cluster", ARGOCD]);
             keep_only(root.get_mut("cluster"), &["context", "eks", "name", "environment"]);
-            keep_only(root.get_mut(ARGOCD), &["namespace"]);
+            keep_only(root.get_mut(ARGOCD), &["namespace", "install"]);
         }
         let needed = (scope == Scope::Target).then(|| code_in(&root));
         set_vars(vars, inputs, needed.as_deref(), &mut renderer).await?;
@@ -155,8 +155,9 @@ async fn set_vars(vars: Node, inputs: &Inputs, needed_by: Option<&str>, renderer
         return Err(renderer.source.at(vars.at).error("`vars` must be a map"));
     }
     let is_ours = |code: &str| {
-        let mut words = code.split(|c: char| !c.is_alphanumeric() && !"_.".contains(c));
-        words.any(|word| word == "env" || ["vars.", "tf.", "secrets."].iter().any(|root| word.starts_with(root)))
+        let mut words = code.split(|c: char| !c.is_alphanumeric() && !"_.[".contains(c));
+        let uses = |word: &str, root: &str| word.strip_prefix(root).is_some_and(|rest| rest.starts_with(['.', '[']));
+        words.any(|word| word == "env" || ["vars", "tf", "secrets", "cluster"].iter().any(|root| uses(word, root)))
     };
     // Later variables use earlier ones, so going backwards finds all that the target depends on.
     let mut needed = needed_by.map(String::from);

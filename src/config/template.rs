@@ -32,6 +32,11 @@ impl Context {
         for key in expression.split('.') {
             match scope.map(|names| (names, names.get(key))) {
                 Some((_, Some(inner))) => scope = inner.as_object(),
+                Some((_, None)) if key == "cluster" && !self.names.contains_key(key) => {
+                    return format!(
+                        "`{expression}` isn't known yet here\nhint: put the value in a variable, and use that in `cluster` too"
+                    );
+                }
                 Some((names, None)) if names.is_empty() && expression.starts_with("tf.") => {
                     return format!("`{expression}` is not defined\nhint: pass --tf-outputs");
                 }

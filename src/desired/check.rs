@@ -27,6 +27,13 @@ pub enum Rule {
     /// A Secret with a key and a certificate that isn't a temporary one.
     Tls,
     Condition(String),
+    /// A Certificate that is ready for these hosts, each as `host_digest` gives it.
+    Hosts(Vec<String>),
+}
+
+/// A host name may come from a secret, so the state holds only this.
+pub fn host_digest(host: &Value) -> String {
+    crate::helm::fetch::digest(host.text("").as_bytes()).chars().rev().take(8).collect()
 }
 
 impl Check {
@@ -71,12 +78,13 @@ pub fn inferred(object: &Object, is_argocd: bool) -> Vec<Check> {
                 .any(|key| body.annotation(&format!("cert-manager.io/{key}")).is_some()) =>
         {
             let entries = body.items("/spec/tls").iter().filter(|entry| !entry.items("/hosts").is_empty());
-            let names = entries.map(|entry| entry.text("/secretName")).filter(|name| !name.is_empty());
-            names
-                .flat_map(|name| {
-                    [Check::own(&ObjectId::new("cert-manager.io/v1", "Certificate", &id.namespace, name)), tls(name)]
-                })
-                .collect()
+            let checks = entries.filter(|entry| !entry.text("/secretName").is_empty()).flat_map(|entry| {
+                let certificate =
+                    ObjectId::new("cert-manager.io/v1", "Certificate", &id.namespace, entry.text("/secretName"));
+                let rule = Rule::Hosts(entry.items("/hosts").iter().map(host_digest).collect());
+                [Check { id: certificate, rule }, tls(entry.text("/secretName"))]
+            });
+            checks.collect()
         }
         _ => vec![],
     }

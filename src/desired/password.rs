@@ -8,7 +8,7 @@ use super::Object;
 use super::check::ARGOCD_SECRET;
 use crate::helm::Seed;
 use crate::json::{Fields, base64, map_at};
-use crate::object::Kind;
+use crate::object::{Kind, MANAGER};
 
 const HASH: &str = "admin.password";
 /// Argo CD rejects every session from before this time.
@@ -23,12 +23,17 @@ pub fn settle(objects: &mut [Object], password: Option<&str>, live: Option<&Valu
         (live.and_then(|live| live.secret_text(HASH)), live.and_then(|live| live.secret_text(CHANGED_AT)));
     let now = seed.now.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
     let Some(password) = password.map(super::key_material::one_line) else {
+        let Some((secret, (hash, time))) = secret.zip(live_hash.zip(live_time)) else { return Ok(()) };
         // With a hash and no time in the values, the chart stamps the time of rendering.
-        if let Some((secret, time)) = secret.zip(live_time)
-            && secret.body.secret_text(CHANGED_AT) == Some(now)
-            && secret.body.secret_text(HASH) == live_hash
-        {
-            map_at(&mut secret.body, &["data"]).insert(CHANGED_AT.into(), base64(time).into());
+        let is_restamped =
+            secret.body.secret_text(CHANGED_AT) == Some(now) && secret.body.secret_text(HASH).as_ref() == Some(&hash);
+        // Argo CD makes a new password only when it starts, so taking ours away would lock the admin out.
+        let is_ours =
+            |entry: &Value| entry["manager"] == MANAGER && !entry["fieldsV1"]["f:data"][format!("f:{HASH}")].is_null();
+        let is_withdrawn = secret.body.secret_text(HASH).is_none()
+            && live.is_some_and(|live| live.items("/metadata/managedFields").iter().any(is_ours));
+        if is_restamped || is_withdrawn {
+            set(secret, &hash, &time);
         }
         return Ok(());
     };
@@ -50,7 +55,11 @@ pub fn settle(objects: &mut [Object], password: Option<&str>, live: Option<&Valu
             (hash.format_for_version(bcrypt::Version::TwoA), time)
         }
     };
+    set(secret, &hash, &time);
+    Ok(())
+}
+
+fn set(secret: &mut Object, hash: &str, time: &str) {
     map_at(&mut secret.body, &["data"])
         .extend([(HASH.into(), base64(hash).into()), (CHANGED_AT.into(), base64(time).into())]);
-    Ok(())
 }

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::hook::{Event, Hook};
 use super::{Object, Role};
 use crate::config::{Config, Documents};
 use crate::json::map_at;
@@ -10,8 +11,14 @@ use crate::yaml::{Kind, Node, Numbers};
 /// Maps whose values are always text, wherever they stand.
 const TEXT_MAPS: [&str; 4] = ["labels", "annotations", "matchLabels", "nodeSelector"];
 
+/// The output of `helm template` has delete and test hooks in it, and applying an uninstaller would run it.
 pub fn manifests(config: &Config) -> Result<Vec<Object>> {
-    Ok(config.manifests.iter().map(|file| objects(file, |_| Ok(()))).collect::<Result<Vec<_>>>()?.concat())
+    let installs = |event: &Event| {
+        matches!(event, Event::PreInstall | Event::PostInstall | Event::PreUpgrade | Event::PostUpgrade)
+    };
+    let mut all = config.manifests.iter().map(|file| objects(file, |_| Ok(()))).collect::<Result<Vec<_>>>()?.concat();
+    all.retain(|object| Hook::of(&object.body).is_none_or(|hook| hook.events.iter().any(installs)));
+    Ok(all)
 }
 
 pub fn apps(config: &Config) -> Result<Vec<Object>> {

@@ -183,7 +183,8 @@ fn origin(config: &Config, unit: &str, spec: &spec::Chart) -> Result<Origin> {
     version.parse::<helm::semver::Constraint>()?;
     let repository = url::Url::parse(repository).ok().filter(|url| ["https", "http", "oci"].contains(&url.scheme()));
     let repository = repository.context("`repository` must be an https:// or oci:// URL")?;
-    repository.password().inspect(|password| crate::masking::known().add(password));
+    // A query on a chart repository is a token or a signature.
+    repository.password().into_iter().chain(repository.query()).for_each(|secret| crate::masking::known().add(secret));
     ensure!(
         !repository.authority().contains('@'),
         "the repository's URL holds a login\nhint: use `username` and `password`"

@@ -4,18 +4,22 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
 use futures::future::try_join_all;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::helm_records::HelmRelease;
 use super::ownership::{self, SYNC_MANAGER, TRACKING_ANNOTATION, is_installer};
 use super::plan::{Action, Change, Options, Plan};
 use crate::cluster::{Api, Detail};
 use crate::desired::CLUSTERS;
+use crate::desired::check::{ARGOCD_SECRET, SIGNING_KEY};
 use crate::desired::clusters::TYPE_LABEL;
 use crate::desired::release::Release;
 use crate::json::Fields;
-use crate::object::{MANAGER, OWNER_LABEL, ObjectId};
+use crate::object::{Kind, MANAGER, OWNER_LABEL, ObjectId};
 use crate::state::our_fields;
+
+/// What argocd-server puts in its Secret.
+const GENERATED_KEYS: [&str; 5] = [SIGNING_KEY, "admin.password", "admin.passwordMtime", "tls.crt", "tls.key"];
 
 /// The units that Helm has a record of, which adoption upgrades and doesn't install.
 pub async fn running_under_helm(api: &Api, releases: &[Release<'_>], options: &Options) -> Result<Vec<String>> {
@@ -70,6 +74,17 @@ pub async fn survey(api: &Api, plan: &mut Plan) -> Result<()> {
             }
         }
         if !left.is_empty() {
+            let is_configured = plan
+                .next
+                .units
+                .values()
+                .filter_map(|unit| unit.release.as_ref())
+                .any(|own| own.name == release.name && own.namespace == release.namespace);
+            ensure!(
+                is_configured,
+                "the config has only a part of the Helm release {release}, and adopting that would break the rest: {}\nhint: add those to the config, or leave that release's objects out",
+                left.join(", ")
+            );
             plan.notes.push(format!(
                 "the Helm release {release} has objects that the config doesn't, which stay unmanaged: {}",
                 left.join(", ")
@@ -118,14 +133,14 @@ async fn replace_duplicate_clusters(api: &Api, plan: &mut Plan) -> Result<()> {
 }
 
 /// A metadata patch that moves the installers' fields into our entry, so that what leaves the config later really goes.
-/// Controllers keep theirs: taking argocd-server's would delete `server.secretkey`.
-pub fn take_fields(id: &ObjectId, live: &Value, reclaims: bool) -> Option<Value> {
+/// What Argo CD synced is adopted only to reclaim it, so its fields move too. Controllers keep theirs: taking argocd-server's would delete `server.secretkey`.
+pub fn take_fields(id: &ObjectId, live: &Value) -> Option<Value> {
     let is_taken = |entry: &Value| {
         let manager = entry.text("/manager");
-        entry["subresource"].is_null() && (is_installer(manager) || (reclaims && manager == SYNC_MANAGER))
+        entry["subresource"].is_null() && (is_installer(manager) || manager == SYNC_MANAGER)
     };
     let entries = live.items("/metadata/managedFields");
-    let is_tracked = reclaims && live.annotation(TRACKING_ANNOTATION).is_some();
+    let is_tracked = live.annotation(TRACKING_ANNOTATION).is_some();
     if !entries.iter().any(is_taken) && !is_tracked {
         return None;
     }
@@ -134,8 +149,16 @@ pub fn take_fields(id: &ObjectId, live: &Value, reclaims: bool) -> Option<Value>
         entries.iter().partition(|entry| is_taken(entry) || *entry == ours);
     moved.iter().for_each(|entry| unite(&mut fields, &entry["fieldsV1"]));
     crate::json::remove_pointer(&mut fields, "/f:status");
+    // A restored argocd-secret has these under the installer's name. With no manager at all, they would go too.
+    let generated = GENERATED_KEYS.iter().filter(|_| id.is(Kind::Secret) && id.name == ARGOCD_SECRET);
+    let generated: Map<String, Value> = generated
+        .filter_map(|key| {
+            Some((format!("f:{key}"), crate::json::remove_pointer(&mut fields, &format!("/f:data/f:{key}"))?))
+        })
+        .collect();
+    let spared = (!generated.is_empty()).then(|| json!({"manager": "argoboot-spared", "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1", "fieldsV1": {"f:data": generated}}));
     let entry = json!({"manager": MANAGER, "operation": "Apply", "apiVersion": id.api_version, "fieldsType": "FieldsV1", "fieldsV1": fields});
-    kept.push(&entry);
+    kept.extend([&entry].into_iter().chain(&spared));
     Some(if is_tracked {
         json!({"managedFields": kept, "annotations": {TRACKING_ANNOTATION: null}})
     } else {

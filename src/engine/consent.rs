@@ -23,6 +23,10 @@ pub fn identity_mismatch(state: &State, config: &Config) -> Option<String> {
     ))
 }
 
+pub fn deletes_volumes(workload: &Value) -> bool {
+    workload.text("/spec/persistentVolumeClaimRetentionPolicy/whenDeleted") == "Delete"
+}
+
 pub async fn assess(api: &Api, config: &Config, plan: &mut Plan) -> Result<()> {
     // A spoke's pipeline that forgot `name` would take the hub's own bootstrap, or another spoke's, for its own.
     let is_unnamed_guest = !config.installs_argocd() && config.spec.name.is_none();
@@ -40,6 +44,12 @@ pub async fn assess(api: &Api, config: &Config, plan: &mut Plan) -> Result<()> {
     let doomed =
         plan.changes().filter(|change| change.action == Action::Prune && change.id.known_kind().is_argocd_resource());
     dangers.extend(doomed.map(|change| format!("{} is removed, which can delete what it deployed", change.id)));
+
+    let doomed = plan
+        .changes()
+        .filter(|change| change.action == Action::Prune && plan.live.get(&change.id).is_some_and(deletes_volumes));
+    dangers
+        .extend(doomed.map(|change| format!("{} is removed, and its retention policy deletes its volumes", change.id)));
 
     let relabelled: Vec<(&Change, &Value, Option<Value>)> =
         plan.changes().filter_map(|change| relabelling(plan, change)).collect();
@@ -96,7 +106,7 @@ fn relabelling<'p>(plan: &'p Plan, change: &'p Change) -> Option<(&'p Change, &'
 }
 
 /// Whether a cluster generator in this list, however deep in a matrix or merge, selects these labels.
-fn selects(generators: &[Value], labels: &Value) -> bool {
+pub fn selects(generators: &[Value], labels: &Value) -> bool {
     generators.iter().any(|generator| {
         // In a merge, only the first generator makes Applications, and the rest adjust them.
         selects(generator.items("/merge/generators").get(..1).unwrap_or_default(), labels)

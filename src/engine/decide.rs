@@ -15,7 +15,8 @@ use crate::desired::hook::Event;
 use crate::desired::{Object, placeholder_keys};
 use crate::json::{Fields, remove_pointer};
 use crate::object::{Kind, MANAGER, ObjectId};
-use crate::state::{self, Entry, Probe, State, Unit, spots};
+use crate::state::spots::{self, Spot};
+use crate::state::{self, Entry, Probe, State, Unit};
 
 pub struct Decider<'d> {
     pub bootstrap: &'d str,
@@ -67,22 +68,10 @@ impl Decider<'_> {
             let foreign = self.live.get(&hook.id).filter(|live| !is_ours(live, self.bootstrap, None));
             self.conflicts.extend(foreign.map(|live| format!("{} ({})", hook.id, ownership::describe_owner(live))));
         }
-        let earlier = before.iter().flat_map(|before| &before.hooks);
-        let (current, stale): (Vec<&ObjectId>, Vec<&ObjectId>) =
-            earlier.partition(|id| plan.hooks.iter().any(|hook| hook.id == **id));
-        let is_left_behind = |id: &&ObjectId| {
-            let is_resource_now = plan.changes.iter().any(|change| change.id == **id);
-            !is_resource_now
-                && self
-                    .live
-                    .get(id)
-                    .is_some_and(|live| is_ours(live, self.bootstrap, None) && !ownership::is_kept(id, live))
-        };
-        let stale: Vec<&ObjectId> = stale.into_iter().filter(is_left_behind).collect();
-        let ids = current.into_iter().chain(stale.iter().copied()).chain(plan.due_hooks().map(|hook| &hook.id));
-        record.hooks = ids.cloned().collect::<BTreeSet<ObjectId>>().into_iter().collect();
-        plan.changes
-            .extend(stale.into_iter().map(|id| Change::new(id, Action::Prune, "the chart no longer has this hook")));
+        // As under Helm, an old hook stays until the release goes: it may be a password that was made on install.
+        let is_resource = |id: &&ObjectId| plan.changes.iter().any(|change| change.id == **id);
+        let ids = before.iter().flat_map(|before| &before.hooks).chain(plan.due_hooks().map(|hook| &hook.id));
+        record.hooks = ids.filter(|id| !is_resource(id)).cloned().collect::<BTreeSet<ObjectId>>().into_iter().collect();
         record.hooks_due = plan.events.clone();
         unit.release = Some(record);
         Ok((plan, unit))
@@ -137,24 +126,31 @@ impl Decider<'_> {
             expires: id.is(Kind::Job) && !object.body.at("/spec/ttlSecondsAfterFinished").is_null(),
             ..Entry::bare(id.clone(), before.and_then(|before| before.uid.clone()))
         };
-        let is_foreign = live.is_some_and(|live| !is_ours(live, self.bootstrap, before));
+        let syncer = application.or_else(|| synced_by(&id, live?));
+        // What Argo CD makes anew from Git has neither our label nor the UID that we know.
+        let is_foreign =
+            live.is_some_and(|live| !is_ours(live, self.bootstrap, before)) && before.and(syncer).is_none();
         if let Some(live) = live.filter(|_| is_foreign && !self.options.adopt) {
             self.conflicts.push(format!("{id} ({})", ownership::describe_owner(live)));
         }
-        let syncer = application.or_else(|| synced_by(&id, live?));
-        if let Some(application) = syncer.filter(|_| !self.options.reclaim) {
+        // `down` leaves CRDs with the marks of an Argo CD that is gone.
+        let is_left_over = application.is_none()
+            && !is_foreign
+            && id.known_kind().holds_data()
+            && before.is_none_or(|b| b.hash.is_empty() && b.fingerprint.is_none());
+        if let Some(application) = syncer.filter(|_| !self.options.reclaim && !is_left_over) {
             let mut change = handed_over(&id, application);
             if before.is_some_and(|before| !before.hash.is_empty() && before.hash != entry.hash) {
                 change.reason += ", so the config's change to it is NOT made";
             }
             // With no hash, it is applied if Argo CD ever lets go of it.
-            let recorded = Entry {
+            let unapplied = Entry {
                 hash: String::new(),
                 uid: live.map(|live| live.uid().into()),
                 fingerprint: Some(String::new()),
                 ..entry
             };
-            return Ok((change, before.filter(|before| before.fingerprint.is_some()).cloned().unwrap_or(recorded)));
+            return Ok((change, before.filter(|before| before.fingerprint.is_some()).cloned().unwrap_or(unapplied)));
         }
         ensure!(
             live.is_none_or(|live| !ownership::is_being_deleted(live)),
@@ -181,7 +177,11 @@ impl Decider<'_> {
         if let Some(applied) = applied.filter(|_| action == Action::Unchanged) {
             return Ok((Change::new(&id, action, reason), Entry { checks: entry.checks, ..applied.clone() }));
         }
-        entry.secrets = spots::find(&id, &object.body);
+        // Until the write succeeds, the live object still has its secrets where they were.
+        entry.secrets = before.map(|before| before.secrets.clone()).unwrap_or_default();
+        let new: Vec<Spot> =
+            spots::find(&id, &object.body).into_iter().filter(|spot| !entry.secrets.contains(spot)).collect();
+        entry.secrets.extend(new);
         live.inspect(|live| yield_placeholders(&mut object, live));
         Ok((Change { object: Some(object), ..Change::new(&id, action, reason) }, entry))
     }

@@ -8,6 +8,7 @@ use futures::future::try_join_all;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::execute::namespace_object;
 use super::live::Live;
 use super::ownership::{self, is_kept};
 use super::remove::{Remover, removable};
@@ -59,8 +60,21 @@ impl Down<'_> {
         if let Some(mismatch) = self.config.and_then(|config| consent::identity_mismatch(&state, config)) {
             bail!("{mismatch}\nhint: pass the -e that it was bootstrapped with");
         }
-        if !has_state {
+        let is_guest = self.config.is_some_and(|config| !config.installs_argocd());
+        if is_guest && state.units.contains_key(ARGOCD) {
+            bail!(
+                "the bootstrap `{}` here installed Argo CD, and this config doesn't\nhint: give this config its own `name`",
+                address.name
+            );
+        }
+        // What a state had let go of still has our label: a guest's Argo CD, and whatever Argo CD syncs.
+        if !has_state && !is_guest {
             rebuild::inventory(api, &address, &mut state, &mut live).await?;
+            for unit in state.units.values_mut() {
+                unit.objects.retain(|entry| {
+                    live.get(&entry.id).is_none_or(|object| ownership::synced_by(&entry.id, object).is_none())
+                });
+            }
         }
         live.read(api, &address.name, state.entries().map(|entry| (entry.id.clone(), Detail::Metadata))).await?;
         Ok((address, state, live, has_state))
@@ -73,7 +87,14 @@ impl Down<'_> {
         if removal.removed.is_empty() && !has_state {
             return Ok(removal);
         }
+        if !self.cascades && !state.units.contains_key(ARGOCD) && has_state {
+            refuse_if_selected(&api, &state, &address.namespace).await?;
+        }
         self.confirm(&removal).await?;
+        let namespace = namespace_object(&address.namespace, &address.name);
+        if !has_state && api.get(&namespace.id, Detail::Metadata).await?.is_none() {
+            api.apply(&namespace.id, &namespace.body, Detail::Metadata).await?;
+        }
         let (lock, _) = Lock::acquire(&api, &address).await?;
         let lock = held.get_or_init(|| lock);
         // Another run may have come and gone while the question stood.
@@ -85,7 +106,7 @@ impl Down<'_> {
 
     async fn confirm(&self, removal: &Removal) -> Result<()> {
         let workloads = if self.cascades {
-            "What the root apps deployed is DELETED too"
+            "What the root apps deployed is DELETED too, unless they preserve it"
         } else {
             "What Argo CD deployed keeps running"
         };
@@ -143,6 +164,25 @@ impl Down<'_> {
     }
 }
 
+/// Somebody else's Argo CD keeps running, and deletes its Applications for a cluster whose secret goes. For any other
+/// cluster that orphans the workloads. Its own it can still reach.
+async fn refuse_if_selected(api: &Api, state: &State, namespace: &str) -> Result<()> {
+    let Some(name) = &state.cluster_name else { return Ok(()) };
+    let Some(secret) = api.get(&ObjectId::secret(namespace, name), Detail::Full).await? else { return Ok(()) };
+    let all = ObjectId::all("argoproj.io/v1alpha1", "ApplicationSet", namespace);
+    for set in api.list(&all, "", Detail::Full).await? {
+        let is_harmless = state.entry(&all.named(set.name())).is_some()
+            || set.at("/spec/syncPolicy/preserveResourcesOnDeletion") == true;
+        if !is_harmless && consent::selects(set.items("/spec/generators"), secret.at("/metadata/labels")) {
+            bail!(
+                "Argo CD keeps running, and without the cluster {name} its ApplicationSet {} deletes what it deployed\nhint: if you mean that, pass --cascade",
+                set.name()
+            );
+        }
+    }
+    Ok(())
+}
+
 fn describe(api: &Api, address: &Address, state: &State, live: &Live) -> Removal {
     let ids = || state.entries().map(|entry| entry.id.clone());
     Removal {
@@ -159,9 +199,9 @@ async fn edit_finalizers(writer: Writer<'_>, id: &ObjectId, edit: impl Fn(&mut V
     let patch = |live: &Value| {
         let mut finalizers = live.items("/metadata/finalizers").to_vec();
         edit(&mut finalizers);
-        (finalizers != live.items("/metadata/finalizers")).then(|| json!({"finalizers": finalizers}))
+        (finalizers != live.items("/metadata/finalizers")).then(|| json!({"metadata": {"finalizers": finalizers}}))
     };
-    Ok(writer.api.edit_metadata(id, None, patch).await?)
+    Ok(writer.api.edit(id, None, patch).await?)
 }
 
 fn drop_argocd_finalizers(finalizers: &mut Vec<Value>) {
@@ -171,6 +211,10 @@ fn drop_argocd_finalizers(finalizers: &mut Vec<Value>) {
 /// Deletes an app and nothing that it made.
 async fn orphan(writer: Writer<'_>, id: &ObjectId) -> Result<()> {
     edit_finalizers(writer, id, drop_argocd_finalizers).await?;
+    // With `deletionOrder: Reverse`, the controller deletes a set's Applications whatever the propagation policy.
+    if id.is(Kind::ApplicationSet) {
+        writer.api.edit(id, None, |_| Some(json!({"spec": {"strategy": null}}))).await?;
+    }
     let propagation = if id.is(Kind::ApplicationSet) { Propagation::Orphan } else { Propagation::Background };
     writer.delete_and_wait(id, None, propagation).await
 }
@@ -178,15 +222,14 @@ async fn orphan(writer: Writer<'_>, id: &ObjectId) -> Result<()> {
 /// Deletes the root apps while Argo CD still runs, and waits until it has deleted all that descends from them.
 async fn cascade(remover: &Remover<'_>, roots: &[&ObjectId]) -> Result<()> {
     let Remover { writer, address, state, live } = *remover;
+    // Cascading through an app that syncs one of our releases would stop a controller that the rest still needs.
+    let syncers = state.units.values().filter_map(|unit| ownership::unit_synced_by(unit, live));
+    let own: Vec<ObjectId> =
+        syncers.map(|name| ObjectId::new("argoproj.io/v1alpha1", "Application", &address.namespace, name)).collect();
+    try_join_all(own.iter().map(|id| edit_finalizers(writer, id, drop_argocd_finalizers))).await?;
     let descendants = descendants(writer.api, &address.namespace, roots).await?;
-    // Cascading through the app that syncs Argo CD itself would stop the controller halfway.
-    let own = state.units.get(ARGOCD).and_then(|unit| ownership::unit_synced_by(unit, live));
-    let own = own.map(|name| ObjectId::new("argoproj.io/v1alpha1", "Application", &address.namespace, name));
-    if let Some(own) = &own {
-        edit_finalizers(writer, own, drop_argocd_finalizers).await?;
-    }
     let deletions = roots.iter().map(|id| async {
-        if id.is(Kind::Application) && Some(*id) != own.as_ref() {
+        if id.is(Kind::Application) && !own.contains(id) {
             edit_finalizers(writer, id, |finalizers| {
                 finalizers.extend((!cascades(finalizers)).then(|| CASCADE_FINALIZER.into()))
             })
@@ -196,8 +239,13 @@ async fn cascade(remover: &Remover<'_>, roots: &[&ObjectId]) -> Result<()> {
         let propagation = if id.is(Kind::ApplicationSet) { Propagation::Foreground } else { Propagation::Background };
         writer.delete_and_wait(id, None, propagation).await
     });
-    let children =
-        descendants.into_iter().map(|(id, live)| async move { ready::until_gone(writer.api, &id, live).await });
+    let children = descendants.into_iter().map(|(id, live)| async move {
+        // A set whose policy forbids deletion disowns its Applications, and they stay.
+        let is_disowned =
+            |now: &Value| now.items("/metadata/ownerReferences").len() < live.items("/metadata/ownerReferences").len();
+        ready::until_gone(writer.api, &id, live.clone(), |now| is_disowned(now) && !ownership::is_being_deleted(now))
+            .await
+    });
     tokio::try_join!(try_join_all(deletions), try_join_all(children)).map(drop)
 }
 
@@ -206,26 +254,29 @@ async fn cascade(remover: &Remover<'_>, roots: &[&ObjectId]) -> Result<()> {
 async fn descendants(api: &Api, namespace: &str, roots: &[&ObjectId]) -> Result<BTreeMap<ObjectId, Value>> {
     let mut rest: BTreeMap<ObjectId, Value> = BTreeMap::new();
     for all in ["Application", "ApplicationSet"].map(|kind| ObjectId::all("argoproj.io/v1alpha1", kind, namespace)) {
-        rest.extend(api.list(&all, "", Detail::Metadata).await?.into_iter().map(|app| (all.named(app.name()), app)));
+        rest.extend(api.list(&all, "", Detail::Full).await?.into_iter().map(|app| (all.named(app.name()), app)));
     }
     let mut found = BTreeMap::new();
-    let mut parents: Vec<ObjectId> = roots.iter().map(|root| (*root).clone()).collect();
-    while let Some(parent) = parents.pop() {
-        let is_child = |id: &ObjectId, app: &mut Value| match parent.known_kind() {
-            _ if roots.contains(&id) => false,
-            Kind::ApplicationSet => app
-                .items("/metadata/ownerReferences")
-                .iter()
-                .any(|o| o["kind"] == parent.kind && o["name"] == parent.name),
-            _ => {
-                ownership::synced_by(id, app) == Some(&parent.name)
-                    && !app.annotation("argocd.argoproj.io/sync-options").is_some_and(|o| o.contains("Delete=false"))
+    let mut parents: Vec<(ObjectId, Value)> = rest.extract_if(.., |id, _| roots.contains(&id)).collect();
+    while let Some((parent, body)) = parents.pop() {
+        if body.at("/spec/syncPolicy/preserveResourcesOnDeletion") == true {
+            api.progress()
+                .warn(format!("{parent} sets preserveResourcesOnDeletion, so what its Applications deployed stays"));
+        }
+        let spares_all = body.items("/spec/syncPolicy/syncOptions").contains(&"Delete=false".into());
+        let is_child = |id: &ObjectId, app: &mut Value| {
+            if parent.is(Kind::ApplicationSet) {
+                return app.items("/metadata/ownerReferences").iter().any(|owner| owner["uid"] == body.uid());
             }
+            let options = app.annotation("argocd.argoproj.io/sync-options").unwrap_or_default();
+            ownership::synced_by(id, app) == Some(&parent.name)
+                && !spares_all
+                && !options.contains("Delete=false")
+                && !is_kept(id, app)
         };
         for (id, app) in rest.extract_if(.., is_child) {
-            parents.extend(
-                (id.is(Kind::ApplicationSet) || cascades(app.items("/metadata/finalizers"))).then(|| id.clone()),
-            );
+            let has_children = id.is(Kind::ApplicationSet) || cascades(app.items("/metadata/finalizers"));
+            parents.extend(has_children.then(|| (id.clone(), app.clone())));
             found.insert(id, app);
         }
     }

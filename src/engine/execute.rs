@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::adopt;
 use super::live::Live;
-use super::order::Step;
+use super::order::{Step, is_custom};
 use super::plan::{Action, Change, Plan, UnitPlan};
 use super::remove::Remover;
 use super::writer::Writer;
@@ -19,7 +19,7 @@ use crate::desired::hook::{self, Event};
 use crate::json::Fields;
 use crate::object::{Kind, OWNER_LABEL, ObjectId};
 use crate::ready::{self, Waited};
-use crate::state::{Lock, State};
+use crate::state::{Lock, State, spots};
 
 pub struct Executor<'e> {
     pub api: &'e Api,
@@ -53,7 +53,12 @@ impl Executor<'_> {
             Step::Apply(change, object) => self.apply(writer, change, object).await,
             Step::Hooks(unit, event) => self.run_hooks(writer, unit, *event).await,
             Step::Prune(unit) => {
-                try_join_all(unit.with(Action::Prune).map(|change| self.prune(writer, &change.id))).await.map(drop)
+                // A finalizer may need the project, the Secret or the controller that is about to go too.
+                let is_finalised = |id: &&ObjectId| is_custom(id) && !id.is(Kind::AppProject);
+                let (first, rest): (Vec<&ObjectId>, Vec<&ObjectId>) =
+                    unit.with(Action::Prune).map(|change| &change.id).partition(is_finalised);
+                try_join_all(first.into_iter().map(|id| self.prune(writer, id))).await?;
+                try_join_all(rest.into_iter().map(|id| self.prune(writer, id))).await.map(drop)
             }
             Step::RemoveReleases => {
                 let leaving = self.plan.units.iter().filter(|unit| unit.is_leaving).map(|unit| unit.name.as_str());
@@ -70,7 +75,9 @@ impl Executor<'_> {
         let id = check.resolved(&self.api.discovery()).map_or(check.id.clone(), |resolved| resolved.id);
         let seen = {
             let written = self.written.borrow();
-            if written.get(&id).is_some() { written.get_full(&id) } else { self.plan.live.get_full(&id) }.cloned()
+            // Our writes can undo the readiness of what we don't write, such as a Certificate made from our Ingress.
+            let is_stale = written.get(&id).is_some() || (self.lock.is_some() && self.plan.next.entry(&id).is_none());
+            if is_stale { written.get_full(&id) } else { self.plan.live.get_full(&id) }.cloned()
         };
         match ready::wait(self.api, check, seen).await? {
             Waited::Failed(reason) => bail!("{id} won't become ready by waiting: {reason}"),
@@ -97,6 +104,11 @@ impl Executor<'_> {
         let detail = if needs_content && !id.is(Kind::Crd) { Detail::Full } else { Detail::Metadata };
         let applied = writer.apply(object, detail).await?;
         self.record(id, &applied);
+        self.state
+            .borrow_mut()
+            .entry_mut(id)
+            .into_iter()
+            .for_each(|entry| entry.secrets = spots::find(id, &object.body));
         self.written.borrow_mut().set(
             id.clone(),
             detail,
@@ -107,9 +119,9 @@ impl Executor<'_> {
 
     async fn take_fields(&self, writer: Writer<'_>, id: &ObjectId) -> Result<()> {
         writer.lock.confirm().await?;
-        let edit = |live: &serde_json::Value| adopt::take_fields(id, live, self.plan.options.reclaim);
+        let edit = |live: &serde_json::Value| Some(json!({"metadata": adopt::take_fields(id, live)?}));
         self.api
-            .edit_metadata(id, self.plan.live.get(id), edit)
+            .edit(id, self.plan.live.get(id), edit)
             .await
             .map_err(|error| anyhow::anyhow!("can't adopt {id}: {error}"))
     }
@@ -149,9 +161,11 @@ impl Executor<'_> {
 
     async fn prune(&self, writer: Writer<'_>, id: &ObjectId) -> Result<()> {
         let uid = self.plan.live.get(id).map(|live| live.uid());
-        // Its finalizer may need a controller, a cluster or a repository that is about to go too.
-        if super::order::is_custom(id) {
-            writer.delete_and_wait(id, uid, Propagation::Background).await?;
+        if is_custom(id) {
+            // In the foreground, an ApplicationSet outlasts its Applications.
+            let propagation =
+                if id.is(Kind::ApplicationSet) { Propagation::Foreground } else { Propagation::Background };
+            writer.delete_and_wait(id, uid, propagation).await?;
         } else {
             writer.delete(id, uid, Propagation::Background).await?;
         }

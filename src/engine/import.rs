@@ -157,6 +157,9 @@ impl Importer<'_> {
                 keys.retain(|key, value| implied[key] != *value || (section == "metadata" && key == "enable_argocd"));
                 map_at(&mut cluster, &[]).extend((!keys.is_empty()).then(|| (section.into(), keys.into())));
             }
+            if let Some(annotations) = cluster.get_mut("metadata") {
+                self.references.replace(annotations, &format!("the annotations of the Secret {}", secret.name()));
+            }
             *if is_hub { &mut self.config["cluster"] } else { &mut self.config["clusters"][name] } = cluster;
         }
         Ok(())

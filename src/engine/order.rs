@@ -42,10 +42,10 @@ enum Tier {
     Webhooks,
 }
 
-fn tier_of(id: &ObjectId) -> Tier {
+fn tier_of(id: &ObjectId, unit: &str) -> Tier {
     match id.known_kind() {
         Kind::Webhooks | Kind::ApiService => Tier::Webhooks,
-        Kind::AppProject => Tier::Support,
+        Kind::AppProject if unit == APPS => Tier::Support,
         Kind::Job | Kind::Pod | Kind::Ingress => Tier::Workloads,
         kind if kind.is_workload() || is_custom(id) => Tier::Workloads,
         _ => Tier::Support,
@@ -151,7 +151,7 @@ impl<'p> Builder<'p> {
         let (mut applied, mut established) = (early_hooks, Vec::new());
         for tier in [Tier::Support, Tier::Workloads, Tier::Webhooks] {
             let mut writes = vec![applied];
-            for change in unit.changes.iter().filter(|change| tier_of(&change.id) == tier) {
+            for change in unit.changes.iter().filter(|change| tier_of(&change.id, name) == tier) {
                 let Some(object) = &change.object else { continue };
                 let after = match change.id.known_kind() {
                     Kind::Namespace => None,

@@ -166,6 +166,9 @@ fn add_leaving(decider: &Decider<'_>, config: &Config, units: &mut Vec<(UnitPlan
             plan.is_leaving = before.release.is_some() && !unit.objects.is_empty() && !has_moved;
             if plan.is_leaving {
                 (unit.release, unit.after) = (before.release.clone(), before.after.clone());
+                // What is gone already shows a resumed removal that its first hooks have run.
+                unit.objects
+                    .extend(before.objects.iter().filter(|entry| decider.live.get(&entry.id).is_none()).cloned());
             }
             units.push((plan, unit));
         }

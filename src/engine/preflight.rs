@@ -4,10 +4,9 @@ use anyhow::{Result, bail, ensure};
 use futures::future::try_join_all;
 
 use super::plan::{Action, Change, Plan};
-use super::{diff, order};
+use super::{consent, diff, order};
 use crate::cluster::Api;
 use crate::desired::Object;
-use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
 
 /// Returns what would have to be recreated, with its immutable fields, and fails on what can't be applied at all.
@@ -46,10 +45,7 @@ async fn check_object(api: &Api, plan: &Plan, object: &Object) -> Result<Option<
 }
 
 pub fn mark_recreated(plan: &mut Plan, id: &ObjectId, fields: &str) -> Result<()> {
-    let deletes_volumes = plan
-        .live
-        .get(id)
-        .is_some_and(|live| live.text("/spec/persistentVolumeClaimRetentionPolicy/whenDeleted") == "Delete");
+    let deletes_volumes = plan.live.get(id).is_some_and(consent::deletes_volumes);
     ensure!(
         !id.known_kind().holds_data() && !deletes_volumes,
         "{id} can't be changed in place, because {fields} is immutable, and recreating it would delete data\nhint: undo that change, or move the data by hand"

@@ -29,8 +29,11 @@ pub async fn inventory(api: &Api, address: &Address, state: &mut State, live: &m
         // A broken API group would be retried for minutes, and holds nothing that could be pruned now anyway.
         tokio::time::timeout(std::time::Duration::from_secs(20), api.list(all, &selector, Detail::Metadata)).await
     });
-    let mut objects = Vec::new();
-    for (all, listed) in kinds.iter().zip(join_all(lists).await) {
+    let (mut objects, mut uids) = (Vec::new(), BTreeSet::new());
+    let mut listings: Vec<_> = kinds.iter().zip(join_all(lists).await).collect();
+    // Some clusters serve an object under a second kind too, as OpenShift does a Namespace. The built-in one counts.
+    listings.sort_by_key(|(all, _)| super::order::is_custom(all));
+    for (all, listed) in listings {
         let Ok(Ok(items)) = listed else {
             api.progress().warn(format!("can't list {all}, so any that have left the config won't be pruned"));
             continue;
@@ -44,7 +47,8 @@ pub async fn inventory(api: &Api, address: &Address, state: &mut State, live: &m
                     id.namespace
                 );
             }
-            if was_applied(Some(&item), &address.name)
+            if uids.insert(item.uid().to_owned())
+                && was_applied(Some(&item), &address.name)
                 && item.annotation("helm.sh/hook").is_none()
                 && !id.is(Kind::Namespace)
             {

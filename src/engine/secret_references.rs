@@ -14,7 +14,7 @@ const MARK: &str = "ARGOBOOT0SECRET0";
 static EMBEDDED: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let in_yaml =
         r#"(?m)(^[ -]*[\w.-]*(?i:secret|password|token|bindpw|apikey)"?: +["']?)([^\s"'$|>{\[][^\n]*?)(["']?,? *$)"#;
-    Regex::new(&format!(r"{in_yaml}|(://[^/:@\s]+:)([^/@\s$]+)(@)")).ok()
+    Regex::new(&format!(r#"{in_yaml}|(://[^/:@\s]+:)([^/@\s$]+)(@)|((?:Bearer|Basic) )([^\s"'$]{{8,}})()"#)).ok()
 });
 
 #[derive(Default)]
@@ -39,8 +39,17 @@ fn is_secret_key(key: &str) -> bool {
         "keydata",
         "bindpw",
         "credentials",
+        "bitbucketuuid",
+        "authorization",
     ];
     !names_one && endings.iter().any(|ending| key.ends_with(ending))
+}
+
+/// Embedded YAML with a secret that spans lines. The whole text is then the secret.
+fn has_secret_block(text: &str) -> bool {
+    text.lines()
+        .filter_map(|line| line.split_once(": "))
+        .any(|(key, value)| is_secret_key(key.trim()) && value.starts_with(['|', '>']))
 }
 
 impl References {
@@ -66,6 +75,10 @@ impl References {
 
     fn walk(&mut self, value: &mut Value, origin: &str, path: &[&str], is_secret: bool) {
         let (key, place) = (path.last().copied().unwrap_or_default(), || format!("{} in {origin}", path.join(".")));
+        // Elsewhere, a `$` is only how a password starts.
+        let takes_references = path.starts_with(&["configs", "cm"])
+            || path.starts_with(&["notifications", "notifiers"])
+            || path.contains(&"env");
         match value {
             Value::Object(entries) => {
                 let is_secret_object = entries.get("kind").is_some_and(|kind| kind == "Secret");
@@ -82,9 +95,10 @@ impl References {
             }
             Value::Array(items) => items.iter_mut().for_each(|item| self.walk(item, origin, path, is_secret)),
             Value::Number(_) if is_secret || is_secret_key(key) => *value = self.add(key, &place()).into(),
+            Value::String(text) if text.is_empty() || (text.starts_with('$') && takes_references && !is_secret) => {}
             Value::String(text)
-                if text.is_empty() || (text.starts_with('$') && !text.starts_with("$2") && !is_secret) => {}
-            Value::String(text) if is_secret || is_secret_key(key) || text.contains("PRIVATE KEY-----") => {
+                if is_secret || is_secret_key(key) || text.contains("PRIVATE KEY-----") || has_secret_block(text) =>
+            {
                 *text = self.add(key, &place())
             }
             Value::String(text) => {

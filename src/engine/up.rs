@@ -66,6 +66,12 @@ impl Up<'_> {
             self.session.progress.warn("couldn't save the state; the next run will repeat the steps of this one");
         }
         let report = run.report.take();
+        // A later run can't print these, since Terraform's marks go as each object is adopted.
+        if let (Err(_), Some(blocks)) = (&ended, report.as_ref().and_then(|report| report.terraform.as_ref())) {
+            self.session.progress.warn(format!(
+                "the adoption has begun, so Terraform must forget these whatever happens next:\n{blocks}"
+            ));
+        }
         match ended? {
             Ended::Finished(()) => report.context("the run made no report"),
             Ended::TimedOut(pending) => {

@@ -138,7 +138,7 @@ impl Wishes {
         let hooks: BTreeSet<&ObjectId> =
             self.objects().filter(|object| object.hook().is_some()).map(|object| &object.id).collect();
         let mut wanted: Wanted =
-            hooks.symmetric_difference(&recorded_hooks).map(|id| ((*id).clone(), Detail::Metadata)).collect();
+            hooks.difference(&recorded_hooks).map(|id| ((*id).clone(), Detail::Metadata)).collect();
         for object in self.objects().filter(|object| object.hook().is_none()) {
             let is_full = object.id.known_kind().is_argocd_resource()
                 || (object.id.is(Kind::Secret) && object.id.name == ARGOCD_SECRET);

@@ -63,7 +63,7 @@ impl Writer<'_> {
     pub async fn delete_and_wait(&self, id: &ObjectId, uid: Option<&str>, propagation: Propagation) -> Result<()> {
         match self.delete(id, uid, propagation).await? {
             Deletion::Gone => Ok(()),
-            Deletion::Started(live) => ready::until_gone(self.api, id, live).await,
+            Deletion::Started(live) => ready::until_gone(self.api, id, live, |_| false).await,
         }
     }
 

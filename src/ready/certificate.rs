@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::{Verdict, explanation, is_owned_by, is_stale, pending};
 use crate::cluster::{Api, Detail};
+use crate::desired::check::host_digest;
 use crate::json::Fields;
 use crate::object::ObjectId;
 
@@ -26,6 +27,18 @@ pub fn assess(live: &Value) -> Verdict {
             Verdict::Failed(format!("issuing {what}, and the next attempt is at {time}: {}", explanation(issuing)))
         }
         _ => pending(format!("it isn't issued ({})", explanation(ready))),
+    }
+}
+
+/// Until ingress-shim follows a changed Ingress, its Certificate is Ready for the old hosts.
+pub fn assess_hosts(live: &Value, wanted: &[String]) -> Verdict {
+    let hosts: Vec<String> =
+        live.items("/spec/dnsNames").iter().chain(live.items("/spec/ipAddresses")).map(host_digest).collect();
+    let is_shims = live.items("/metadata/ownerReferences").iter().any(|owner| owner["kind"] == "Ingress");
+    if is_shims && !wanted.iter().all(|host| hosts.contains(host)) {
+        pending("it isn't for the Ingress's hosts yet")
+    } else {
+        assess(live)
     }
 }
 

@@ -61,6 +61,7 @@ pub fn assess(check: &Check, live: Option<&Value>) -> Verdict {
     }
     match (&check.rule, check.id.known_kind()) {
         (Rule::Keys(keys), _) => secret::assess_keys(live, keys),
+        (Rule::Hosts(hosts), _) => certificate::assess_hosts(live, hosts),
         (Rule::Tls, _) => secret::assess_tls(live),
         (Rule::Condition(name), _) => other::assess_condition(live, name),
         (Rule::Own, kind) if kind.is_workload() => workload::assess(kind, live),

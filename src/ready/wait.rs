@@ -82,12 +82,12 @@ pub async fn wait(api: &Api, check: &Check, mut seen: Option<Value>) -> Result<W
     Ok(Waited::Ready)
 }
 
-/// Returns once the object that was `seen` is gone, or has been replaced by another.
-pub async fn until_gone(api: &Api, id: &ObjectId, seen: Value) -> Result<()> {
+/// Returns once the object that was `seen` is gone, or has been replaced by another, or `is_spared`.
+pub async fn until_gone(api: &Api, id: &ObjectId, seen: Value, is_spared: impl Fn(&Value) -> bool) -> Result<()> {
     let (task, uid) = (api.progress().task(id), seen.uid().to_owned());
     let mut watch = Watch::new(api, id, Some(&seen));
     let mut live = Some(seen);
-    while let Some(object) = live.as_ref().filter(|object| object.uid() == uid) {
+    while let Some(object) = live.as_ref().filter(|object| object.uid() == uid && !is_spared(object)) {
         let finalizers: Vec<&str> = object.items("/metadata/finalizers").iter().filter_map(Value::as_str).collect();
         let error = object.condition("DeletionError").text("/message");
         let held = if finalizers.is_empty() {

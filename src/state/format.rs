@@ -105,7 +105,6 @@ impl State {
     pub fn forget(&mut self, id: &ObjectId) {
         for unit in self.units.values_mut() {
             unit.position(id).map(|index| unit.objects.remove(index));
-            unit.release.iter_mut().for_each(|release| release.hooks.retain(|hook| hook != id));
         }
     }
 

@@ -157,12 +157,38 @@ fn from_kubectl_leaving_what_people_and_controllers_set() {
     let manifests =
         project.tool("helm", &format!("template argocd {} -f values.yaml --skip-tests", fixture("mini-argocd"))).stdout;
     project.write("all.yaml", manifests).tool("kubectl", "create namespace argocd");
+    // As restored from a backup, with what argocd-server had generated.
+    project.edit(
+        "all.yaml",
+        "name: argocd-secret",
+        "name: argocd-secret\nstringData: {server.secretkey: restored, admin.password: hash}",
+    );
     project.tool("kubectl", "apply -n argocd -f all.yaml");
     project.tool("kubectl", "rollout restart -n argocd deployment/argocd-server");
     let template = cluster.get("deployments/argocd/argocd-server")["spec"]["template"].clone();
 
     project.write("values.yaml", "").run("up --adopt").exits(0);
+    assert_eq!(decoded(&cluster.get("secrets/argocd/argocd-secret"), "server.secretkey"), "restored");
     let settings = cluster.get("configmaps/argocd/argocd-cm");
     assert!(settings["data"]["stale"].is_null() && settings["metadata"]["annotations"].is_null(), "{settings}");
     assert_eq!(cluster.get("deployments/argocd/argocd-server")["spec"]["template"], template);
+}
+
+#[test]
+fn a_part_of_another_release_is_not_adopted() {
+    let cluster = Cluster::start();
+    let project = Project::on(&cluster, &format!("{}manifests: [m.yaml]", crate::NO_ARGOCD));
+    project
+        .chart("theirs", "1.0.0", &(crate::config_map("a", "{}") + &crate::config_map("b", "{}")))
+        .write("m.yaml", crate::config_map("a", "{}"));
+    project.tool("helm", "install theirs ./theirs -n argocd --create-namespace");
+    cluster.assert_no_writes(|| {
+        drop(
+            project
+                .run("up --adopt")
+                .exits(1)
+                .says("only a part of the Helm release argocd/theirs")
+                .says("ConfigMap b"),
+        )
+    });
 }

@@ -19,7 +19,7 @@ fn with_cert_manager(cluster: &Cluster, argocd: &str, values: &str) -> Project {
     project
 }
 
-fn waits_for_the_real_certificate(argocd: &str, values: &str) {
+fn waits_for_the_real_certificate(argocd: &str, values: &str) -> (Cluster, Project) {
     let cluster = Cluster::without_webhooks();
     let project = with_cert_manager(&cluster, argocd, values);
     cluster.behave(|behaviour| behaviour.issuance = Issuance::Temporary);
@@ -39,6 +39,7 @@ fn waits_for_the_real_certificate(argocd: &str, values: &str) {
     );
     cluster.assert_no_writes(|| drop(project.up()));
     project.run("status").exits(0).says("issued, expires 2099-01-01");
+    (cluster, project)
 }
 
 #[test]
@@ -56,10 +57,15 @@ fn an_old_chart_finds_the_api_that_the_same_run_installs() {
 #[test]
 #[cfg_attr(not(corpus), ignore = "needs the corpus")]
 fn a_certificate_from_ingress_shim_counts_too() {
-    waits_for_the_real_certificate(
+    let (cluster, project) = waits_for_the_real_certificate(
         "argo-cd-9.4.3",
         "{server: {ingress: {enabled: true, tls: true, annotations: {cert-manager.io/cluster-issuer: ca}}}}",
     );
+    cluster.behave(|behaviour| behaviour.holds_ingress_shim = true);
+    let mut running = project.edit("argoboot.yaml", "tls: true", "tls: true, hostname: new.example.com").spawn("up");
+    running.wait_to_say("it isn't for the Ingress's hosts yet");
+    cluster.behave(|behaviour| behaviour.holds_ingress_shim = false);
+    running.finish().exits(0);
 }
 
 #[test]

@@ -86,6 +86,8 @@ fn logins_private_cas_and_digests_are_honoured() {
 
     elsewhere.shelf.lock().unwrap().files.insert("/c-1.0.0.tgz".into(), archive("6.6.6"));
     render(&repository.url, login).exits(1).says("doesn't match the digest");
+    let served = Sha256::digest(&elsewhere.shelf.lock().unwrap().files["/c-1.0.0.tgz"]);
+    render(&repository.url, &format!("{login}, digest: {}", hex::encode(served))).exits(0).says("is 6.6.6");
 }
 
 #[test]

@@ -60,6 +60,7 @@ fn spokes_register_themselves_and_duplicates_are_replaced_only_when_asked() {
         Project::on(&hub, &format!("{heading}argocd: {{install: false}}\nclusters: {{{name}: {cluster}}}\n"))
     };
     hub.assert_no_writes(|| {
+        spoke("", "a").run("down --yes").exits(1).says("give this config its own `name`");
         drop(spoke("", "a").run("up --allow-destroy").exits(1).says("give this config its own `name`"))
     });
     assert_eq!(hub.changed_during(|| drop(spoke("name: a\n", "a").up())), ["secrets/argocd/a"]);

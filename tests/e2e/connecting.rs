@@ -123,3 +123,21 @@ fn access_that_is_not_live_yet_is_waited_for() {
     );
     running.finish().exits(0);
 }
+
+#[test]
+fn discovery_takes_a_resource_with_no_verbs() {
+    let cluster = Cluster::start();
+    // As an aggregated server lists the parent of a lone subresource.
+    let front = proxy::intercepting(&cluster, |request, forward| {
+        let text = std::io::read_to_string(forward(&request)?.body).ok()?;
+        let made_up = r#""resources":[{"resource":"a","responseKind":{"kind":""},"scope":"Cluster","verbs":null},"#;
+        if request.path == "/apis" {
+            Some(Reply::new(200, text.replacen(r#""resources":["#, made_up, 1)))
+        } else {
+            forward(&request)
+        }
+    });
+    let project = Project::new("");
+    project.aim_at(&cluster, &front.url);
+    project.run("status").exits(2).says("not installed");
+}

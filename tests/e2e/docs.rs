@@ -1,1 +1,166 @@
+//! The docs say what the binary does: their examples run, and the reference misses nothing.
 
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use crate::mini;
+use crate::testbed::{ChartRepository, Cluster, Project, fixture, pack};
+
+fn path(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
+}
+
+fn read(name: &str) -> String {
+    std::fs::read_to_string(path(name)).unwrap()
+}
+
+fn pages() -> Vec<String> {
+    let docs = path("docs").read_dir().unwrap().map(|entry| format!("docs/{}", entry.unwrap().file_name().display()));
+    docs.filter(|name| name.ends_with(".md")).chain(["README.md".into()]).collect()
+}
+
+fn schema() -> Value {
+    Project::new("").run("schema").exits(0).json()
+}
+
+/// Every `yaml` block that starts with `# argoboot.yaml` is a config, and one that starts with another name is a file
+/// for the configs on its page.
+#[test]
+fn every_config_example_fits_the_schema_and_renders() {
+    let (validator, repository) = (jsonschema::validator_for(&schema()).unwrap(), ChartRepository::start(None));
+    for (name, version) in [("argo-cd", "9.4.3"), ("cert-manager", "v1.21.1"), ("ingress-nginx", "4.15.1")] {
+        let real = std::fs::read(crate::testbed::corpus_chart(&format!("{name}-{version}")));
+        repository.add(name, version, real.unwrap_or_else(|_| pack(fixture("mini-argocd"))));
+    }
+    assert!(
+        !validator.is_valid(&json!({"argocd": {"verison": 1}}))
+            && !validator.is_valid(&json!({"manifests": "one.yaml"}))
+    );
+    assert!(validator.is_valid(&serde_saphyr::from_str(&read("bootstrap/argoboot.yaml")).unwrap()));
+    let mut count = 0;
+    for page in pages() {
+        let text = read(&page);
+        let blocks = text.split("```yaml\n").skip(1).map(|block| block.split("```").next().unwrap());
+        let blocks: Vec<(&str, &str)> =
+            blocks.map(|block| block.strip_prefix("# ").and_then(|b| b.split_once('\n')).expect(block)).collect();
+        for (_, config) in blocks.iter().filter(|(name, _)| *name == "argoboot.yaml") {
+            let document: Value = serde_saphyr::from_str(config).unwrap();
+            validator
+                .validate(&document)
+                .unwrap_or_else(|error| panic!("{page}: {error} at {}", error.instance_path()));
+            let project = example(&blocks, document.clone(), &repository.url);
+            let environments =
+                document["environments"].as_object().into_iter().flatten().map(|(name, _)| format!("-e {name}"));
+            for flag in environments.chain([String::new()]) {
+                assert_eq!(project.run(&format!("render --tf-outputs tf.json {flag}")).exits(0).stderr, "", "{page}");
+            }
+            count += 1;
+        }
+    }
+    assert!(count >= 5);
+}
+
+/// The example, with its repositories and secrets at hand.
+fn example(files: &[(&str, &str)], mut config: Value, repository: &str) -> Project {
+    let project = Project::new("");
+    project.write("bootstrap/addons.yaml", read("bootstrap/addons.yaml"));
+    for (name, text) in files {
+        project.write(name, text);
+    }
+    let outputs = json!({"cluster_name": {"value": "prod"}, "gitops_metadata": {"value": {"aws_region": "eu-west-1"}}});
+    project
+        .write("tf.json", outputs.to_string())
+        .write("secret", "a-secret")
+        .write("ca", crate::testbed::tls::Identity::new("ca").ca);
+    project.write("key", crate::testbed::tls::Identity::new("key").key);
+    for (name, source) in config.get_mut("secrets").and_then(Value::as_object_mut).into_iter().flatten() {
+        *source =
+            json!({"file": name.rsplit('_').next().filter(|kind| ["ca", "key"].contains(kind)).unwrap_or("secret")});
+    }
+    config["argocd"]["repository"] = repository.into();
+    config
+        .get_mut("charts")
+        .and_then(Value::as_object_mut)
+        .into_iter()
+        .flatten()
+        .for_each(|(_, chart)| chart["repository"] = repository.into());
+    project.write("argoboot.yaml", config.to_string());
+    project
+}
+
+#[test]
+fn the_reference_names_every_key_command_and_flag_and_no_other_flag() {
+    let (schema, keys, commands) = (schema(), read("docs/configuration.md"), read("docs/commands.md"));
+    for definition in schema["definitions"].as_object().unwrap().values().chain([&schema]) {
+        for key in definition["properties"].as_object().into_iter().flat_map(|properties| properties.keys()) {
+            assert!(keys.contains(&format!("`{key}`")), "docs/configuration.md lacks `{key}`");
+        }
+    }
+    let line = argoboot::cli::command_line();
+    line.get_subcommands()
+        .for_each(|command| assert!(commands.contains(&format!("`{}", command.get_name())), "{command}"));
+    let flags =
+        line.get_subcommands().chain([&line]).flat_map(clap::Command::get_arguments).filter_map(clap::Arg::get_long);
+    let flags: std::collections::BTreeSet<&str> = flags.collect();
+    let documented = commands
+        .split("--")
+        .skip(1)
+        .filter_map(|rest| rest.split(|c: char| !c.is_ascii_lowercase() && c != '-').next());
+    assert_eq!(
+        documented.filter(|flag| flag.starts_with(char::is_alphabetic)).collect::<std::collections::BTreeSet<&str>>(),
+        flags
+    );
+}
+
+#[test]
+fn every_link_leads_somewhere() {
+    for page in pages() {
+        let text = read(&page);
+        for target in text
+            .split("](")
+            .skip(1)
+            .filter_map(|rest| rest.split([')', '#']).next())
+            .filter(|target| !target.contains("://"))
+        {
+            assert!(path(&page).parent().unwrap().join(target).exists(), "{page} links to {target}");
+        }
+    }
+}
+
+#[test]
+fn the_workflows_pass_actionlint() {
+    let files = [".github/workflows/ci.yml", ".github/workflows/release.yml", "docs/examples/github-workflow.yml"];
+    Project::new("").tool("actionlint", &files.map(|file| path(file).display().to_string()).join(" "));
+}
+
+#[test]
+fn the_example_job_is_valid_and_the_example_role_is_enough_for_status() {
+    let cluster = Cluster::start();
+    let project = mini(&cluster);
+    project.up();
+    project
+        .write("job.yaml", read("docs/examples/job.yaml"))
+        .write("role.yaml", read("docs/examples/status-role.yaml"));
+    project.tool("kubectl", "apply -f job.yaml -f role.yaml");
+    project.tool("kubectl", "create clusterrolebinding guest --clusterrole argoboot-status --user guest");
+    project.edit(".kube/config", "argoboot-token", "guest-token").run("status --wait").exits(0);
+}
+
+/// As `src/lib.rs` lists them. The shared modules below these import from none of them.
+#[test]
+fn imports_point_only_down() {
+    fn sources(at: PathBuf) -> String {
+        match at.read_dir() {
+            Ok(entries) => entries.map(|entry| sources(entry.unwrap().path())).collect(),
+            Err(_) => std::fs::read_to_string(at.with_extension("rs")).unwrap(),
+        }
+    }
+    let layers = ["cli", "ui", "engine", "ready", "state", "desired", "cluster", "helm", "config"];
+    let shared = ["aws", "json", "masking", "object", "progress", "retry", "suggest", "yaml"];
+    for (depth, module) in layers.iter().chain(&shared).enumerate() {
+        let code = sources(path("src").join(module));
+        let forbidden = layers.iter().take(depth).chain((*module == "helm").then_some(&"config"));
+        forbidden.for_each(|above| assert!(!code.contains(&format!("crate::{above}")), "{module} imports {above}"));
+    }
+}

@@ -68,3 +68,30 @@ fn cascade_waits_for_the_children_and_never_hangs() {
     assert_only_crds_remain(&cluster);
     assert!(WORKLOADS.iter().all(|workload| cluster.find(workload).is_none()));
 }
+
+#[test]
+fn pruned_apps_go_before_their_project_and_credentials() {
+    let cluster = Cluster::start();
+    let project = deployed(&cluster);
+    cluster.behave(|behaviour| behaviour.holds_app_deletion = true);
+    project.edit("argoboot.yaml", "apps: [root.yaml]", "").edit("argoboot.yaml", "repositories:", "# repositories:");
+    let changed = cluster.changed_during(|| drop(project.run("up --allow-destroy --timeout 3s").exits(2)));
+    assert_eq!(changed, ["applications/argocd/root", "applicationsets/argocd/keda"]);
+    cluster.behave(|behaviour| behaviour.holds_app_deletion = false);
+    project.run("up --allow-destroy").exits(0);
+    assert!(cluster.find("appprojects/argocd/team").is_none() && cluster.find("secrets/argocd/repo-addons").is_none());
+}
+
+#[test]
+fn a_guests_down_does_not_make_a_running_argocd_delete_workloads() {
+    let cluster = Cluster::start();
+    let hub = mini(&cluster);
+    hub.edit("argoboot.yaml", "  name: green\n", "").write("root.yaml", APP_SET).up();
+    let guest =
+        Project::on(&cluster, &format!("{}cluster: {{name: green, addons: {{enable_keda: true}}}}", crate::NO_ARGOCD));
+    guest.up();
+    cluster.assert_no_writes(|| {
+        drop(guest.run("down --yes").exits(1).says("its ApplicationSet keda deletes what it deployed"))
+    });
+    guest.run("down --yes --cascade").exits(0);
+}

@@ -130,6 +130,9 @@ fn the_admin_password_changes_only_when_it_changes() {
     assert!(
         changed_at > decoded(&before, "admin.passwordMtime").parse().unwrap() && changed_at <= jiff::Timestamp::now()
     );
+    let current = secret();
+    project.edit("argoboot.yaml", "  admin_password: '{{ secrets.admin }}'\n", "").up();
+    assert_eq!(secret(), current);
     cluster.assert_no_writes(|| drop(project.up()));
 }
 

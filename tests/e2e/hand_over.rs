@@ -70,6 +70,14 @@ fn secrets_and_root_apps_go_one_by_one_and_down_still_removes_them() {
     let changed =
         cluster.changed_during(|| drop(project.up().says("Application argocd/root is handed over").says("NOT made")));
     assert_eq!(changed, ["secrets/argocd/green"]);
+    cluster.delete("secrets/argocd/green");
+    let from_git =
+        json!({"name": "green", "annotations": {"argocd.argoproj.io/tracking-id": "parent:/Secret:argocd/green"}});
+    cluster.try_create("secrets/argocd", "argocd-controller", &json!({"metadata": from_git})).unwrap();
+    cluster.assert_no_writes(|| drop(project.up().says("Secret argocd/green is handed over")));
+    cluster.delete("secrets/argocd/green");
+    let crd = "customresourcedefinitions/applications.argoproj.io";
+    cluster.patch(crd, "argocd-controller", json!({"metadata": {"labels": {"synced": "true"}}}));
 
     cluster.patch(
         SERVICE,
@@ -78,4 +86,5 @@ fn secrets_and_root_apps_go_one_by_one_and_down_still_removes_them() {
     );
     project.run("down --yes").exits(0);
     assert!(cluster.find(SERVICE).is_none() && cluster.find("applications/argocd/root").is_none());
+    project.up().never_says("handed over");
 }

@@ -56,6 +56,7 @@ apiVersion: argoproj.io/v1alpha1
 kind: ApplicationSet
 metadata: {name: keda}
 spec:
+  strategy: {type: RollingSync, deletionOrder: Reverse}
   generators: [{clusters: {selector: {matchLabels: {enable_keda: 'true'}}}}]
   template:
     metadata: {name: 'keda-{{name}}'}

@@ -71,7 +71,11 @@ fn a_secret_never_shows_through_create_rotate_fail_and_remove() {
     is_clean(&status.to_string());
     cluster.behave(|behaviour| behaviour.pod_status = None);
 
+    // Removed, by a run that stops short of the write.
     project.write("values.yaml.tera", "");
+    cluster.behave(|behaviour| behaviour.held_pods = vec!["secret-init"]);
+    run("up --timeout 2s", 2);
+    cluster.behave(|behaviour| behaviour.held_pods.clear());
     run("plan", 0).says("- data[\"oidc.config\"]: (secret)");
     converge();
     run("down --yes", 0);

@@ -103,7 +103,15 @@ fn a_chart_that_leaves_the_config_runs_its_delete_hooks() {
     assert!(cluster.changed_during(|| drop(project.up())).iter().all(|name| name.ends_with(".delete-hooks")));
 
     std::fs::remove_dir_all(project.path("c")).unwrap();
-    let writes = cluster.writes_during(|| drop(project.write("argoboot.yaml", NO_ARGOCD).up()));
+    cluster.behave(|behaviour| behaviour.pod_status = Some(("after", json!({"phase": "Failed"}))));
+    let writes = cluster.writes_during(|| drop(project.write("argoboot.yaml", NO_ARGOCD).run("up").exits(1)));
+    cluster.behave(|behaviour| behaviour.pod_status = None);
+    assert!(
+        !cluster
+            .writes_during(|| drop(project.up()))
+            .iter()
+            .any(|write| write.verb == "patch" && write.object == "jobs/c/before")
+    );
     assert_order(&writes, &["patch jobs/c/before", "delete configmaps/c/main", "patch jobs/c/after"]);
     assert!(cluster.list("jobs", "").is_empty() && cluster.list("secrets/argocd", "!argoboot/state").is_empty());
     cluster.assert_no_writes(|| drop(project.up()));
@@ -119,4 +127,27 @@ fn argocd_is_neither_pruned_by_install_false_nor_moved_by_a_new_namespace() {
         .assert_no_writes(|| drop(project.run("up --allow-destroy").exits(1).says("already in the namespace argocd")));
     project.edit("argoboot.yaml", "namespace: elsewhere", "install: false").append("argoboot.yaml", "name: default\n");
     assert!(cluster.changed_during(|| drop(project.up().says("Argo CD is somebody else's now"))).is_empty());
+    for _ in 0..2 {
+        project.run("down --yes").exits(0);
+    }
+    cluster.get("deployments/argocd/argocd-server");
+}
+
+#[test]
+fn an_install_hooks_secret_stays_and_an_uninstaller_among_manifests_is_not_run() {
+    let cluster = Cluster::start();
+    let project = Project::on(
+        &cluster,
+        &format!("{NO_ARGOCD}charts: {{c: {{chart: ./c, values: [{{v: 1}}]}}}}\nmanifests: [m.yaml]"),
+    );
+    let password = "{{ if .Release.IsInstall }}\n{apiVersion: v1, kind: Secret, metadata: {name: password, annotations: {helm.sh/hook: pre-install}}}\n{{ end }}\n";
+    project.chart("c", "1.0.0", &format!("{password}{}", config_map("main", "{v: '{{ .Values.v }}'}")));
+    project.write("m.yaml", hook_job("uninstall", "helm.sh/hook: pre-delete")).up();
+    assert_eq!(
+        cluster.changed_during(|| drop(project.edit("argoboot.yaml", "v: 1", "v: 2").up())),
+        ["configmaps/c/main"]
+    );
+    assert!(cluster.list("jobs", "").is_empty());
+    project.run("down --yes").exits(0);
+    assert!(cluster.find("secrets/c/password").is_none());
 }

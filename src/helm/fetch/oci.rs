@@ -66,6 +66,11 @@ fn client(remote: &Remote, protocol: ClientProtocol) -> Result<Client> {
 
 /// What `helm registry login` stored, or else `docker login`.
 fn stored_login(registry: &str) -> Option<RegistryAuth> {
+    let registry = if ["docker.io", "registry-1.docker.io"].contains(&registry) {
+        "https://index.docker.io/v1/"
+    } else {
+        registry
+    };
     let folders = etcetera::base_strategy::choose_native_strategy();
     let default = || Some(folders.ok()?.config_dir().join("helm/registry/config.json"));
     let helm_file = std::env::var_os("HELM_REGISTRY_CONFIG").map(PathBuf::from).or_else(default);
@@ -116,7 +121,11 @@ async fn pull(client: &Client, remote: &Remote, login: &RegistryAuth, wanted: &s
 async fn tags(client: &Client, chart: &Reference, login: &RegistryAuth) -> Result<Vec<String>> {
     let mut tags = client.list_tags(chart, login, Some(TAGS_PER_PAGE), None).await?.tags;
     while let Some(last) = tags.last().filter(|_| tags.len() >= 50) {
-        let page = client.list_tags(chart, login, Some(TAGS_PER_PAGE), Some(last)).await?.tags;
+        let page = match client.list_tags(chart, login, Some(TAGS_PER_PAGE), Some(last)).await {
+            // ECR refuses a tag here, and wants a token of its own. Its pages are as long as we ask.
+            Err(_) if tags.len() < TAGS_PER_PAGE && chart.registry().contains("ecr") => break,
+            page => page.context("can't list all its tags\nhint: give an exact version")?.tags,
+        };
         if page.last().is_none_or(|tag| tags.contains(tag)) {
             break;
         }

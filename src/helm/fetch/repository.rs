@@ -31,7 +31,10 @@ pub async fn download(remote: &Remote, wanted: &str) -> Result<Download> {
     let listed = entry.and_then(|entry| entry.digest.as_deref()).filter(|digest| !digest.is_empty());
     let listed = listed.map(|digest| format!("sha256:{}", digest.trim_start_matches("sha256:")));
 
-    let url = index_url.join(link)?;
+    let mut url = index_url.join(link)?;
+    if !link.contains("://") {
+        url.set_query(index_url.query());
+    }
     if url.scheme() == "oci" {
         // Another host, which gets neither the login nor the CA.
         let (path, _) = link.rsplit_once('/').context("its index gives a bad OCI URL")?;
@@ -43,7 +46,11 @@ pub async fn download(remote: &Remote, wanted: &str) -> Result<Download> {
         None => get(&client, remote, &url).await?,
     };
     let found = digest(&archive);
-    ensure!(listed.is_none_or(|listed| listed == found), "{url} doesn't match the digest in the repository's index");
+    // Real indexes are sometimes wrong, and a digest in the config is the better evidence.
+    ensure!(
+        remote.digest.is_some() || listed.is_none_or(|listed| listed == found),
+        "the archive doesn't match the digest in the repository's index\nhint: if you trust it, set `digest: {found}`"
+    );
     Ok(Download { version: version.into(), archive, manifest_digest: None })
 }
 

@@ -268,7 +268,10 @@ fn write_float(out: &mut String, float: f64, spec: Spec) -> Result<()> {
         if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text }.to_owned()
     };
     let text = match (spec.verb.to_ascii_lowercase(), spec.precision) {
-        _ if !float.is_finite() => return Ok(pad(out, &format_float(float), spec)),
+        _ if !float.is_finite() => {
+            pad(out, &format_float(float), spec);
+            return Ok(());
+        }
         ('f', places) => format!("{size:.*}", places.unwrap_or(6)),
         ('e', places) => {
             let (digits, power) = scientific(places.unwrap_or(6));

@@ -91,6 +91,14 @@ fn sync(world: &mut World, name: &str, app: &Value) {
 /// The cluster generator only, with `matchLabels`. Each Application is named `SET-CLUSTER`.
 fn generate(world: &mut World, name: &str, set: &Value) {
     if set["metadata"]["deletionTimestamp"].is_string() {
+        // In this order the controller deletes them itself, orphaned or not.
+        let children = world
+            .all("applications")
+            .into_iter()
+            .filter(|(child, _)| child.contains(&format!("/{}-", text(set, "/metadata/name"))));
+        children
+            .filter(|_| set["spec"]["strategy"]["deletionOrder"] == "Reverse")
+            .for_each(|(child, _)| drop(world.kube.try_delete(&child)));
         return;
     }
     let condition = |kind: &str, holds: bool, reason: &str, message: &str| json!({"type": kind, "status": if holds { "True" } else { "False" }, "reason": reason, "message": message});

@@ -37,10 +37,14 @@ pub fn reconcile(world: &mut World) {
             continue;
         };
         let certificates = format!("certificates/{}", text(&ingress, "/metadata/namespace"));
-        for entry in items(&ingress, "/spec/tls")
-            .iter()
-            .filter(|entry| !world.objects.contains_key(&format!("{certificates}/{}", text(entry, "/secretName"))))
-        {
+        for entry in items(&ingress, "/spec/tls") {
+            let name = format!("{certificates}/{}", text(entry, "/secretName"));
+            if world.objects.contains_key(&name) {
+                if !world.behaviour.holds_ingress_shim {
+                    world.ensure(&name, "", "cert-manager-ingress-shim", json!({"spec": {"dnsNames": entry["hosts"]}}));
+                }
+                continue;
+            }
             let spec = json!({"secretName": entry["secretName"], "dnsNames": entry["hosts"], "issuerRef": {"kind": "ClusterIssuer", "name": issuer}});
             let certificate = json!({"apiVersion": API, "kind": "Certificate", "metadata": owned_by(&ingress, text(entry, "/secretName")), "spec": spec});
             drop(world.kube.try_create(&certificates, "cert-manager-ingress-shim", &certificate));

@@ -33,6 +33,7 @@ pub struct Behaviour {
     pub holds_app_deletion: bool,
     pub app_status: Option<Value>,
     pub app_set_error: Option<&'static str>,
+    pub holds_ingress_shim: bool,
     pub issuance: Issuance,
 }
 

@@ -1,0 +1,22 @@
+//! Times the release binary and its real peers in one run, each on a new testbed cluster. Prints Markdown tables.
+//!
+//! Arguments choose sections: standard, render, other, scale. It needs the corpus, and GNU time for peak memory.
+
+#[path = "../../tests/testbed/mod.rs"]
+mod testbed;
+
+mod measure;
+mod other;
+mod render;
+mod standard;
+
+fn main() {
+    assert!(testbed::corpus().join("cases.tsv").exists(), "the benchmark needs the corpus: set ARGOBOOT_CORPUS");
+    let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let sections: [(&str, fn()); 4] =
+        [("standard", standard::run), ("render", render::run), ("other", other::commands), ("scale", other::scale)];
+    sections
+        .iter()
+        .filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|word| word == name))
+        .for_each(|(_, run)| run());
+}

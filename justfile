@@ -1,0 +1,25 @@
+# What CI runs
+ci:
+    .ci/run
+
+test:
+    cargo test
+
+demo:
+    cargo run --example demo
+
+# Sections: standard, render, other, scale. All of them take about half an hour
+bench *sections:
+    cargo bench --bench peers -- {{ sections }}
+
+# Kill an install, an upgrade and an adoption after every one of their writes
+kill-all:
+    ARGOBOOT_EVERY_KILL=1 cargo test --test e2e survives_a_kill -- --nocapture
+
+# Targets: template, yaml, archive. Needs cargo-fuzz and a nightly toolchain
+fuzz target seconds="180":
+    fuzz/seed
+    cargo +nightly fuzz run --sanitizer none {{ target }} -- -max_total_time={{ seconds }} -timeout=20 -rss_limit_mb=4096
+
+deny:
+    cargo deny check
