@@ -174,7 +174,9 @@ fn parse(source: &str, text: &[u8]) -> Result<Vec<Document>> {
     let mut pieces = text.strip_prefix("---").unwrap_or(text).split("\n---").peekable();
     let mut documents = Vec::new();
     while let Some(piece) = pieces.next() {
-        let piece = if pieces.peek().is_some() { piece.trim() } else { piece.trim_start() };
+        // Helm trims what a template gives, and takes a file in `crds/` as it is.
+        let piece =
+            if pieces.peek().is_some() && source.contains("/templates/") { piece.trim() } else { piece.trim_start() };
         let body = yaml::parse_value(&format!("{piece}\n"), Numbers::Integer);
         let body = body.with_context(|| format!("{source} renders YAML that can't be read"))?;
         if !body.is_null() {

@@ -2,6 +2,7 @@
 
 mod emit;
 mod key_order;
+mod lenient;
 mod node;
 mod parse;
 mod scalar;
@@ -38,7 +39,7 @@ pub fn with_final_newline(text: String) -> String {
     if text.ends_with('\n') { text } else { text + "\n" }
 }
 
-/// The first document of `text`, or null if it has none.
+/// The first document of `text`, or null if it has none. As in Helm, whatever follows it isn't read.
 pub fn parse_value(text: &str, numbers: Numbers) -> Result<serde_json::Value, Error> {
-    parse_documents(text)?.into_iter().next().map_or(Ok(serde_json::Value::Null), |node| node.into_json(numbers))
+    parse::parse_up_to(text, 1)?.pop().map_or(Ok(serde_json::Value::Null), |node| node.into_json(numbers))
 }

@@ -1,11 +1,12 @@
 //! Parser events to a tree, within limits.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use granit_parser::{Event, Marker, Options, Parser, ScalarStyle, Tag};
+use granit_parser::{Event, Marker, Options, Parser, ScalarStyle, ScanError, Tag};
 
-use super::{Error, Kind, Node, Position};
+use super::{Error, Kind, Node, Position, lenient};
 
 pub const MAX_BYTES: usize = 64 << 20;
 const MAX_DEPTH: usize = 200;
@@ -30,10 +31,44 @@ struct Open {
     depth: usize,
 }
 
+/// What parsing a text again, after each fault that Helm would overlook, may add up to.
+const MAX_REREAD_BYTES: usize = 64 << 20;
+
+enum Fault {
+    Syntax(ScanError),
+    Other(Error),
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
 pub fn parse_documents(text: &str) -> Result<Vec<Node>, Error> {
+    parse_up_to(text, usize::MAX)
+}
+
+pub(super) fn parse_up_to(text: &str, count: usize) -> Result<Vec<Node>, Error> {
     if text.len() > MAX_BYTES {
         return Err(Error::new(Position { line: 1, column: 1 }, "the YAML is past the limit of 64 MiB"));
     }
+    let (mut text, mut reread) = (Cow::Borrowed(text.trim_start_matches('\u{feff}')), 0);
+    loop {
+        let error = match build(&text, count) {
+            Ok(documents) => return Ok(documents),
+            Err(Fault::Other(error)) => return Err(error),
+            Err(Fault::Syntax(error)) => error,
+        };
+        reread += text.len().max(64 << 10);
+        text = lenient::mend(&text, &error)
+            .filter(|_| reread <= MAX_REREAD_BYTES)
+            .ok_or_else(|| scan_error(&error))?
+            .into();
+    }
+}
+
+fn build(text: &str, count: usize) -> Result<Vec<Node>, Fault> {
     let mut options = Options::default();
     options.block_scalar_eof_without_line_feed = true;
     options.block_scalar_indent_at_least_one = true;
@@ -49,8 +84,8 @@ pub fn parse_documents(text: &str) -> Result<Vec<Node>, Error> {
         Ok(measured.clone())
     };
 
-    for event in Parser::new_from_str_with_options(text.trim_start_matches('\u{feff}'), options) {
-        let (event, span) = event.map_err(|error| scan_error(&error))?;
+    for event in Parser::new_from_str_with_options(text, options) {
+        let (event, span) = event.map_err(Fault::Syntax)?;
         let at = position(&span.start);
         let (finished, anchor) = match event {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
@@ -74,7 +109,7 @@ pub fn parse_documents(text: &str) -> Result<Vec<Node>, Error> {
             _ => continue,
         };
         if open.len() + finished.depth > MAX_DEPTH {
-            return Err(too_deep(at));
+            return Err(too_deep(at).into());
         }
         if anchor != 0 {
             anchors.insert(anchor, copy(&finished, at)?);
@@ -86,6 +121,9 @@ pub fn parse_documents(text: &str) -> Result<Vec<Node>, Error> {
                 parent.children.push(finished.node);
             }
             None => documents.push(finished.node),
+        }
+        if documents.len() == count {
+            break;
         }
     }
     Ok(documents)
@@ -118,7 +156,7 @@ fn scalar(text: String, style: ScalarStyle, tag: Option<&Tag>, at: Position) -> 
     }
 }
 
-fn scan_error(error: &granit_parser::ScanError) -> Error {
+fn scan_error(error: &ScanError) -> Error {
     let at = position(error.marker());
     // The parser has a nesting limit of its own, which a run of opening brackets meets before ours.
     if error.info().contains("recursion limit") { too_deep(at) } else { Error::new(at, error.info()) }

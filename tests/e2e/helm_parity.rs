@@ -229,4 +229,16 @@ fn a_schema_and_a_kube_version_are_enforced() {
     project.write("probe/values.yaml", "replicas: 3\n").append("probe/Chart.yaml", "kubeVersion: '>=1.30.0'\n");
     project.run("render --kube-version 1.29.0").exits(1).says("needs Kubernetes >=1.30.0");
     project.run("render --kube-version v1.30.4-eks-a737599").exits(0);
+
+    let properties = serde_json::json!({
+        "replicas": {"type": "integer"}, "name": {"pattern": r"^[\w-.]+{{.*}}$"}, "url": {"format": "uri"},
+        "local": {"$ref": "#/definitions/a b"}, "remote": {"$ref": "http://127.0.0.1:1/other.json#/definitions/x"},
+    });
+    let schema = serde_json::json!({"$schema": "http://json-schema.org/draft-04/schema#", "properties": properties, "definitions": {"a b": {"type": "string"}}});
+    project.write("probe/values.schema.json", schema.to_string());
+    project
+        .write("probe/values.yaml", "{replicas: 3, name: 'a-b{{ x }}', url: 'https://a/{{ x }}', local: a, remote: 1}")
+        .run("render")
+        .exits(0);
+    project.write("probe/values.yaml", "{name: é, local: 1}").run("render").exits(1).says("/name").says("/local");
 }

@@ -27,6 +27,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use call::Call;
 pub use host::{Asked, Host, Lookup, Seed, World};
+pub use patterns::translate as translate_pattern;
 
 use super::template::MAX_OUTPUT_BYTES;
 use super::template::value::Value;

@@ -81,7 +81,7 @@ fn split(call: &mut Call<'_, '_>) -> Result<Value> {
 }
 
 /// In Go, `\d`, `\s`, `\w` and `\b` are ASCII, a class has no nesting or set operators, and a stray `{` is literal.
-fn translate(source: &str) -> String {
+pub fn translate(source: &str) -> String {
     let (mut out, mut rest, mut in_class) = (String::new(), source, false);
     while let Some(c) = rest.chars().next() {
         let through = |end: &str| rest.find(end).map_or(rest.len(), |at| at + end.len());
@@ -91,16 +91,23 @@ fn translate(source: &str) -> String {
                 (through("\\E"), Some(regex::escape(quoted.strip_suffix("\\E").unwrap_or(quoted))))
             }
             ('\\', Some('p' | 'P' | 'x')) if rest[2..].starts_with('{') => (through("}"), None),
-            ('\\', Some(class @ ('d' | 'D' | 's' | 'S' | 'w' | 'W'))) => {
-                let members =
-                    [('d', "0-9"), ('s', r"\t\n\f\r ")].into_iter().find(|(name, _)| class.eq_ignore_ascii_case(name));
-                let negation = if class.is_ascii_uppercase() { "^" } else { "" };
-                (2, Some(format!("[{negation}{}]", members.map_or("0-9A-Za-z_", |(_, members)| members))))
+            ('\\', Some(name @ ('d' | 'D' | 's' | 'S' | 'w' | 'W'))) => {
+                let members = class_members(&rest[1..2]).unwrap_or_default();
+                // After a class, a dash is only a dash.
+                let has_dash = in_class && rest[1 + name.len_utf8()..].starts_with('-');
+                let spelled = if in_class {
+                    format!("{members}{}", if has_dash { "\\-" } else { "" })
+                } else {
+                    format!("[{members}]")
+                };
+                (2 + usize::from(has_dash), Some(spelled))
             }
             ('\\', Some(boundary @ ('b' | 'B'))) => (2, Some(format!("(?-u:\\{boundary})"))),
             ('\\', Some(bracket @ ('<' | '>'))) => (2, Some(bracket.into())),
             ('\\', Some(escaped)) => (1 + escaped.len_utf8(), None),
-            ('[', Some(':')) if in_class && rest.contains(":]") => (through(":]"), None),
+            ('[', Some(':')) if in_class && rest.contains(":]") => {
+                (through(":]"), class_members(&rest[..through(":]")]).map(String::from))
+            }
             ('[' | '&' | '~', _) if in_class => (1, Some(format!("\\{c}"))),
             ('[', _) => {
                 in_class = true;
@@ -120,6 +127,25 @@ fn translate(source: &str) -> String {
         rest = &rest[length..];
     }
     out
+}
+
+/// Spelled out, since the schema validator reads a class inside a class as JavaScript does.
+fn class_members(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "d" | "[:digit:]" => "0-9",
+        "D" => "\\x00-/:-\u{10ffff}",
+        "s" => r"\t\n\f\r ",
+        "S" => "\\x00-\\x08\\x0b\\x0e-\\x1f!-\u{10ffff}",
+        "w" | "[:word:]" => "0-9A-Za-z_",
+        "W" => "\\x00-/:-@\\x5b-\\x5e`\\x7b-\u{10ffff}",
+        "[:alpha:]" => "A-Za-z",
+        "[:alnum:]" => "0-9A-Za-z",
+        "[:lower:]" => "a-z",
+        "[:upper:]" => "A-Z",
+        "[:xdigit:]" => "0-9A-Fa-f",
+        "[:space:]" => r"\t-\r ",
+        _ => return None,
+    })
 }
 
 fn is_repetition(text: &str) -> bool {

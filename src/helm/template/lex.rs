@@ -132,7 +132,7 @@ impl<'a> Lexer<'a> {
         let float = || digits.parse().ok().filter(|float: &f64| float.is_finite() && digits.contains(['.', 'e', 'E']));
         whole
             .map(Value::Int)
-            .or_else(|| float().map(Value::Float))
+            .or_else(|| float().or_else(|| hex_float(&digits)).map(Value::Float))
             .with_context(|| format!("bad number syntax: {text}"))
     }
 
@@ -174,4 +174,14 @@ impl<'a> Lexer<'a> {
             bytes.extend(decoded.context("invalid escape in a quoted string")?);
         }
     }
+}
+
+/// Such as `0x1p20`, which charts use for a mebibyte.
+fn hex_float(text: &str) -> Option<f64> {
+    let text = text.to_ascii_lowercase();
+    let (mantissa, power) = text.trim_start_matches(['+', '-']).strip_prefix("0x")?.split_once('p')?;
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let digits = u64::from_str_radix(&format!("{whole}{fraction}"), 16).ok()? as f64;
+    let size = digits * 2f64.powi(power.parse::<i32>().ok()?.checked_sub(4 * fraction.len() as i32)?);
+    Some(if text.starts_with('-') { -size } else { size }).filter(|float| float.is_finite())
 }
