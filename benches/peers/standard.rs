@@ -60,6 +60,8 @@ fn one_round(peer: &Peer, latency_ms: u64) -> Vec<Sample> {
     bench.project.write("tf-values.yaml", "configs: {cm: {timeout.reconciliation: 60s}}");
     samples.push(bench.time(&converge));
     samples.extend(peer.check.as_ref().map(|check| bench.time(check)));
+    let figures = samples.iter().map(|sample| format!("{:.2} s in {:.0} MiB", sample.seconds, sample.mebibytes));
+    eprintln!("{} at {latency_ms} ms: {}", peer.name, figures.collect::<Vec<String>>().join(", "));
     samples
 }
 

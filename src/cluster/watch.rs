@@ -1,15 +1,18 @@
 //! Follows one object, across dropped connections and expired versions.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 use tokio::sync::SemaphorePermit;
 
 use super::api::{JSON, query};
 use super::transport::Request;
 use super::{Api, ApiResult};
 use crate::json::Fields;
-use crate::object::ObjectId;
+use crate::object::{Kind, ObjectId};
 use crate::retry::Backoff;
 
 enum Position {
@@ -28,6 +31,21 @@ pub struct Watch<'a> {
     buffer: Vec<u8>,
 }
 
+#[derive(Deserialize)]
+struct Event<'e> {
+    r#type: String,
+    #[serde(borrow)]
+    object: BTreeMap<String, &'e RawValue>,
+}
+
+/// Leaves out a CRD's spec, which takes megabytes as a tree and has no bearing on any wait.
+fn parse_event(line: &[u8], id: &ObjectId) -> serde_json::Result<(String, Value)> {
+    let event: Event<'_> = serde_json::from_slice(line)?;
+    let wanted = event.object.into_iter().filter(|(field, _)| field != "spec" || !id.is(Kind::Crd));
+    let fields = wanted.map(|(field, raw)| Ok((field, serde_json::from_str(raw.get())?)));
+    Ok((event.r#type, Value::Object(fields.collect::<serde_json::Result<_>>()?)))
+}
+
 impl<'a> Watch<'a> {
     /// With `since`, no change after that sighting is missed, even if the object then vanishes at once.
     pub fn new(api: &'a Api, id: &ObjectId, since: Option<&Value>) -> Self {
@@ -41,16 +59,15 @@ impl<'a> Watch<'a> {
         let mut backoff = Backoff::new(Duration::MAX);
         loop {
             if let Some(end) = memchr::memchr(b'\n', &self.buffer) {
-                let mut event: Value = serde_json::from_slice(self.buffer.drain(..=end).as_slice()).unwrap_or_default();
-                let object = event.get_mut("object").map(Value::take).unwrap_or_default();
-                if event["type"] == "ERROR" || object.is_null() {
+                let event = parse_event(self.buffer.drain(..=end).as_slice(), &self.id);
+                let Some((change, object)) = event.ok().filter(|(change, _)| change != "ERROR") else {
                     (self.position, self.stream) = (Position::Lost, None);
                     self.buffer.clear();
                     backoff.pause(None).await;
                     continue;
-                }
+                };
                 self.position = Position::After(object.text("/metadata/resourceVersion").into());
-                return Ok((event["type"] != "DELETED").then_some(object));
+                return Ok((change != "DELETED").then_some(object));
             }
             match (&mut self.stream, &self.position) {
                 (None, Position::Lost) => return self.read().await,

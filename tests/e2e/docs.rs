@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use crate::mini;
-use crate::testbed::{ChartRepository, Cluster, Project, fixture, pack};
+use crate::testbed::{ChartRepository, Cluster, Project, base64, decoded, fixture, pack};
 
 fn path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
@@ -26,13 +26,23 @@ fn schema() -> Value {
 
 /// Every `yaml` block that starts with `# argoboot.yaml` is a config, and one that starts with another name is a file
 /// for the configs on its page.
-#[test]
-fn every_config_example_fits_the_schema_and_renders() {
-    let (validator, repository) = (jsonschema::validator_for(&schema()).unwrap(), ChartRepository::start(None));
+fn files_in(page: &str) -> Vec<(&str, &str)> {
+    let blocks = page.split("```yaml\n").skip(1).map(|block| block.split("```").next().unwrap());
+    blocks.map(|block| block.strip_prefix("# ").and_then(|b| b.split_once('\n')).expect(block)).collect()
+}
+
+fn example_charts() -> ChartRepository {
+    let repository = ChartRepository::start(None);
     for (name, version) in [("argo-cd", "9.4.3"), ("cert-manager", "v1.21.1"), ("ingress-nginx", "4.15.1")] {
         let real = std::fs::read(crate::testbed::corpus_chart(&format!("{name}-{version}")));
         repository.add(name, version, real.unwrap_or_else(|_| pack(fixture("mini-argocd"))));
     }
+    repository
+}
+
+#[test]
+fn every_config_example_fits_the_schema_and_renders() {
+    let (validator, repository) = (jsonschema::validator_for(&schema()).unwrap(), example_charts());
     assert!(
         !validator.is_valid(&json!({"argocd": {"verison": 1}}))
             && !validator.is_valid(&json!({"manifests": "one.yaml"}))
@@ -41,9 +51,7 @@ fn every_config_example_fits_the_schema_and_renders() {
     let mut count = 0;
     for page in pages() {
         let text = read(&page);
-        let blocks = text.split("```yaml\n").skip(1).map(|block| block.split("```").next().unwrap());
-        let blocks: Vec<(&str, &str)> =
-            blocks.map(|block| block.strip_prefix("# ").and_then(|b| b.split_once('\n')).expect(block)).collect();
+        let blocks = files_in(&text);
         for (_, config) in blocks.iter().filter(|(name, _)| *name == "argoboot.yaml") {
             let document: Value = serde_saphyr::from_str(config).unwrap();
             validator
@@ -87,6 +95,42 @@ fn example(files: &[(&str, &str)], mut config: Value, repository: &str) -> Proje
         .for_each(|(_, chart)| chart["repository"] = repository.into());
     project.write("argoboot.yaml", config.to_string());
     project
+}
+
+#[test]
+#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+fn the_first_recipe_ends_with_sso_ingress_and_tls() {
+    let (page, repository, cluster) = (read("docs/recipes.md"), example_charts(), Cluster::without_webhooks());
+    let files = files_in(&page);
+    let project = example(&files, serde_saphyr::from_str(files[0].1).unwrap(), &repository.url);
+    project.aim_at_all(&[("green", &cluster)]);
+    project.up().says("https://argocd.example.com").never_says("a-secret");
+    assert_eq!(decoded(&cluster.get("secrets/argocd/argocd-secret"), "oidc.clientSecret"), "a-secret");
+    project.run("status").exits(0).says("argocd-server-tls");
+    cluster.assert_no_writes(|| drop(project.up()));
+}
+
+#[test]
+fn the_documented_rights_are_enough_for_a_spoke_that_registers_itself() {
+    let hub = Cluster::start();
+    let admin = mini(&hub);
+    admin.up();
+    let rules = json!([
+        {"apiGroups": ["", "coordination.k8s.io"], "resources": ["secrets", "leases"], "verbs": ["*"]},
+        {"apiGroups": ["argoproj.io"], "resources": ["applicationsets"], "verbs": ["list"]},
+        {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get"]},
+    ]);
+    let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "spoke"}, "rules": rules});
+    admin.write("role.json", role.to_string()).tool("kubectl", "-n argocd create -f role.json");
+    admin.tool("kubectl", "-n argocd create rolebinding spoke --role spoke --user guest");
+    let cluster = json!({"server": "https://old.invalid", "ca": base64(&hub.identity.ca), "token": "its-token"});
+    let spoke = Project::on(&hub, &json!({"name": "a", "argocd": {"install": false}, "clusters": {"a": cluster}}).to_string());
+    spoke.edit(".kube/config", "argoboot-token", "guest-token").up();
+    spoke.edit("argoboot.yaml", "old.invalid", "new.invalid").up();
+    assert_eq!(decoded(&hub.get("secrets/argocd/a"), "server"), "https://new.invalid");
+    spoke.run("status").exits(0);
+    spoke.run("down --yes").exits(0);
+    assert!(hub.get("secrets/argocd/a").is_null());
 }
 
 #[test]

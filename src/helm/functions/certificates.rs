@@ -60,7 +60,7 @@ fn key(call: &mut Call<'_, '_>, index: usize) -> Result<Key> {
     if index < call.arguments.len() {
         Key::parse(call.text(index)?)
     } else {
-        Key::parse(&keys::generate_rsa(&mut call.host.random()?, 2048)?)
+        Key::parse(&keys::generate_rsa::<{ crypto_bigint::U1024::LIMBS }>(&mut call.host.random()?)?)
     }
 }
 
