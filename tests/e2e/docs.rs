@@ -124,13 +124,14 @@ fn the_documented_rights_are_enough_for_a_spoke_that_registers_itself() {
     admin.write("role.json", role.to_string()).tool("kubectl", "-n argocd create -f role.json");
     admin.tool("kubectl", "-n argocd create rolebinding spoke --role spoke --user guest");
     let cluster = json!({"server": "https://old.invalid", "ca": base64(&hub.identity.ca), "token": "its-token"});
-    let spoke = Project::on(&hub, &json!({"name": "a", "argocd": {"install": false}, "clusters": {"a": cluster}}).to_string());
+    let spoke =
+        Project::on(&hub, &json!({"name": "a", "argocd": {"install": false}, "clusters": {"a": cluster}}).to_string());
     spoke.edit(".kube/config", "argoboot-token", "guest-token").up();
     spoke.edit("argoboot.yaml", "old.invalid", "new.invalid").up();
     assert_eq!(decoded(&hub.get("secrets/argocd/a"), "server"), "https://new.invalid");
     spoke.run("status").exits(0);
     spoke.run("down --yes").exits(0);
-    assert!(hub.get("secrets/argocd/a").is_null());
+    assert!(hub.find("secrets/argocd/a").is_none());
 }
 
 #[test]
