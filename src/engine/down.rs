@@ -214,9 +214,24 @@ async fn orphan(writer: Writer<'_>, id: &ObjectId) -> Result<()> {
     // With `deletionOrder: Reverse`, the controller deletes a set's Applications whatever the propagation policy.
     if id.is(Kind::ApplicationSet) {
         writer.api.edit(id, None, |_| Some(json!({"spec": {"strategy": null}}))).await?;
+        disown_applications(writer.api, id).await?;
     }
     let propagation = if id.is(Kind::ApplicationSet) { Propagation::Orphan } else { Propagation::Background };
     writer.delete_and_wait(id, None, propagation).await
+}
+
+/// The garbage collector orphans only the dependents that it has seen, and deletes any that it sees later.
+async fn disown_applications(api: &Api, set: &ObjectId) -> Result<()> {
+    let all = &ObjectId::all(&set.api_version, "Application", &set.namespace);
+    let disown = |app: &Value| {
+        let owners = app.items("/metadata/ownerReferences").iter();
+        let (sets, others): (Vec<&Value>, Vec<&Value>) =
+            owners.partition(|owner| owner["kind"] == set.kind && owner["name"] == set.name);
+        (!sets.is_empty()).then(|| json!({"metadata": {"ownerReferences": others}}))
+    };
+    let apps = api.list(all, "", Detail::Metadata).await?;
+    let edits = apps.iter().map(|app| async move { api.edit(&all.named(app.name()), Some(app), disown).await });
+    Ok(try_join_all(edits).await.map(drop)?)
 }
 
 /// Deletes the root apps while Argo CD still runs, and waits until it has deleted all that descends from them.

@@ -39,6 +39,7 @@ fn by_default_the_workloads_keep_running() {
             "delete secrets/argocd/argoboot-default",
         ],
     );
+    assert_order(&writes, &["patch applications/argocd/keda-green", "delete applicationsets/argocd/keda"]);
     assert_only_crds_remain(&cluster);
     assert!(WORKLOADS.iter().all(|workload| cluster.find(workload).is_some()));
     cluster.assert_no_writes(|| drop(project.run("down --yes").exits(0)));
