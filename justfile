@@ -8,7 +8,7 @@ test:
 demo:
     cargo run --example demo
 
-# Sections: standard, render, other, scale. All of them take about half an hour
+# Sections: standard, render, other, scale. All of them take about 25 minutes
 bench *sections:
     cargo bench --bench peers -- {{ sections }}
 
