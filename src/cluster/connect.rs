@@ -81,7 +81,8 @@ async fn eks_config(cluster: &eks::Cluster) -> Result<kube::Config> {
     Ok(kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?)
 }
 
-/// kube's own client speaks HTTP/1.1, which costs a handshake for each concurrent request. This one shares a connection.
+/// kube's own client speaks HTTP/1.1, which costs a handshake for each concurrent request. This one shares a
+/// connection.
 async fn http_client(config: &kube::Config, endpoint: &Endpoint) -> Result<(reqwest::Client, String)> {
     let mut tls = config.rustls_client_config()?;
     tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];

@@ -133,7 +133,8 @@ async fn replace_duplicate_clusters(api: &Api, plan: &mut Plan) -> Result<()> {
 }
 
 /// A metadata patch that moves the installers' fields into our entry, so that what leaves the config later really goes.
-/// What Argo CD synced is adopted only to reclaim it, so its fields move too. Controllers keep theirs: taking argocd-server's would delete `server.secretkey`.
+/// What Argo CD synced is adopted only to reclaim it, so its fields move too. Controllers keep theirs: taking
+/// argocd-server's would delete `server.secretkey`.
 pub fn take_fields(id: &ObjectId, live: &Value) -> Option<Value> {
     let is_taken = |entry: &Value| {
         let manager = entry.text("/manager");

@@ -168,7 +168,7 @@ impl Down<'_> {
 /// cluster that orphans the workloads. Its own it can still reach.
 async fn refuse_if_selected(api: &Api, state: &State, namespace: &str) -> Result<()> {
     let Some(name) = &state.cluster_name else { return Ok(()) };
-    let Some(secret) = api.get(&ObjectId::secret(namespace, name), Detail::Full).await? else { return Ok(()) };
+    let Some(secret) = api.get(&ObjectId::secret(namespace, name), Detail::Metadata).await? else { return Ok(()) };
     let all = ObjectId::all("argoproj.io/v1alpha1", "ApplicationSet", namespace);
     for set in api.list(&all, "", Detail::Full).await? {
         let is_harmless = state.entry(&all.named(set.name())).is_some()
@@ -250,9 +250,7 @@ async fn cascade(remover: &Remover<'_>, roots: &[&ObjectId]) -> Result<()> {
             })
             .await?;
         }
-        // In the foreground, an ApplicationSet stays until its Applications are gone, so a second try still finds them.
-        let propagation = if id.is(Kind::ApplicationSet) { Propagation::Foreground } else { Propagation::Background };
-        writer.delete_and_wait(id, None, propagation).await
+        writer.delete_with_dependents(id, None).await
     });
     let children = descendants.into_iter().map(|(id, live)| async move {
         // A set whose policy forbids deletion disowns its Applications, and they stay.
@@ -281,7 +279,7 @@ async fn descendants(api: &Api, namespace: &str, roots: &[&ObjectId]) -> Result<
         let spares_all = body.items("/spec/syncPolicy/syncOptions").contains(&"Delete=false".into());
         let is_child = |id: &ObjectId, app: &mut Value| {
             if parent.is(Kind::ApplicationSet) {
-                return app.items("/metadata/ownerReferences").iter().any(|owner| owner["uid"] == body.uid());
+                return ready::is_owned_by(app, &body);
             }
             let options = app.annotation("argocd.argoproj.io/sync-options").unwrap_or_default();
             ownership::synced_by(id, app) == Some(&parent.name)

@@ -162,10 +162,7 @@ impl Executor<'_> {
     async fn prune(&self, writer: Writer<'_>, id: &ObjectId) -> Result<()> {
         let uid = self.plan.live.get(id).map(|live| live.uid());
         if is_custom(id) {
-            // In the foreground, an ApplicationSet outlasts its Applications.
-            let propagation =
-                if id.is(Kind::ApplicationSet) { Propagation::Foreground } else { Propagation::Background };
-            writer.delete_and_wait(id, uid, propagation).await?;
+            writer.delete_with_dependents(id, uid).await?;
         } else {
             writer.delete(id, uid, Propagation::Background).await?;
         }

@@ -10,7 +10,7 @@ use crate::cluster::{Api, Deletion, Detail, Propagation};
 use crate::desired::Object;
 use crate::desired::check::Check;
 use crate::desired::hook::{self, Event, Hook};
-use crate::object::ObjectId;
+use crate::object::{Kind, ObjectId};
 use crate::ready::{self, Waited};
 use crate::retry::Backoff;
 use crate::state::Lock;
@@ -65,6 +65,12 @@ impl Writer<'_> {
             Deletion::Gone => Ok(()),
             Deletion::Started(live) => ready::until_gone(self.api, id, live, |_| false).await,
         }
+    }
+
+    /// In the foreground, an ApplicationSet stays until its Applications are gone, so a second try still finds them.
+    pub async fn delete_with_dependents(&self, id: &ObjectId, uid: Option<&str>) -> Result<()> {
+        let propagation = if id.is(Kind::ApplicationSet) { Propagation::Foreground } else { Propagation::Background };
+        self.delete_and_wait(id, uid, propagation).await
     }
 
     /// Runs the hooks for `event` in Helm's order. `stays` marks those that needn't be deleted first.

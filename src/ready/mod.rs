@@ -101,6 +101,6 @@ fn is_stale(live: &Value, status: &Value) -> bool {
     status["observedGeneration"].as_i64().is_some_and(|seen| seen < live.number("/metadata/generation"))
 }
 
-fn is_owned_by(object: &Value, owner: &Value) -> bool {
+pub fn is_owned_by(object: &Value, owner: &Value) -> bool {
     object.items("/metadata/ownerReferences").iter().any(|reference| reference["uid"] == owner.uid())
 }
