@@ -31,24 +31,42 @@ fn files_in(page: &str) -> Vec<(&str, &str)> {
     blocks.map(|block| block.strip_prefix("# ").and_then(|b| b.split_once('\n')).expect(block)).collect()
 }
 
-fn example_charts() -> ChartRepository {
+const EXAMPLE_CHARTS: [(&str, &str); 3] =
+    [("argo-cd", "9.4.3"), ("cert-manager", "v1.21.1"), ("ingress-nginx", "4.15.1")];
+
+fn real_charts() -> ChartRepository {
     let repository = ChartRepository::start(None);
-    for (name, version) in [("argo-cd", "9.4.3"), ("cert-manager", "v1.21.1"), ("ingress-nginx", "4.15.1")] {
-        let real = std::fs::read(crate::testbed::corpus_chart(&format!("{name}-{version}")));
-        repository.add(name, version, real.unwrap_or_else(|_| pack(fixture("mini-argocd"))));
+    for (name, version) in EXAMPLE_CHARTS {
+        repository.add_from_corpus(name, version);
     }
     repository
 }
 
 #[test]
 fn every_config_example_fits_the_schema_and_renders() {
-    let (validator, repository) = (jsonschema::validator_for(&schema()).unwrap(), example_charts());
+    let repository = ChartRepository::start(None);
+    for (name, version) in EXAMPLE_CHARTS {
+        repository.add(name, version, pack(fixture("mini-argocd")));
+    }
+    render_every_example(&repository);
+}
+
+/// Only the real charts can tell that an example sets a value that they ignore.
+#[test]
+#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+fn no_config_example_draws_a_warning_from_the_real_charts() {
+    assert_eq!(render_every_example(&real_charts()), "");
+}
+
+/// Returns the warnings.
+fn render_every_example(repository: &ChartRepository) -> String {
+    let validator = jsonschema::validator_for(&schema()).unwrap();
     assert!(
         !validator.is_valid(&json!({"argocd": {"verison": 1}}))
             && !validator.is_valid(&json!({"manifests": "one.yaml"}))
     );
     assert!(validator.is_valid(&serde_saphyr::from_str(&read("bootstrap/argoboot.yaml")).unwrap()));
-    let mut count = 0;
+    let (mut count, mut warnings) = (0, String::new());
     for page in pages() {
         let text = read(&page);
         let blocks = files_in(&text);
@@ -61,12 +79,13 @@ fn every_config_example_fits_the_schema_and_renders() {
             let environments =
                 document["environments"].as_object().into_iter().flatten().map(|(name, _)| format!("-e {name}"));
             for flag in environments.chain([String::new()]) {
-                assert_eq!(project.run(&format!("render --tf-outputs tf.json {flag}")).exits(0).stderr, "", "{page}");
+                warnings += &project.run(&format!("render --tf-outputs tf.json {flag}")).exits(0).stderr;
             }
             count += 1;
         }
     }
     assert!(count >= 5);
+    warnings
 }
 
 /// The example, with its repositories and secrets at hand.
@@ -100,7 +119,7 @@ fn example(files: &[(&str, &str)], mut config: Value, repository: &str) -> Proje
 #[test]
 #[cfg_attr(not(corpus), ignore = "needs the corpus")]
 fn the_first_recipe_ends_with_sso_ingress_and_tls() {
-    let (page, repository, cluster) = (read("docs/recipes.md"), example_charts(), Cluster::without_webhooks());
+    let (page, repository, cluster) = (read("docs/recipes.md"), real_charts(), Cluster::without_webhooks());
     let files = files_in(&page);
     let project = example(&files, serde_saphyr::from_str(files[0].1).unwrap(), &repository.url);
     project.aim_at_all(&[("green", &cluster)]);

@@ -74,8 +74,7 @@ fn plans_and_reports() {
 #[test]
 fn init_then_up_works_and_init_overwrites_nothing() {
     let (cluster, repository) = (Cluster::start(), ChartRepository::start(None));
-    let real = crate::testbed::corpus_chart("argo-cd-9.4.3");
-    repository.add("argo-cd", "9.4.3", std::fs::read(real).unwrap_or_else(|_| pack(fixture("mini-argocd"))));
+    repository.add("argo-cd", "9.4.3", pack(fixture("mini-argocd")));
     for (flags, has_app) in [("", false), ("--repo git@git.invalid:acme/addons.git", true)] {
         let project = Project::on(&cluster, "");
         project.run(&format!("init {flags}")).exits(0).says("Wrote values.yaml.tera");
