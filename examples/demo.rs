@@ -36,7 +36,7 @@ fn main() -> ExitCode {
         println!("\n$ argoboot {command}");
         let terminal = std::env::vars().filter(|(name, _)| ["TERM", "NO_COLOR", "CI"].contains(&name.as_str()));
         let run = || assert!(project.command(&project.binary).arg(command).envs(terminal).status().unwrap().success());
-        println!("(write requests in the API server's audit log: {})", cluster.writes_during(run).len());
+        println!("(write requests in the API server's audit log: {})", cluster.audit.writes_during(run).len());
     }
     ExitCode::SUCCESS
 }

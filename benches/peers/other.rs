@@ -73,6 +73,7 @@ pub fn scale() {
         row(&format!("{count} registered clusters: install"), bench.time("argoboot up"));
         bench
             .cluster
+            .audit
             .assert_no_writes(|| row(&format!("{count} registered clusters: rerun"), bench.repeat("argoboot up")));
         let state =
             bench.cluster.get("secrets/argocd/argoboot-default")["data"]["state.json.gz"].as_str().unwrap().len() * 3

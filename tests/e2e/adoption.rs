@@ -54,7 +54,7 @@ fn adopt(cluster: &Cluster, project: &mut Project, repository: &ChartRepository)
     assert!(!project.read("values.yaml.tera").contains("canary") && !project.read("argoboot.yaml").contains("canary"));
     project.set("ARGOBOOT_GITHUBSECRET", "canary-webhook").set("ARGOBOOT_CLIENTSECRET", "canary-sso");
     project.edit("argoboot.yaml", "  version: 9.4.3", &format!("  version: 9.4.3\n  repository: {}", repository.url));
-    cluster.assert_no_writes(|| {
+    cluster.audit.assert_no_writes(|| {
         project.run("up").exits(1).says("it belongs to the Helm release argo-cd");
         project
             .edit("argoboot.yaml", "release: argo-cd", "release: other")
@@ -75,7 +75,7 @@ fn adopt(cluster: &Cluster, project: &mut Project, repository: &ChartRepository)
         cluster.list("secrets/argocd", "owner=helm").is_empty()
             && !cluster.list("secrets/argocd", "owner=argoboot-backup").is_empty()
     );
-    cluster.assert_no_writes(|| drop(project.up()));
+    cluster.audit.assert_no_writes(|| drop(project.up()));
 
     project.edit("values.yaml.tera", "  env:\n  - name: EXTRA\n    value: one\n", "  env: []\n").up();
     assert!(!cluster.get("deployments/argocd/argo-cd-argocd-server")["spec"].to_string().contains("EXTRA"));
@@ -145,7 +145,9 @@ fn from_terraform_which_then_destroys_nothing() {
         (&secret["data"], &secret["metadata"]["annotations"])
     );
     project.write("main.tf", &printed[printed.find("removed {").unwrap()..printed.rfind("}\n").unwrap() + 2]);
-    cluster.assert_no_writes(|| drop(project.tool("terraform", "apply -auto-approve -no-color").says("0 destroyed")));
+    cluster
+        .audit
+        .assert_no_writes(|| drop(project.tool("terraform", "apply -auto-approve -no-color").says("0 destroyed")));
     assert_eq!(project.tool("terraform", "state list").stdout, "");
 }
 
@@ -182,7 +184,7 @@ fn a_part_of_another_release_is_not_adopted() {
         .chart("theirs", "1.0.0", &(crate::config_map("a", "{}") + &crate::config_map("b", "{}")))
         .write("m.yaml", crate::config_map("a", "{}"));
     project.tool("helm", "install theirs ./theirs -n argocd --create-namespace");
-    cluster.assert_no_writes(|| {
+    cluster.audit.assert_no_writes(|| {
         drop(
             project
                 .run("up --adopt")

@@ -56,7 +56,7 @@ fn mistakes_are_named_and_nothing_is_written() {
         .write("kind.yaml", "{apiVersion: v1, kind: ConfigMapp, metadata: {name: a}}");
     project.write("one.yaml", config_map("same", "{a: b}")).write("two.yaml", config_map("same", "{a: c}"));
     project.write("elsewhere.yaml", config_map("a, namespace: nowhere", "{}")).chart("a", "1.0.0", "");
-    cluster.assert_no_writes(|| {
+    cluster.audit.assert_no_writes(|| {
         project.run("up").exits(1).says("there is no argoboot.yaml here");
         for (config, message) in cases {
             project.write("argoboot.yaml", config).run("up").exits(1).says(message);
@@ -75,7 +75,7 @@ fn an_object_that_is_not_ours_stops_the_run() {
     cluster.create("namespaces", json!({"metadata": {"name": "argocd"}}));
     cluster.create("configmaps/argocd", json!({"metadata": {"name": "argocd-cm"}, "data": {"a": "b"}}));
     cluster.create("serviceaccounts/argocd", json!({"metadata": {"name": "argocd-redis-secret-init"}}));
-    cluster.assert_no_writes(|| {
+    cluster.audit.assert_no_writes(|| {
         mini(&cluster)
             .run("up")
             .exits(1)
@@ -120,7 +120,7 @@ fn known_argocd_values_mistakes_are_caught() {
         ),
     ];
     for (values, message) in broken {
-        cluster.assert_no_writes(|| {
+        cluster.audit.assert_no_writes(|| {
             drop(
                 project
                     .write("values.yaml", values)

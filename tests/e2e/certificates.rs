@@ -23,7 +23,7 @@ fn waits_for_the_real_certificate(argocd: &str, values: &str) -> (Cluster, Proje
     let cluster = Cluster::without_webhooks();
     let project = with_cert_manager(&cluster, argocd, values);
     cluster.behave(|behaviour| behaviour.issuance = Issuance::Temporary);
-    let writes = cluster.writes_during(|| {
+    let writes = cluster.audit.writes_during(|| {
         let mut running = project.spawn("up");
         running.wait_to_say("Secret argocd/argocd-server-tls: it holds only a temporary certificate");
         cluster.behave(|behaviour| behaviour.issuance = Issuance::Prompt);
@@ -37,7 +37,7 @@ fn waits_for_the_real_certificate(argocd: &str, values: &str) -> (Cluster, Proje
             "clusterissuers/ca",
         ],
     );
-    cluster.assert_no_writes(|| drop(project.up()));
+    cluster.audit.assert_no_writes(|| drop(project.up()));
     project.run("status").exits(0).says("issued, expires 2099-01-01");
     (cluster, project)
 }

@@ -30,7 +30,7 @@ fn a_version_resolves_once_and_stays_until_upgrade() {
     configure(&project, &repository.url, "version: 1.2.x").up();
     repository.add("c", "1.2.9", archive("1.2.9"));
     repository.shelf.lock().unwrap().requests.clear();
-    cluster.assert_no_writes(|| {
+    cluster.audit.assert_no_writes(|| {
         for version in ["1.2.3", "v1.2.3", "1.2.x"] {
             configure(&project, &repository.url, &format!("version: {version}")).up();
         }
@@ -43,7 +43,9 @@ fn a_version_resolves_once_and_stays_until_upgrade() {
     repository.add("c", "1.2.9", archive("1.2.9+republished"));
     std::fs::remove_dir_all(project.path(".cache")).unwrap();
     cluster.delete("configmaps/c/c");
-    cluster.assert_no_writes(|| drop(project.run("up").exits(1).says("no longer the archive that was installed")));
+    cluster
+        .audit
+        .assert_no_writes(|| drop(project.run("up").exits(1).says("no longer the archive that was installed")));
 }
 
 #[test]
@@ -151,7 +153,7 @@ fn oci_charts_are_pulled_with_each_kind_of_login() {
 
     // A rotated password is no change, and neither status nor down needs the registry.
     drop(private);
-    cluster.assert_no_writes(|| drop(project.edit("argoboot.yaml", "first", "second").up()));
+    cluster.audit.assert_no_writes(|| drop(project.edit("argoboot.yaml", "first", "second").up()));
     project.run("status").exits(0);
     project.run("down --yes").exits(0);
 }

@@ -31,16 +31,18 @@ fn a_rebuilt_spoke_keeps_its_one_secret() {
     project
         .append("argoboot.yaml", "clusters: {edge: {context: edge}}\n")
         .aim_at_all(&[("edge", &first), ("hub", &hub)]);
-    first.assert_no_writes(|| drop(project.run("plan").exits(0).says("service account is made on the cluster edge")));
+    first
+        .audit
+        .assert_no_writes(|| drop(project.run("plan").exits(0).says("service account is made on the cluster edge")));
     project.up();
     let before = hub.get("secrets/argocd/edge");
     as_argocd(&before).create("namespaces", json!({"metadata": {"name": "by-argocd"}}));
-    first.assert_no_writes(|| hub.assert_no_writes(|| drop(project.up())));
+    first.audit.assert_no_writes(|| hub.audit.assert_no_writes(|| drop(project.up())));
 
     drop(first);
     let second = Cluster::start();
     project.aim_at_all(&[("edge", &second), ("hub", &hub)]);
-    assert_eq!(hub.changed_during(|| drop(project.up())), ["secrets/argocd/edge"]);
+    assert_eq!(hub.audit.changed_during(|| drop(project.up())), ["secrets/argocd/edge"]);
     let after = hub.get("secrets/argocd/edge");
     assert_eq!(
         (cluster_secrets(&hub), &after["metadata"]["uid"]),
@@ -59,11 +61,11 @@ fn spokes_register_themselves_and_duplicates_are_replaced_only_when_asked() {
             format!("{{server: 'https://{name}.invalid/', ca: {}, token: token-of-{name}}}", base64(&hub.identity.ca));
         Project::on(&hub, &format!("{heading}argocd: {{install: false}}\nclusters: {{{name}: {cluster}}}\n"))
     };
-    hub.assert_no_writes(|| {
+    hub.audit.assert_no_writes(|| {
         spoke("", "a").run("down --yes").exits(1).says("give this config its own `name`");
         drop(spoke("", "a").run("up --allow-destroy").exits(1).says("give this config its own `name`"))
     });
-    assert_eq!(hub.changed_during(|| drop(spoke("name: a\n", "a").up())), ["secrets/argocd/a"]);
+    assert_eq!(hub.audit.changed_during(|| drop(spoke("name: a\n", "a").up())), ["secrets/argocd/a"]);
     assert_eq!(decoded(&hub.get("secrets/argocd/a"), "server"), "https://a.invalid");
 
     let by_hand = |secret: &str, name: &str, server: &str| {
@@ -73,10 +75,10 @@ fn spokes_register_themselves_and_duplicates_are_replaced_only_when_asked() {
     by_hand("cluster-b-123", "b", "https://old-b.invalid");
     by_hand("cluster-other-456", "other", "https://b.invalid/");
     let b = spoke("name: b\n", "b");
-    hub.assert_no_writes(|| {
+    hub.audit.assert_no_writes(|| {
         drop(b.run("up").exits(1).says("Secret argocd/cluster-b-123 already registers the cluster with the name b"))
     });
-    let writes = hub.writes_during(|| drop(b.run("up --adopt").exits(0)));
+    let writes = hub.audit.writes_during(|| drop(b.run("up --adopt").exits(0)));
     assert_order(&writes, &["patch secrets/argocd/b", "delete secrets/argocd/cluster-b-123"]);
     assert_eq!(cluster_secrets(&hub), ["a", "b", "green"]);
 }
@@ -94,7 +96,9 @@ fn a_rename_or_a_lost_label_needs_consent_and_names_the_application_sets() {
     let stopped = |message: &str| {
         project.run("plan").exits(0).says(message);
         assert!(
-            hub.changed_during(|| drop(project.run("up").exits(1).says(message).says("--allow-destroy"))).is_empty()
+            hub.audit
+                .changed_during(|| drop(project.run("up").exits(1).says(message).says("--allow-destroy")))
+                .is_empty()
         );
     };
     project.edit("argoboot.yaml", "enable_keda: true", "enable_keda: false");
@@ -134,7 +138,7 @@ fn all_environments_run_at_once_and_one_failure_stops_no_other() {
     assert_eq!(project.run("status --all-envs -o json").exits(0).json()["environments"]["prod"]["status"], "ready");
     project.run("plan --all-envs --detailed-exitcode").exits(0);
     project.run("render --all-envs --only clusters").exits(0).says("environment: prod").says("environment: dev");
-    prod.assert_no_writes(|| {
+    prod.audit.assert_no_writes(|| {
         drop(project.run("up -e dev --context prod").exits(1).says("bootstrapped with the environment `prod`"))
     });
 }
@@ -148,11 +152,11 @@ fn a_large_hub_fits_and_a_larger_one_is_refused() {
             (0..count).map(|n| format!("  c{n}: {{server: 'https://c{n}.invalid', token: token-{n}}}\n")).collect();
         project.write("argoboot.yaml", format!("{}clusters:\n{clusters}", crate::NO_ARGOCD))
     };
-    hub.assert_no_writes(|| drop(with(5001).run("up").exits(1).says("past the limit of 5000")));
+    hub.audit.assert_no_writes(|| drop(with(5001).run("up").exits(1).says("past the limit of 5000")));
     with(200).up();
     hub.delete("secrets/argocd/c77");
-    assert_eq!(hub.changed_during(|| drop(project.up())), ["secrets/argocd/c77"]);
-    let before = hub.requests().len();
+    assert_eq!(hub.audit.changed_during(|| drop(project.up())), ["secrets/argocd/c77"]);
+    let before = hub.audit.requests().len();
     project.up();
-    assert!(hub.requests().len() - before < 10);
+    assert!(hub.audit.requests().len() - before < 10);
 }

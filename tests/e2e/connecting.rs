@@ -17,7 +17,7 @@ fn a_named_target_never_falls_back_and_lists_are_merged() {
     let cluster = Cluster::start();
     let mut project = Project::on(&cluster, NO_ARGOCD);
     project.set("KUBERNETES_SERVICE_HOST", "127.0.0.1").set("KUBERNETES_SERVICE_PORT", &cluster.port.to_string());
-    let before = cluster.requests().len();
+    let before = cluster.audit.requests().len();
     project.run("up --context tset").exits(1).says("there is no context `tset`").says("did you mean `test`?");
     project.run("up --kubeconfig absent").exits(1).says("there is no kubeconfig at absent");
     project
@@ -25,7 +25,7 @@ fn a_named_target_never_falls_back_and_lists_are_merged() {
         .run("up --kubeconfig broken")
         .exits(1)
         .never_says("s3cr3t");
-    assert_eq!(cluster.requests().len(), before);
+    assert_eq!(cluster.audit.requests().len(), before);
 
     // The first file wins, a missing one is skipped, and a path is relative to its own file.
     let mut second = cluster.kubeconfig(&cluster.url, json!({"tokenFile": "token"}));
@@ -111,7 +111,7 @@ fn access_that_is_not_live_yet_is_waited_for() {
     let cluster = Cluster::start();
     let project = Project::new(NO_ARGOCD);
     project.write(".kube/config", cluster.kubeconfig(&cluster.url, json!({"token": "guest-token"})).to_string());
-    cluster.assert_no_writes(|| {
+    cluster.audit.assert_no_writes(|| {
         drop(project.run("up --timeout 3s").exits(1).says("User \"guest\" cannot get resource \"secrets\""))
     });
     let mut running = project.spawn("up");

@@ -45,7 +45,7 @@ fn survives_kills(seed: u64, command: &str, prepare: impl Fn(&Cluster) -> Projec
     let (expected, total) = {
         let cluster = Cluster::start();
         let project = prepare(&cluster);
-        let writes = cluster.writes_during(|| drop(project.run(command).exits(0)));
+        let writes = cluster.audit.writes_during(|| drop(project.run(command).exits(0)));
         (inventory(&cluster), writes.iter().filter(|write| !write.is_dry_run).count())
     };
     let sample = if std::env::var_os("ARGOBOOT_EVERY_KILL").is_some() { total } else { 2 };
@@ -56,7 +56,7 @@ fn survives_kills(seed: u64, command: &str, prepare: impl Fn(&Cluster) -> Projec
         project.run(command).exits(0);
         assert_eq!(inventory(&cluster), expected, "after write {count} of {total}");
         assert!(cluster.list("secrets/argocd", "owner=helm").is_empty());
-        cluster.assert_no_writes(|| drop(project.up()));
+        cluster.audit.assert_no_writes(|| drop(project.up()));
         eprintln!("survived a kill after write {count} of {total}");
     }
 }
@@ -115,7 +115,7 @@ fn up_converges_when_a_fifth_of_requests_fail() {
     for round in 0..3 {
         project.write("values.yaml", format!("server: {{env: [{{name: ROUND, value: '{round}'}}]}}")).up();
     }
-    cluster.assert_no_writes(|| drop(project.up()));
+    cluster.audit.assert_no_writes(|| drop(project.up()));
     project.run("down --yes").exits(0);
 }
 
@@ -142,7 +142,7 @@ fn a_wait_outlasts_an_api_server_restart_and_an_expired_watch() {
 fn five_runs_at_once_all_succeed_and_only_one_writes_objects() {
     let cluster = Cluster::start();
     let project = mini(&cluster);
-    let writes = cluster.writes_during(|| {
+    let writes = cluster.audit.writes_during(|| {
         let runs: Vec<_> = (0..5).map(|_| project.spawn("up")).collect();
         runs.into_iter().for_each(|run| drop(run.finish().exits(0)));
     });
@@ -164,7 +164,7 @@ fn a_dead_runs_lock_expires_and_a_run_that_loses_it_stops() {
     second.wait_to_say(&holder);
     second.wait_to_say("secret-init");
     cluster.patch(LEASE, "someone", json!({"spec": {"holderIdentity": "a usurper"}}));
-    let changed = cluster.changed_during(|| drop(second.finish().exits(1).says("lost the lock to a usurper")));
+    let changed = cluster.audit.changed_during(|| drop(second.finish().exits(1).says("lost the lock to a usurper")));
     assert!(changed.is_empty() && cluster.get(LEASE)["spec"]["holderIdentity"] == "a usurper");
 }
 
@@ -184,14 +184,14 @@ fn lost_state_is_rebuilt_and_unreadable_state_is_left_alone() {
         .says("pruned    ConfigMap argocd/leaves")
         .says("(pre-upgrade)");
     assert_eq!(cluster.get("deployments/argocd/argocd-server")["spec"], template);
-    cluster.assert_no_writes(|| drop(project.up()));
+    cluster.audit.assert_no_writes(|| drop(project.up()));
 
     for (data, message) in [
         (json!({"format": base64("2")}), "a newer argoboot"),
         (json!({"format": base64("1"), "state.json.gz": base64("junk")}), "can't be read"),
     ] {
         cluster.patch(STATE, "someone", json!({"data": data}));
-        cluster.assert_no_writes(|| {
+        cluster.audit.assert_no_writes(|| {
             ["up", "plan", "status", "down --yes"]
                 .iter()
                 .for_each(|command| drop(project.run(command).exits(1).says(message)))

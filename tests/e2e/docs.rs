@@ -126,7 +126,7 @@ fn the_first_recipe_ends_with_sso_ingress_and_tls() {
     project.up().says("https://argocd.example.com").never_says("a-secret");
     assert_eq!(decoded(&cluster.get("secrets/argocd/argocd-secret"), "oidc.clientSecret"), "a-secret");
     project.run("status").exits(0).says("argocd-server-tls");
-    cluster.assert_no_writes(|| drop(project.up()));
+    cluster.audit.assert_no_writes(|| drop(project.up()));
 }
 
 #[test]

@@ -28,8 +28,8 @@ fn assert_only_crds_remain(cluster: &Cluster) {
 fn by_default_the_workloads_keep_running() {
     let cluster = Cluster::start();
     let project = deployed(&cluster);
-    cluster.assert_no_writes(|| drop(project.run("down").exits(1).says("--yes")));
-    let writes = cluster.writes_during(|| drop(project.run("down --yes").exits(0)));
+    cluster.audit.assert_no_writes(|| drop(project.run("down").exits(1).says("--yes")));
+    let writes = cluster.audit.writes_during(|| drop(project.run("down --yes").exits(0)));
     assert_order(
         &writes,
         &[
@@ -42,7 +42,7 @@ fn by_default_the_workloads_keep_running() {
     assert_order(&writes, &["patch applications/argocd/keda-green", "delete applicationsets/argocd/keda"]);
     assert_only_crds_remain(&cluster);
     assert!(WORKLOADS.iter().all(|workload| cluster.find(workload).is_some()));
-    cluster.assert_no_writes(|| drop(project.run("down --yes").exits(0)));
+    cluster.audit.assert_no_writes(|| drop(project.run("down --yes").exits(0)));
     project.up();
 }
 
@@ -52,7 +52,7 @@ fn cascade_waits_for_the_children_and_never_hangs() {
     let project = deployed(&cluster);
     cluster.behave(|behaviour| behaviour.holds_app_deletion = true);
     let blocked = "Application argocd/keda-green: it isn't deleted yet, and is held by";
-    let changed = cluster.changed_during(|| {
+    let changed = cluster.audit.changed_during(|| {
         drop(project.run("down --yes --cascade --timeout 5s").exits(1).says("timed out").says(blocked))
     });
     assert_eq!(changed, ["applications/argocd/root", "applicationsets/argocd/keda"]);
@@ -76,7 +76,7 @@ fn pruned_apps_go_before_their_project_and_credentials() {
     let project = deployed(&cluster);
     cluster.behave(|behaviour| behaviour.holds_app_deletion = true);
     project.edit("argoboot.yaml", "apps: [root.yaml]", "").edit("argoboot.yaml", "repositories:", "# repositories:");
-    let changed = cluster.changed_during(|| drop(project.run("up --allow-destroy --timeout 3s").exits(2)));
+    let changed = cluster.audit.changed_during(|| drop(project.run("up --allow-destroy --timeout 3s").exits(2)));
     assert_eq!(changed, ["applications/argocd/root", "applicationsets/argocd/keda"]);
     cluster.behave(|behaviour| behaviour.holds_app_deletion = false);
     project.run("up --allow-destroy").exits(0);
@@ -91,7 +91,7 @@ fn a_guests_down_does_not_make_a_running_argocd_delete_workloads() {
     let guest =
         Project::on(&cluster, &format!("{}cluster: {{name: green, addons: {{enable_keda: true}}}}", crate::NO_ARGOCD));
     guest.up();
-    cluster.assert_no_writes(|| {
+    cluster.audit.assert_no_writes(|| {
         drop(guest.run("down --yes").exits(1).says("its ApplicationSet keda deletes what it deployed"))
     });
     guest.run("down --yes --cascade").exits(0);

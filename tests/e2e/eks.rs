@@ -57,10 +57,12 @@ environments:
     running.wait_to_say("EKS cluster prod: it is CREATING");
     running.wait_to_say("arn:aws:sts::123456789012:user/moto is refused");
     let (refused, _other_folder) = job("up --timeout 5s");
-    aws.cluster.assert_no_writes(|| drop(refused.finish().exits(1).says("refused arn:aws:").says("access entry")));
+    aws.cluster
+        .audit
+        .assert_no_writes(|| drop(refused.finish().exits(1).says("refused arn:aws:").says("access entry")));
     aws.conditions.lock().unwrap().has_no_access_entry = false;
     running.finish().exits(0).never_says("from-aws").never_says("from-terraform").never_says("k8s-aws-v1");
-    aws.cluster.assert_no_writes(|| {
+    aws.cluster.audit.assert_no_writes(|| {
         let (second, _folder) = job("up");
         second.finish().exits(0);
     });

@@ -39,20 +39,20 @@ fn generated_values_hold_still_until_the_inputs_change() {
     let data = |name: &str| cluster.get(&format!("secrets/c/{name}"))["data"].clone();
     let (generated, guarded) = (data("generated"), data("guarded"));
     std::thread::sleep(std::time::Duration::from_secs(1));
-    cluster.assert_no_writes(|| drop(project.up()));
+    cluster.audit.assert_no_writes(|| drop(project.up()));
 
     cluster.delete("secrets/c/generated");
-    assert_eq!(cluster.changed_during(|| drop(project.up())), ["secrets/c/generated"]);
+    assert_eq!(cluster.audit.changed_during(|| drop(project.up())), ["secrets/c/generated"]);
     assert_eq!(data("generated"), generated);
 
     cluster.create("configmaps/default", json!({"metadata": {"name": "foreign"}, "data": {"k": "found"}}));
-    assert_eq!(cluster.changed_during(|| drop(project.up())), ["configmaps/c/copy"]);
+    assert_eq!(cluster.audit.changed_during(|| drop(project.up())), ["configmaps/c/copy"]);
     assert_eq!(cluster.get("configmaps/c/copy")["data"]["seen"], "found");
 
     project.edit("argoboot.yaml", "other: 1", "other: 2").up();
     assert_eq!(cluster.get("configmaps/c/copy")["data"]["ca"], decoded(&cluster.get("secrets/c/generated"), "ca"));
     assert_eq!(data("guarded"), guarded);
-    cluster.assert_no_writes(|| drop(project.up()));
+    cluster.audit.assert_no_writes(|| drop(project.up()));
 }
 
 #[test]
@@ -69,9 +69,9 @@ fn the_load_balancer_controllers_ca_still_matches_after_a_repair() {
         ("secrets/kube-system/aws-load-balancer-tls", "mutatingwebhookconfigurations/aws-load-balancer-webhook");
     let before = cluster.get(secret)["data"].clone();
     for deleted in [secret, webhook] {
-        cluster.assert_no_writes(|| drop(project.up()));
+        cluster.audit.assert_no_writes(|| drop(project.up()));
         cluster.delete(deleted);
-        assert_eq!(cluster.changed_during(|| drop(project.up())), [deleted]);
+        assert_eq!(cluster.audit.changed_during(|| drop(project.up())), [deleted]);
         assert_eq!(cluster.get(secret)["data"], before);
         assert_eq!(cluster.get(webhook)["webhooks"][0]["clientConfig"]["caBundle"], before["ca.crt"]);
     }
@@ -98,7 +98,7 @@ fn a_placeholder_is_neither_drift_nor_written_over_the_real_value() {
     cluster.patch("validatingwebhookconfigurations/c", "injector", json!({"webhooks": webhooks}));
     cluster.patch("secrets/c/c", "controller", json!({"data": {"tls.crt": real, "tls.key": real}}));
     cluster.patch("configmaps/c/c", "controller", json!({"data": {"tuned.by": "controller"}}));
-    cluster.assert_no_writes(|| drop((project.up(), project.run("status").exits(0))));
+    cluster.audit.assert_no_writes(|| drop((project.up(), project.run("status").exits(0))));
 
     project.edit("argoboot.yaml", "v: 1", "v: 2").up().says("3 updated");
     assert_eq!(cluster.get("validatingwebhookconfigurations/c")["webhooks"], webhooks);
@@ -123,7 +123,7 @@ fn the_admin_password_changes_only_when_it_changes() {
     project.set("TZ", "Asia/Tokyo").write("values.yaml", "configs: {cm: {unrelated: change}}").up();
     assert_eq!(secret(), before);
 
-    let writes = cluster.writes_during(|| drop(project.write("admin", "second password").up()));
+    let writes = cluster.audit.writes_during(|| drop(project.write("admin", "second password").up()));
     assert_eq!(writes.iter().filter(|write| write.object.ends_with("/argocd-secret") && !write.is_dry_run).count(), 1);
     assert!(bcrypt::verify("second password", &decoded(&secret(), "admin.password")).unwrap());
     let changed_at: jiff::Timestamp = decoded(&secret(), "admin.passwordMtime").parse().unwrap();
@@ -133,7 +133,7 @@ fn the_admin_password_changes_only_when_it_changes() {
     let current = secret();
     project.edit("argoboot.yaml", "  admin_password: '{{ secrets.admin }}'\n", "").up();
     assert_eq!(secret(), current);
-    cluster.assert_no_writes(|| drop(project.up()));
+    cluster.audit.assert_no_writes(|| drop(project.up()));
 }
 
 #[test]

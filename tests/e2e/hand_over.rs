@@ -16,7 +16,7 @@ fn hand_over(tracking: Value) {
         "argocd-controller",
         json!({"metadata": tracking, "spec": {"ports": [{"name": "from-git", "port": 443}]}}),
     );
-    cluster.assert_no_writes(|| {
+    cluster.audit.assert_no_writes(|| {
         project.up().says("argocd is handed over: Argo CD's Application self syncs it, so argoboot leaves it alone");
         project.run("status").exits(0).says("handed over to the Application self");
     });
@@ -27,7 +27,7 @@ fn hand_over(tracking: Value) {
         "name: green\n  metadata: {new: value}",
     );
     project.run("plan").exits(0).says("the config's change to it is NOT made");
-    assert_eq!(cluster.changed_during(|| drop(project.up().says("NOT made"))), ["secrets/argocd/green"]);
+    assert_eq!(cluster.audit.changed_during(|| drop(project.up().says("NOT made"))), ["secrets/argocd/green"]);
 
     project.run("up --reclaim").exits(0);
     assert_eq!(cluster.get(SERVICE)["spec"]["ports"][0]["name"], "https");
@@ -35,7 +35,7 @@ fn hand_over(tracking: Value) {
         cluster.get("configmaps/argocd/argocd-cm")["data"]["new"] == "value"
             && cluster.find("configmaps/argocd/extra").is_none()
     );
-    cluster.assert_no_writes(|| drop(project.up().never_says("handed over")));
+    cluster.audit.assert_no_writes(|| drop(project.up().never_says("handed over")));
 }
 
 #[test]
@@ -67,14 +67,15 @@ fn secrets_and_root_apps_go_one_by_one_and_down_still_removes_them() {
         "name: green",
         "name: green\n  metadata: {a: b}",
     );
-    let changed =
-        cluster.changed_during(|| drop(project.up().says("Application argocd/root is handed over").says("NOT made")));
+    let changed = cluster
+        .audit
+        .changed_during(|| drop(project.up().says("Application argocd/root is handed over").says("NOT made")));
     assert_eq!(changed, ["secrets/argocd/green"]);
     cluster.delete("secrets/argocd/green");
     let from_git =
         json!({"name": "green", "annotations": {"argocd.argoproj.io/tracking-id": "parent:/Secret:argocd/green"}});
     cluster.try_create("secrets/argocd", "argocd-controller", &json!({"metadata": from_git})).unwrap();
-    cluster.assert_no_writes(|| drop(project.up().says("Secret argocd/green is handed over")));
+    cluster.audit.assert_no_writes(|| drop(project.up().says("Secret argocd/green is handed over")));
     cluster.delete("secrets/argocd/green");
     let crd = "customresourcedefinitions/applications.argoproj.io";
     cluster.patch(crd, "argocd-controller", json!({"metadata": {"labels": {"synced": "true"}}}));

@@ -34,13 +34,13 @@ fn an_object_follows_its_namespace_and_crd_from_any_chart() {
     let broken = json!({"group": "metrics.k8s.io", "version": "v1beta1", "groupPriorityMinimum": 1, "versionPriority": 1, "insecureSkipTLSVerify": true, "service": {"namespace": "default", "name": "absent"}});
     cluster.create("apiservices", json!({"metadata": {"name": "v1beta1.metrics.k8s.io"}, "spec": broken}));
 
-    cluster.assert_no_writes(|| {
+    cluster.audit.assert_no_writes(|| {
         drop(project.run("plan").exits(0).says("can't be validated until their CRDs are applied: Widget a/w"))
     });
-    let writes = cluster.writes_during(|| drop(project.up()));
+    let writes = cluster.audit.writes_during(|| drop(project.up()));
     assert_order(&writes, &["customresourcedefinitions/widgets.example.com", "widgets/a/w"]);
     assert_order(&writes, &["namespaces/made", "configmaps/made/early"]);
-    cluster.assert_no_writes(|| drop(project.up()));
+    cluster.audit.assert_no_writes(|| drop(project.up()));
 }
 
 #[test]
@@ -84,7 +84,7 @@ fn hooks_keep_their_events_weights_and_delete_policies() {
         config_map("main", "{v: '{{ .Values.v }} {{ .Release.IsUpgrade }} {{ .Release.Revision }}'}"),
     ];
     project.chart("c", "1.0.0", &template.concat());
-    let writes = cluster.writes_during(|| drop(project.up()));
+    let writes = cluster.audit.writes_during(|| drop(project.up()));
     assert_order(
         &writes,
         &[
@@ -98,7 +98,7 @@ fn hooks_keep_their_events_weights_and_delete_policies() {
     assert!(!writes.iter().any(|write| write.object.ends_with("/upgrade") || write.object.ends_with("/unknown")));
     assert_eq!(cluster.get("configmaps/c/main")["data"]["v"], "1 false 1");
     cluster.delete("jobs/c/z-light");
-    cluster.assert_no_writes(|| drop(project.up()));
+    cluster.audit.assert_no_writes(|| drop(project.up()));
 
     // A failed hook leaves its Job, and the next run makes it anew.
     project.edit("argoboot.yaml", "v: 1", "v: 2");
@@ -106,7 +106,7 @@ fn hooks_keep_their_events_weights_and_delete_policies() {
     project.run("up").exits(1).says("the pre-upgrade hook Job c/upgrade stopped the run");
     project.run("status").exits(2).says("interrupted");
     cluster.behave(|behaviour| behaviour.pod_status = None);
-    let writes = cluster.writes_during(|| drop(project.up()));
+    let writes = cluster.audit.writes_during(|| drop(project.up()));
     assert_order(
         &writes,
         &["delete jobs/c/upgrade", "patch jobs/c/upgrade", "configmaps/c/main", "patch jobs/c/vanishing"],
@@ -153,7 +153,7 @@ fn a_webhook_that_is_not_up_is_waited_for_and_a_denial_is_not() {
     drop(server);
     let _server = webhook(port, &identity, false);
     cluster.delete("services/argocd/argocd-server");
-    let writes = cluster.writes_during(|| drop(project.run("up").exits(1).says("not on Fridays")));
+    let writes = cluster.audit.writes_during(|| drop(project.run("up").exits(1).says("not on Fridays")));
     assert!(writes.iter().filter(|write| write.object.starts_with("services/") && !write.is_dry_run).count() <= 1);
 }
 
@@ -185,7 +185,7 @@ fn crds_are_upgraded_and_never_pruned_however_large() {
     assert_eq!(cluster.get("widgets/c/w")["colour"], "red");
 
     project.edit("c/crds/w.yaml", "name: v1", "name: v2").edit("c/templates/all.yaml", "/v1", "/v2");
-    assert!(cluster.changed_during(|| drop(project.run("up").exits(1).says("storedVersions"))).is_empty());
+    assert!(cluster.audit.changed_during(|| drop(project.run("up").exits(1).says("storedVersions"))).is_empty());
     std::fs::remove_dir_all(project.path("c/crds")).unwrap();
     project
         .edit("c/templates/all.yaml", "/v2", "/v1")

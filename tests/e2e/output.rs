@@ -133,7 +133,7 @@ fn a_terminal_gets_live_lines_colour_and_a_question() {
     on_a_terminal(&project, "up", "", &[]).exits(0).says("waiting for ").says("\x1b[32m");
     on_a_terminal(&project, "status", "", &[("NO_COLOR", "1")]).exits(0).never_says("\x1b[");
     project.edit("argoboot.yaml", "apps: [root.yaml]", "");
-    cluster.assert_no_writes(|| {
+    cluster.audit.assert_no_writes(|| {
         drop(on_a_terminal(&project, "up", "n\n", &[]).exits(1).says("Application argocd/root is removed"))
     });
     on_a_terminal(&project, "up", "yes\n", &[]).exits(0);

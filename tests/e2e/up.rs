@@ -24,7 +24,7 @@ fn the_real_chart_installs_and_a_rerun_writes_nothing() {
         .write("plain.yaml", "apiVersion: v1\nkind: Secret\nmetadata: {name: plain}\nstringData: {a: b, pin: 0123}\n");
 
     cluster.behave(|behaviour| (behaviour.holds_signing_key, behaviour.keeps_operation) = (true, true));
-    let writes = cluster.writes_during(|| {
+    let writes = cluster.audit.writes_during(|| {
         let mut running = project.spawn("up");
         running.wait_to_say("it has no server.secretkey");
         std::thread::sleep(std::time::Duration::from_secs(3));
@@ -53,27 +53,27 @@ fn the_real_chart_installs_and_a_rerun_writes_nothing() {
 
     // One value: its ConfigMap, the pods that hash it, and the chart's upgrade hooks.
     project.write("values.yaml", "configs: {params: {server.insecure: true}}");
-    let changed = cluster.changed_during(|| drop(project.up().says("the values changed")));
+    let changed = cluster.audit.changed_during(|| drop(project.up().says("the values changed")));
     let unexpected = changed.iter().filter(|name| {
         !name.ends_with("redis-secret-init") && !name.starts_with("deployments/") && !name.starts_with("statefulsets/")
     });
     assert_eq!(unexpected.collect::<Vec<&String>>(), ["configmaps/argocd/argocd-cmd-params-cm"]);
     assert!(changed.contains(&SERVER.into()) && !changed.contains(&"deployments/argocd/argocd-redis".into()));
     project.edit("root.yaml", "path: bootstrap", "path: other");
-    assert_eq!(cluster.changed_during(|| drop(project.up())), ["applications/argocd/root"]);
+    assert_eq!(cluster.audit.changed_during(|| drop(project.up())), ["applications/argocd/root"]);
     assert_eq!(decoded(&cluster.get(SECRET), "server.secretkey"), key);
     assert!(cluster.get("applications/argocd/root")["operation"].is_object());
 
     cluster.delete(SERVER);
     project.run("status").exits(2).says("missing   Deployment argocd-server");
-    assert_eq!(cluster.changed_during(|| drop(project.up())), [SERVER]);
+    assert_eq!(cluster.audit.changed_during(|| drop(project.up())), [SERVER]);
     project.run("status").exits(0);
 
     cluster.rebuild();
     project.up().says("53 created");
     drop(repository);
     std::fs::remove_dir_all(project.path(".cache")).unwrap();
-    cluster.assert_no_writes(|| {
+    cluster.audit.assert_no_writes(|| {
         project.up().says("nothing to change");
         project.run("plan --detailed-exitcode").exits(0).says("No changes");
         project.run("status").exits(0);
@@ -98,7 +98,7 @@ fn our_fields_are_put_back_and_others_are_left() {
         "argocd-server",
         json!({"spec": {"source": {"targetRevision": "theirs"}}}),
     );
-    cluster.assert_no_writes(|| drop((project.run("status").exits(0), project.up())));
+    cluster.audit.assert_no_writes(|| drop((project.run("status").exits(0), project.up())));
 
     cluster.patch("configmaps/argocd/argocd-cm", "kubectl-edit", json!({"data": {"url": "https://wrong"}}));
     cluster.patch("deployments/argocd/argocd-server/scale", "kubectl", json!({"spec": {"replicas": 3}}));
@@ -117,13 +117,13 @@ fn our_fields_are_put_back_and_others_are_left() {
         .exits(2)
         .says("changed by kubectl: spec.replicas")
         .says("~ spec.replicas: 3 -> 1");
-    let changed = cluster.changed_during(|| drop(project.up().says("changed by kubectl-edit: data.url")));
+    let changed = cluster.audit.changed_during(|| drop(project.up().says("changed by kubectl-edit: data.url")));
     assert_eq!(changed, ["applications/argocd/root", "configmaps/argocd/argocd-cm", SERVER, "secrets/argocd/green"]);
     assert_eq!(
         cluster.get("configmaps/argocd/argocd-cm")["data"],
         json!({"added": "theirs", "url": "https://argocd.example.com"})
     );
-    cluster.assert_no_writes(|| drop(project.up()));
+    cluster.audit.assert_no_writes(|| drop(project.up()));
 }
 
 #[test]
@@ -143,7 +143,7 @@ fn a_key_comes_and_goes_beside_the_signing_key() {
 
     cluster.patch(SECRET, "someone", json!({"data": {"server.secretkey": null}}));
     project.run("status").exits(2).says("it has no server.secretkey");
-    cluster.assert_no_writes(|| drop(project.run("up --timeout 1s").exits(2).says("it has no server.secretkey")));
+    cluster.audit.assert_no_writes(|| drop(project.run("up --timeout 1s").exits(2).says("it has no server.secretkey")));
     project.write("values.yaml", "server: {replicas: 0}").up();
 }
 
@@ -187,7 +187,7 @@ fn what_the_server_would_reject_leaves_nothing_half_done() {
         "server: {replicas: -1, selector: {new: label}}",
     ] {
         project.write("values.yaml", format!("configs: {{cm: {{changed: too}}}}\n{values}"));
-        let writes = cluster.writes_during(|| {
+        let writes = cluster.audit.writes_during(|| {
             drop(project.run("up --allow-destroy").exits(1).says("rejects Deployment argocd/argocd-server"))
         });
         assert!(writes.iter().all(|write| write.is_dry_run), "{writes:#?}");
@@ -205,8 +205,9 @@ fn two_bootstraps_share_a_cluster_but_no_object() {
     });
     b.write("objects/deeper/shared.yml", config_map("a", "{k: other}"));
     cluster
+        .audit
         .assert_no_writes(|| drop(b.run("up").exits(1).says("ConfigMap argocd/a (it belongs to the bootstrap `a`)")));
-    cluster.assert_no_writes(|| drop(a.up()));
+    cluster.audit.assert_no_writes(|| drop(a.up()));
     a.run("status -n argocd").exits(1).says("several bootstraps: a, b");
     a.run("status -n argocd --name b").exits(0);
 }

@@ -36,9 +36,13 @@ fn ha_redis_changes_a_selector_which_is_stopped_and_explained() {
         "Deployment argocd/argocd-redis-ha-haproxy is deleted and made anew, because spec.selector is immutable";
     project.edit("argoboot.yaml", "8.6.4", "9.4.3").run("plan").exits(0).says(message);
     assert!(
-        cluster.writes_during(|| drop(project.run("up").exits(1).says(message))).iter().all(|write| write.is_dry_run)
+        cluster
+            .audit
+            .writes_during(|| drop(project.run("up").exits(1).says(message)))
+            .iter()
+            .all(|write| write.is_dry_run)
     );
-    let writes = cluster.writes_during(|| drop(project.run("up --allow-destroy").exits(0)));
+    let writes = cluster.audit.writes_during(|| drop(project.run("up --allow-destroy").exits(0)));
     let deleted = writes.iter().filter(|write| {
         write.verb == "delete" && ["deployments", "statefulsets"].iter().any(|kind| write.object.starts_with(kind))
     });
@@ -65,6 +69,7 @@ fn only_what_is_listed_and_still_ours_is_pruned() {
     project.edit("m.yaml", "ReadWriteOnce", "ReadWriteMany");
     assert!(
         cluster
+            .audit
             .changed_during(|| drop(project.run("up --allow-destroy").exits(1).says("recreating it would delete data")))
             .is_empty()
     );
@@ -76,10 +81,10 @@ fn only_what_is_listed_and_still_ours_is_pruned() {
         json!({"metadata": {"name": "labelled", "labels": {"argoboot/bootstrap": "test"}}}),
     );
     assert_eq!(
-        cluster.changed_during(|| drop(project.write("m.yaml", "").up().says("1 pruned, 4 kept"))),
+        cluster.audit.changed_during(|| drop(project.write("m.yaml", "").up().says("1 pruned, 4 kept"))),
         ["configmaps/argocd/gone"]
     );
-    cluster.assert_no_writes(|| drop(project.up()));
+    cluster.audit.assert_no_writes(|| drop(project.up()));
 }
 
 #[test]
@@ -100,21 +105,22 @@ fn a_chart_that_leaves_the_config_runs_its_delete_hooks() {
         .up();
     // Under another key it is the same release, and nothing is deleted but the stored hooks' old Secret.
     project.write("argoboot.yaml", format!("{NO_ARGOCD}charts: {{renamed: {{chart: ./c, release: c, namespace: c}}}}"));
-    assert!(cluster.changed_during(|| drop(project.up())).iter().all(|name| name.ends_with(".delete-hooks")));
+    assert!(cluster.audit.changed_during(|| drop(project.up())).iter().all(|name| name.ends_with(".delete-hooks")));
 
     std::fs::remove_dir_all(project.path("c")).unwrap();
     cluster.behave(|behaviour| behaviour.pod_status = Some(("after", json!({"phase": "Failed"}))));
-    let writes = cluster.writes_during(|| drop(project.write("argoboot.yaml", NO_ARGOCD).run("up").exits(1)));
+    let writes = cluster.audit.writes_during(|| drop(project.write("argoboot.yaml", NO_ARGOCD).run("up").exits(1)));
     cluster.behave(|behaviour| behaviour.pod_status = None);
     assert!(
         !cluster
+            .audit
             .writes_during(|| drop(project.up()))
             .iter()
             .any(|write| write.verb == "patch" && write.object == "jobs/c/before")
     );
     assert_order(&writes, &["patch jobs/c/before", "delete configmaps/c/main", "patch jobs/c/after"]);
     assert!(cluster.list("jobs", "").is_empty() && cluster.list("secrets/argocd", "!argoboot/state").is_empty());
-    cluster.assert_no_writes(|| drop(project.up()));
+    cluster.audit.assert_no_writes(|| drop(project.up()));
 }
 
 #[test]
@@ -124,9 +130,10 @@ fn argocd_is_neither_pruned_by_install_false_nor_moved_by_a_new_namespace() {
     project.up();
     project.edit("argoboot.yaml", "  values:", "  namespace: elsewhere\n  values:");
     cluster
+        .audit
         .assert_no_writes(|| drop(project.run("up --allow-destroy").exits(1).says("already in the namespace argocd")));
     project.edit("argoboot.yaml", "namespace: elsewhere", "install: false").append("argoboot.yaml", "name: default\n");
-    assert!(cluster.changed_during(|| drop(project.up().says("Argo CD is somebody else's now"))).is_empty());
+    assert!(cluster.audit.changed_during(|| drop(project.up().says("Argo CD is somebody else's now"))).is_empty());
     for _ in 0..2 {
         project.run("down --yes").exits(0);
     }
@@ -144,7 +151,7 @@ fn an_install_hooks_secret_stays_and_an_uninstaller_among_manifests_is_not_run()
     project.chart("c", "1.0.0", &format!("{password}{}", config_map("main", "{v: '{{ .Values.v }}'}")));
     project.write("m.yaml", hook_job("uninstall", "helm.sh/hook: pre-delete")).up();
     assert_eq!(
-        cluster.changed_during(|| drop(project.edit("argoboot.yaml", "v: 1", "v: 2").up())),
+        cluster.audit.changed_during(|| drop(project.edit("argoboot.yaml", "v: 1", "v: 2").up())),
         ["configmaps/c/main"]
     );
     assert!(cluster.list("jobs", "").is_empty());

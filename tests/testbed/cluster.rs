@@ -1,4 +1,4 @@
-//! etcd, kube-apiserver and kube-controller-manager, and the audit log that judges what argoboot did.
+//! etcd, kube-apiserver and kube-controller-manager.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::audit::{self, Audit};
 use super::stand_ins::{Behaviour, StandIns};
 use super::tls::Identity;
 use super::{Daemon, Kube, base64, free_port, tools};
@@ -26,6 +27,7 @@ pub struct Settings {
 pub struct Cluster {
     pub identity: Identity,
     pub port: u16,
+    pub audit: Audit,
     kube: Kube,
     stand_ins: Option<StandIns>,
     controllers: Option<Daemon>,
@@ -34,16 +36,6 @@ pub struct Cluster {
     etcd_port: u16,
     settings: Settings,
     folder: TempDir,
-}
-
-/// One request by anyone but the testbed itself.
-#[derive(Clone, Debug)]
-pub struct Request {
-    pub verb: String,
-    /// As `Kube` names objects.
-    pub object: String,
-    pub is_dry_run: bool,
-    pub received: String,
 }
 
 impl std::ops::Deref for Cluster {
@@ -65,10 +57,6 @@ impl Cluster {
 
     pub fn with(settings: Settings) -> Self {
         let (identity, folder, port) = (Identity::new("testbed"), tempfile::tempdir().unwrap(), free_port());
-        let audit = json!({
-            "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived", "ResponseStarted"],
-            "rules": [{"level": "None", "users": ["admin", "system:apiserver"]}, {"level": "Metadata"}],
-        });
         let account_key = rcgen::KeyPair::generate().unwrap();
         let files = [
             ("ca.crt", identity.ca.clone()),
@@ -77,15 +65,27 @@ impl Cluster {
             ("accounts.key", account_key.serialize_pem()),
             ("accounts.pub", account_key.public_key_pem()),
             ("users.csv", USERS.into()),
-            ("audit.json", audit.to_string()),
+            ("audit.json", audit::policy().to_string()),
         ];
         files.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
         let ca = reqwest::Certificate::from_pem(identity.ca.as_bytes()).unwrap();
         let http = reqwest::blocking::Client::builder().tls_certs_only([ca]).no_proxy().timeout(None).build().unwrap();
         let kube = Kube { http, url: format!("https://127.0.0.1:{port}"), token: "admin-token".into() };
+        let audit = Audit { path: folder.path().join("audit.log"), user: None };
         let (stand_ins, controllers, api_server, etcd) = Default::default();
-        let mut cluster =
-            Self { identity, port, kube, stand_ins, controllers, api_server, etcd, etcd_port: 0, settings, folder };
+        let mut cluster = Self {
+            identity,
+            port,
+            audit,
+            kube,
+            stand_ins,
+            controllers,
+            api_server,
+            etcd,
+            etcd_port: 0,
+            settings,
+            folder,
+        };
         cluster.boot();
         cluster
     }
@@ -134,7 +134,7 @@ impl Cluster {
              --endpoint-reconciler-type=none --service-cluster-ip-range=127.77.0.0/16 --watch-cache=false
              --tls-cert-file=tls.crt --tls-private-key-file=tls.key --token-auth-file=users.csv --authorization-mode=RBAC
              --service-account-issuer=https://127.0.0.1 --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key
-             --audit-policy-file=audit.json --audit-log-path=audit.log --kubelet-preferred-address-types=InternalIP",
+             --audit-policy-file=audit.json --audit-log-path=audit.log --audit-log-mode=blocking --kubelet-preferred-address-types=InternalIP",
             self.etcd_port, self.port
         );
         if self.settings.without_webhooks {
@@ -182,48 +182,5 @@ impl Cluster {
     /// Delays, breaks or mends the stand-ins.
     pub fn behave(&self, change: impl FnOnce(&mut Behaviour)) {
         self.stand_ins.as_ref().unwrap().behave(change);
-    }
-
-    pub fn requests(&self) -> Vec<Request> {
-        // A request is logged just after its reply is sent.
-        std::thread::sleep(Duration::from_millis(100));
-        let log = std::fs::read_to_string(self.file("audit.log")).unwrap_or_default();
-        let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        let requests = events.map(|event| {
-            let parts = ["resource", "namespace", "name"].map(|key| event["objectRef"][key].as_str());
-            let parts = parts.iter().enumerate().filter(|(index, _)| *index != 1 || parts[0] != Some("namespaces"));
-            Request {
-                verb: event["verb"].as_str().unwrap().into(),
-                object: parts.filter_map(|(_, part)| *part).collect::<Vec<&str>>().join("/"),
-                is_dry_run: event["requestURI"].as_str().unwrap().contains("dryRun="),
-                received: event["requestReceivedTimestamp"].as_str().unwrap().into(),
-            }
-        });
-        requests.collect()
-    }
-
-    /// The write requests made during `action`, dry runs included, in the order that they arrived.
-    pub fn writes_during(&self, action: impl FnOnce()) -> Vec<Request> {
-        let before = self.requests().len();
-        action();
-        let mut writes: Vec<Request> = self.requests().split_off(before);
-        writes.retain(|request| !["get", "list", "watch"].contains(&request.verb.as_str()));
-        writes.sort_by(|a, b| a.received.cmp(&b.received));
-        writes
-    }
-
-    /// The objects really written during `action`, but for the state and the lock.
-    pub fn changed_during(&self, action: impl FnOnce()) -> Vec<String> {
-        let is_bookkeeping =
-            |object: &str| object.starts_with("leases/") || (object.contains("/argoboot-") && !object.contains('.'));
-        let writes =
-            self.writes_during(action).into_iter().filter(|write| !write.is_dry_run && !is_bookkeeping(&write.object));
-        writes.map(|write| write.object).collect::<std::collections::BTreeSet<String>>().into_iter().collect()
-    }
-
-    #[track_caller]
-    pub fn assert_no_writes(&self, action: impl FnOnce()) {
-        let writes = self.writes_during(action);
-        assert!(writes.is_empty(), "expected no writes, but there were: {writes:#?}");
     }
 }

@@ -47,6 +47,14 @@ pub fn address(plural: &str, object: &Value) -> String {
     parts.into_iter().flatten().collect::<Vec<&str>>().join("/")
 }
 
+pub fn text<'v>(object: &'v Value, pointer: &str) -> &'v str {
+    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+pub fn items<'v>(object: &'v Value, pointer: &str) -> &'v [Value] {
+    object.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
 impl Kube {
     pub fn send(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Result<Value, String> {
         let request = self.http.request(method, format!("{}{path}", self.url)).bearer_auth(&self.token);

@@ -2,6 +2,7 @@
 //! The tests, the demo and the benchmark share it, and each uses only a part.
 #![allow(dead_code, unused_imports)]
 
+mod audit;
 mod aws;
 mod charts;
 mod cluster;
@@ -17,9 +18,10 @@ pub mod tools;
 
 use std::time::{Duration, Instant};
 
+pub use audit::{Audit, Request};
 pub use aws::{Aws, signed_at};
 pub use charts::{ChartRepository, corpus, corpus_chart, fixture, pack};
-pub use cluster::{Cluster, Request, Settings};
+pub use cluster::{Cluster, Settings};
 pub use kube::Kube;
 pub use process::{Daemon, free_port};
 pub use project::{Outcome, Project, Running};

@@ -13,7 +13,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::Kube;
-use super::kube::{address, path};
+use super::kube::{address, items, path, text};
 use super::server::Server;
 use super::tls::Identity;
 
@@ -162,14 +162,6 @@ fn watch(kube: &Kube, plural: &str, sender: &mpsc::Sender<(String, Value)>) -> O
         sender.send((name, if event["type"] == "DELETED" { Value::Null } else { event["object"].take() })).ok()?;
     }
     None
-}
-
-fn text<'v>(object: &'v Value, pointer: &str) -> &'v str {
-    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
-}
-
-fn items<'v>(object: &'v Value, pointer: &str) -> &'v [Value] {
-    object.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
 }
 
 /// Metadata for something that `owner` controls.
