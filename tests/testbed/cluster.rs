@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use super::audit::{self, Audit};
 use super::stand_ins::{Behaviour, StandIns};
 use super::tls::Identity;
-use super::{Daemon, Kube, base64, free_port, tools};
+use super::{Daemon, Kube, free_port, kubeconfig, tools};
 
 /// `argoboot` is what the product logs in as. `guest` has no rights until a test grants some.
 const USERS: &str =
@@ -18,6 +18,8 @@ const CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,job,names
 
 #[derive(Clone, Default)]
 pub struct Settings {
+    /// Runs the pods of Argo CD and Redis for real.
+    pub with_argocd: bool,
     /// For real charts, whose webhooks have no server here.
     pub without_webhooks: bool,
     /// A loopback URL that decides on bearer tokens, and its CA.
@@ -51,6 +53,11 @@ impl Cluster {
         Self::with(Settings::default())
     }
 
+    /// For a test whose outcome depends on what Argo CD does.
+    pub fn with_argocd() -> Self {
+        Self::with(Settings { with_argocd: true, ..Settings::default() })
+    }
+
     pub fn without_webhooks() -> Self {
         Self::with(Settings { without_webhooks: true, ..Settings::default() })
     }
@@ -64,7 +71,7 @@ impl Cluster {
             ("tls.key", identity.key.clone()),
             ("accounts.key", account_key.serialize_pem()),
             ("accounts.pub", account_key.public_key_pem()),
-            ("users.csv", USERS.into()),
+            ("users.csv", format!("{USERS}{}", super::hub::tenant_users())),
             ("audit.json", audit::policy().to_string()),
         ];
         files.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
@@ -123,7 +130,7 @@ impl Cluster {
              --service-account-private-key-file=accounts.key --root-ca-file=ca.crt"
         );
         self.controllers = self.daemon("kube-controller-manager", &flags);
-        self.stand_ins = Some(StandIns::start(self.kube.clone(), &self.identity));
+        self.stand_ins = Some(StandIns::start(self.kube.clone(), &self.identity, self.settings.with_argocd));
         super::eventually("the controllers", || self.find("serviceaccounts/default/default"));
     }
 
@@ -141,8 +148,7 @@ impl Cluster {
             flags += " --disable-admission-plugins=MutatingAdmissionWebhook,ValidatingAdmissionWebhook";
         }
         if let Some((url, ca)) = &self.settings.token_webhook {
-            let mut config = self.kubeconfig(url, json!({}));
-            config["clusters"][0]["cluster"]["certificate-authority-data"] = base64(ca).into();
+            let config = kubeconfig(url, ca, json!({}));
             std::fs::write(self.file("webhook.json"), config.to_string()).unwrap();
             flags += " --authentication-token-webhook-config-file=webhook.json --authentication-token-webhook-version=v1 --authentication-token-webhook-cache-ttl=1s";
         }
@@ -169,14 +175,14 @@ impl Cluster {
         self.boot();
     }
 
-    /// With one context, `test`. `server` may be a proxy in front of this cluster.
+    /// `server` may be a proxy in front of this cluster.
     pub fn kubeconfig(&self, server: &str, user: Value) -> Value {
-        json!({
-            "apiVersion": "v1", "kind": "Config", "current-context": "test",
-            "clusters": [{"name": "test", "cluster": {"server": server, "certificate-authority-data": base64(&self.identity.ca)}}],
-            "users": [{"name": "test", "user": user}],
-            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
-        })
+        kubeconfig(server, &self.identity.ca, user)
+    }
+
+    /// The name and log of each real pod whose name contains `part`, oldest first.
+    pub fn pod_logs(&self, part: &str) -> Vec<(String, String)> {
+        self.stand_ins.as_ref().unwrap().pod_logs(part)
     }
 
     /// Delays, breaks or mends the stand-ins.

@@ -42,6 +42,16 @@ pub fn path(object: &str) -> String {
     .into()
 }
 
+/// With one context, `test`.
+pub fn kubeconfig(server: &str, ca: &str, user: Value) -> Value {
+    json!({
+        "apiVersion": "v1", "kind": "Config", "current-context": "test",
+        "clusters": [{"name": "test", "cluster": {"server": server, "certificate-authority-data": super::base64(ca)}}],
+        "users": [{"name": "test", "user": user}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+    })
+}
+
 pub fn address(plural: &str, object: &Value) -> String {
     let parts = [Some(plural), object["metadata"]["namespace"].as_str(), object["metadata"]["name"].as_str()];
     parts.into_iter().flatten().collect::<Vec<&str>>().join("/")

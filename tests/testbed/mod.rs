@@ -1,4 +1,4 @@
-//! A real control plane on loopback, with stand-ins for whatever would need a container to run.
+//! A real control plane and a real Argo CD on loopback, with stand-ins for whatever would need a container to run.
 //! The tests, the demo and the benchmark share it, and each uses only a part.
 #![allow(dead_code, unused_imports)]
 
@@ -6,7 +6,10 @@ mod audit;
 mod aws;
 mod charts;
 mod cluster;
+mod git;
+mod hub;
 mod kube;
+mod pods;
 mod process;
 mod project;
 pub mod proxy;
@@ -22,7 +25,9 @@ pub use audit::{Audit, Request};
 pub use aws::{Aws, signed_at};
 pub use charts::{ChartRepository, corpus, corpus_chart, fixture, pack};
 pub use cluster::{Cluster, Settings};
-pub use kube::Kube;
+pub use git::GitServer;
+pub use hub::Tenant;
+pub use kube::{Kube, items, kubeconfig, text};
 pub use process::{Daemon, free_port};
 pub use project::{Outcome, Project, Running};
 pub use stand_ins::{Behaviour, Issuance};

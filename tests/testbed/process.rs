@@ -8,34 +8,62 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::tools;
 
+/// Ends when the program does, with its status. Kills the program when stdin closes, which happens however the test ends.
+const KEEPER: &str = r#"
+exec 3<&0
+"$@" </dev/null 3<&- & program=$!
+trap '' INT TERM HUP
+(read _ <&3; kill -9 $program) & watcher=$!
+wait $program; status=$?
+kill -9 $watcher 2>/dev/null
+exit $status
+"#;
+
 pub struct Daemon {
-    /// A shell that kills the program when its stdin closes, which happens however this process ends.
     keeper: Child,
     log: PathBuf,
 }
 
 impl Daemon {
     pub fn start(program: &Path, arguments: &[String], folder: &Path) -> Self {
-        let log = folder.join(program.file_name().unwrap()).with_extension("log");
+        Self::with_environment(program, arguments, folder, &[])
+    }
+
+    pub fn with_environment(
+        program: &Path,
+        arguments: &[String],
+        folder: &Path,
+        environment: &[(String, String)],
+    ) -> Self {
+        let log = Self::log_path(program, folder);
         let file = File::options().create(true).append(true).open(&log).unwrap();
         let mut keeper = tools::sealed("/bin/sh", folder);
-        keeper
-            .args(["-c", r#""$@" </dev/null & trap '' INT TERM HUP; read _; kill -9 $!; wait"#, "keeper"])
-            .arg(program)
-            .args(arguments);
+        keeper.args(["-c", KEEPER, "keeper"]).arg(program).args(arguments);
+        // These are short-lived Go programs on few cores, so memory is cheaper than collecting it.
+        keeper.env("GOGC", "400").envs(environment.iter().cloned());
         let keeper = keeper.stdin(Stdio::piped()).stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
         Self { keeper, log }
     }
 
+    pub fn log_path(program: &Path, folder: &Path) -> PathBuf {
+        folder.join(program.file_name().unwrap()).with_extension("log")
+    }
+
     pub fn log(&self) -> String {
         std::fs::read_to_string(&self.log).unwrap_or_default()
+    }
+
+    /// None while it runs.
+    pub fn exit_code(&mut self) -> Option<i32> {
+        let status = self.keeper.try_wait().unwrap()?;
+        Some(status.code().unwrap_or(1))
     }
 }
 
 impl Drop for Daemon {
     fn drop(&mut self) {
         drop(self.keeper.stdin.take());
-        drop(self.keeper.wait());
+        let _ = self.keeper.wait();
     }
 }
 

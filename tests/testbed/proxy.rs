@@ -32,7 +32,7 @@ pub fn counting() -> (Server, Arc<AtomicUsize>) {
     (server, count)
 }
 
-fn splice(client: TcpStream, port: u16, delay: Duration) {
+pub fn splice(client: TcpStream, port: u16, delay: Duration) {
     let Ok(upstream) = TcpStream::connect(("127.0.0.1", port)) else { return };
     drop(upstream.set_nodelay(true));
     std::thread::scope(|threads| {

@@ -4,19 +4,27 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// A program, the folder of its set, and the set's packages.
-fn set_of(program: &str) -> (&'static str, &'static [&'static str]) {
-    match program {
+/// The version of Argo CD that the testbed runs.
+pub fn argocd_version() -> String {
+    std::env::var("ARGOBOOT_ARGOCD").unwrap_or_else(|_| "3.3.2".into())
+}
+
+/// The folder of a program's set, and the set's packages.
+fn set_of(program: &str) -> (String, String) {
+    let (set, packages) = match program {
+        "argocd" => return (format!("argocd-{}", argocd_version()), format!("argocd-cli={}", argocd_version())),
+        "redis-server" | "git" | "kustomize" => ("argocd-helpers", "redis-server git kustomize"),
         "etcd" | "kube-apiserver" | "kube-controller-manager" | "kubectl" => {
-            ("kubernetes", &["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd"])
+            ("kubernetes", "kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd")
         }
-        "helm" => ("helm-4", &["kubernetes-helm=4.2.0"]),
-        "helm3" => ("helm-3", &["kubernetes-helm=3.19.0"]),
-        "terraform" => ("terraform", &["terraform", "terraform-provider-helm=3.1.2", "terraform-provider-kubernetes"]),
-        "moto_server" | "aws" | "python" => ("aws", &["python=3.12", "pip"]),
-        "actionlint" => ("actionlint", &["actionlint"]),
+        "helm" => ("helm-4", "kubernetes-helm=4.2.0"),
+        "helm3" => ("helm-3", "kubernetes-helm=3.19.0"),
+        "terraform" => ("terraform", "terraform terraform-provider-helm=3.1.2 terraform-provider-kubernetes"),
+        "moto_server" | "aws" | "python" => ("aws", "python=3.12 pip"),
+        "actionlint" => ("actionlint", "actionlint"),
         other => panic!("{other} is not one of the testbed's programs"),
-    }
+    };
+    (set.into(), packages.into())
 }
 
 pub fn path(program: &str) -> PathBuf {
@@ -26,7 +34,7 @@ pub fn path(program: &str) -> PathBuf {
     }
     let (set, packages) = set_of(program);
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/testbed");
-    let prefix = root.join(set);
+    let prefix = root.join(&set);
     std::fs::create_dir_all(&root).unwrap();
     // Held until this returns, against other threads and other test processes.
     let lock = File::create(root.join(format!("{set}.lock"))).unwrap();
@@ -37,22 +45,21 @@ pub fn path(program: &str) -> PathBuf {
         create
             .args(["create", "-y", "-q", "--override-channels", "-c", "conda-forge", "-p"])
             .arg(&prefix)
-            .args(packages);
-        install(create, program, packages);
+            .args(packages.split(' '));
+        install(create, program, &packages);
         if set == "aws" {
             let mut pip = Command::new(prefix.join("bin/python"));
             pip.args(["-m", "pip", "install", "-q", "moto[server]", "awscli"]);
-            install(pip, program, &["moto[server]", "awscli"]);
+            install(pip, program, "moto[server] awscli");
         }
         File::create(prefix.join("installed")).unwrap();
     }
     prefix.join("bin").join(if program == "helm3" { "helm" } else { program })
 }
 
-fn install(mut command: Command, program: &str, packages: &[&str]) {
+fn install(mut command: Command, program: &str, packages: &str) {
     let advice = format!(
-        "the testbed needs {program}. Install micromamba, which then fetches {}, or put {program} in a folder and name that in ARGOBOOT_TOOLS",
-        packages.join(" ")
+        "the testbed needs {program}. Install micromamba, which then fetches {packages}, or put {program} in a folder and name that in ARGOBOOT_TOOLS"
     );
     let output = command.output().unwrap_or_else(|_| panic!("{advice}"));
     assert!(output.status.success(), "{advice}\n{}", String::from_utf8_lossy(&output.stderr));

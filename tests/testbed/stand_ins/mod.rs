@@ -8,12 +8,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use serde_json::Value;
 
 use super::Kube;
 use super::kube::{address, items, path, text};
+use super::pods::Pods;
 use super::server::Server;
 use super::tls::Identity;
 
@@ -55,11 +57,15 @@ struct World {
     objects: BTreeMap<String, Value>,
     /// What has been done once and for all, such as starting a server.
     done: BTreeSet<String>,
+    /// None if Argo CD is a stand-in too.
+    real_pods: Option<Arc<Pods>>,
 }
 
 pub struct StandIns {
     behaviour: Arc<Mutex<Behaviour>>,
     is_stopped: Arc<AtomicBool>,
+    real_pods: Option<Arc<Pods>>,
+    reconciler: Option<JoinHandle<()>>,
     _logs: Server,
 }
 
@@ -97,7 +103,8 @@ impl World {
 }
 
 impl StandIns {
-    pub fn start(kube: Kube, identity: &Identity) -> Self {
+    pub fn start(kube: Kube, identity: &Identity, with_argocd: bool) -> Self {
+        let real_pods = with_argocd.then(|| Arc::new(Pods::new(kube.clone(), &identity.ca)));
         let (behaviour, is_stopped) = (Arc::<Mutex<Behaviour>>::default(), Arc::<AtomicBool>::default());
         let logs = kubelet::register_node(&kube, identity, behaviour.clone());
         let (sender, events) = mpsc::channel();
@@ -111,9 +118,14 @@ impl StandIns {
             });
         }
         let (shared, stopped) = (behaviour.clone(), is_stopped.clone());
-        std::thread::spawn(move || {
-            let mut world =
-                World { kube, behaviour: Behaviour::default(), objects: BTreeMap::new(), done: BTreeSet::new() };
+        let mut world = World {
+            kube,
+            behaviour: Behaviour::default(),
+            objects: BTreeMap::new(),
+            done: BTreeSet::new(),
+            real_pods: real_pods.clone(),
+        };
+        let reconciler = std::thread::spawn(move || {
             while !stopped.load(Ordering::SeqCst) {
                 for (name, object) in
                     events.recv_timeout(Duration::from_millis(100)).into_iter().chain(events.try_iter())
@@ -132,11 +144,17 @@ impl StandIns {
                 }
                 world.behaviour = shared.lock().unwrap().clone();
                 kubelet::reconcile(&mut world);
-                argocd::reconcile(&mut world);
+                if !with_argocd {
+                    argocd::reconcile(&mut world);
+                }
                 cert_manager::reconcile(&mut world);
             }
         });
-        Self { behaviour, is_stopped, _logs: logs }
+        Self { behaviour, is_stopped, real_pods, reconciler: Some(reconciler), _logs: logs }
+    }
+
+    pub fn pod_logs(&self, part: &str) -> Vec<(String, String)> {
+        self.real_pods.as_ref().unwrap().logs(part)
     }
 
     pub fn behave(&self, change: impl FnOnce(&mut Behaviour)) {
@@ -147,6 +165,16 @@ impl StandIns {
 impl Drop for StandIns {
     fn drop(&mut self) {
         self.is_stopped.store(true, Ordering::SeqCst);
+        // It shares the real pods, which have to be gone before the test ends.
+        if let Some(reconciler) = self.reconciler.take() {
+            let _ = reconciler.join();
+        }
+        if std::thread::panicking() && self.real_pods.is_some() {
+            for (pod, log) in self.pod_logs("") {
+                let lines: Vec<&str> = log.lines().collect();
+                eprintln!("--- the end of the log of {pod}\n{}", lines[lines.len().saturating_sub(12)..].join("\n"));
+            }
+        }
     }
 }
 
