@@ -17,6 +17,8 @@ mod state;
 
 mod desired;
 
+mod argocd;
+
 mod cluster;
 
 pub mod helm;

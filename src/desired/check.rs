@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Object, Role};
+use crate::argocd::Component;
 use crate::cluster::Discovery;
 use crate::config::Config;
 use crate::json::Fields;
@@ -23,6 +24,8 @@ pub struct Check {
 pub enum Rule {
     /// Whatever ready means for the kind.
     Own,
+    /// A workload that Argo CD can't do without: rolled out, with at least one pod.
+    Serving,
     Keys(Vec<String>),
     /// A Secret with a key and a certificate that isn't a temporary one.
     Tls,
@@ -39,6 +42,10 @@ pub fn host_digest(host: &Value) -> String {
 impl Check {
     pub fn own(id: &ObjectId) -> Self {
         Self { id: id.clone(), rule: Rule::Own }
+    }
+
+    pub fn signing_key(namespace: &str) -> Self {
+        Self { id: ObjectId::secret(namespace, ARGOCD_SECRET), rule: Rule::Keys(vec![SIGNING_KEY.into()]) }
     }
 
     /// With the version, kind and scope that the cluster serves it under, or `None` if it doesn't.
@@ -60,11 +67,15 @@ impl Check {
 pub fn inferred(object: &Object, is_argocd: bool) -> Vec<Check> {
     let (id, body) = (&object.id, &object.body);
     let tls = |name: &str| Check { id: ObjectId::secret(&id.namespace, name), rule: Rule::Tls };
+    let component = if is_argocd { Component::of(body) } else { None };
     match id.known_kind() {
         _ if object.hook().is_some() => vec![],
-        Kind::Deployment if is_argocd && is_argocd_server(body) && body.at("/spec/replicas") != 0 => {
-            let secret = ObjectId::secret(&id.namespace, ARGOCD_SECRET);
-            vec![Check::own(id), Check { id: secret, rule: Rule::Keys(vec![SIGNING_KEY.into()]) }]
+        kind if kind.is_workload() && component.is_some_and(Component::is_essential) => {
+            let mut checks = vec![Check { id: id.clone(), rule: Rule::Serving }];
+            if component == Some(Component::Server) && body.at("/spec/replicas") != 0 {
+                checks.push(Check::signing_key(&id.namespace));
+            }
+            checks
         }
         kind if kind.is_workload() => vec![Check::own(id)],
         Kind::Application | Kind::ApplicationSet if object.role == (Role::RootApp { waits: true }) => {
@@ -88,11 +99,6 @@ pub fn inferred(object: &Object, is_argocd: bool) -> Vec<Check> {
         }
         _ => vec![],
     }
-}
-
-pub fn is_argocd_server(body: &Value) -> bool {
-    body.label("app.kubernetes.io/component") == Some("server")
-        || body.label("app.kubernetes.io/name") == Some("argocd-server")
 }
 
 /// The config's `wait` entries. A kind has no version here, since its CRD may not exist yet.

@@ -10,7 +10,7 @@ use super::ownership::{self, is_ours, synced_by};
 use super::plan::{Action, Change, Options, UnitPlan};
 use super::releases::Fresh;
 use super::world;
-use crate::desired::check::is_argocd_server;
+use crate::argocd::Component;
 use crate::desired::hook::Event;
 use crate::desired::{Object, placeholder_keys};
 use crate::json::{Fields, remove_pointer};
@@ -236,7 +236,11 @@ fn yield_placeholders(object: &mut Object, live: &Value) {
 
 /// Argo CD's URL if it has one, and its Service.
 fn address(objects: &[Object]) -> (Option<String>, Option<String>) {
-    let server = |kind: Kind| objects.iter().filter(move |object| object.id.is(kind) && is_argocd_server(&object.body));
+    let server = |kind: Kind| {
+        objects
+            .iter()
+            .filter(move |object| object.id.is(kind) && Component::of(&object.body) == Some(Component::Server))
+    };
     let host = server(Kind::Ingress)
         .find_map(|ingress| ingress.body.at("/spec/rules/0/host").as_str())
         .map(|host| format!("https://{host}"));

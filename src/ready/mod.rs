@@ -64,6 +64,10 @@ pub fn assess(check: &Check, live: Option<&Value>) -> Verdict {
         (Rule::Hosts(hosts), _) => certificate::assess_hosts(live, hosts),
         (Rule::Tls, _) => secret::assess_tls(live),
         (Rule::Condition(name), _) => other::assess_condition(live, name),
+        (Rule::Serving, _) if live.at("/spec/replicas") == 0 => {
+            Verdict::Failed("it is scaled to 0, and Argo CD doesn't work without it".into())
+        }
+        (Rule::Serving, kind) => workload::assess(kind, live),
         (Rule::Own, kind) if kind.is_workload() => workload::assess(kind, live),
         (Rule::Own, Kind::Job) => job::assess(live),
         (Rule::Own, Kind::Pod) => pod::assess(live),

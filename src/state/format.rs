@@ -12,7 +12,7 @@ use crate::helm::Lookup;
 use crate::helm::fetch::Pin;
 use crate::object::ObjectId;
 
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct State {

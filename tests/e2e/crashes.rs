@@ -187,7 +187,7 @@ fn lost_state_is_rebuilt_and_unreadable_state_is_left_alone() {
     cluster.audit.assert_no_writes(|| drop(project.up()));
 
     for (data, message) in [
-        (json!({"format": base64("2")}), "a newer argoboot"),
+        (json!({"format": base64("99")}), "a newer argoboot"),
         (json!({"format": base64("1"), "state.json.gz": base64("junk")}), "can't be read"),
     ] {
         cluster.patch(STATE, "someone", json!({"data": data}));

@@ -144,7 +144,6 @@ fn a_key_comes_and_goes_beside_the_signing_key() {
     cluster.patch(SECRET, "someone", json!({"data": {"server.secretkey": null}}));
     project.run("status").exits(2).says("it has no server.secretkey");
     cluster.audit.assert_no_writes(|| drop(project.run("up --timeout 1s").exits(2).says("it has no server.secretkey")));
-    project.write("values.yaml", "server: {replicas: 0}").up();
 }
 
 #[test]

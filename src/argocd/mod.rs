@@ -1,0 +1,5 @@
+//! What argoboot knows of Argo CD.
+
+mod component;
+
+pub use component::Component;
