@@ -123,6 +123,10 @@ impl Kind {
         matches!(self, Self::Deployment | Self::StatefulSet | Self::DaemonSet)
     }
 
+    pub fn is_app(self) -> bool {
+        matches!(self, Self::Application | Self::ApplicationSet)
+    }
+
     /// Deleting one of these can delete what Argo CD deployed.
     pub fn is_argocd_resource(self) -> bool {
         matches!(self, Self::Application | Self::ApplicationSet | Self::AppProject)

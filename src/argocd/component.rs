@@ -42,4 +42,10 @@ impl Component {
     pub fn is_essential(self) -> bool {
         self != Self::SetController
     }
+
+    /// Started before the signing key exists, the application controller watches clusters late, and the set
+    /// controller never opens its webhook.
+    pub fn needs_signing_key(self) -> bool {
+        matches!(self, Self::Controller | Self::SetController)
+    }
 }

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::graph::{Graph, NodeId};
 use super::plan::{Action, Change, Plan, UnitPlan};
+use crate::argocd::Component;
 use crate::cluster::Discovery;
 use crate::config::ARGOCD;
 use crate::desired::check::Check;
@@ -27,9 +28,20 @@ pub enum Step<'p> {
 #[derive(Clone, Copy)]
 struct Stages {
     start: NodeId,
+    /// Applied and ready, but for its apps.
+    ready: NodeId,
+    /// What its apps wait for.
+    before_apps: NodeId,
     /// Applied, ready and past its last hooks.
     done: NodeId,
     prune: NodeId,
+}
+
+/// A unit's first two steps.
+#[derive(Clone, Copy)]
+struct Opening {
+    start: NodeId,
+    early_hooks: NodeId,
 }
 
 /// The order of a unit's objects, between its first hooks and its last.
@@ -38,18 +50,36 @@ enum Tier {
     /// What pods need in order to start: settings, accounts, Services and CRDs.
     Support,
     Workloads,
+    /// Argo CD's controllers, which need what its server generates.
+    Controllers,
     /// Any earlier, these would block the very objects that serve them.
     Webhooks,
+    /// Applications and ApplicationSets. One that Argo CD meets while it is starting keeps an error for minutes.
+    Apps,
 }
 
-fn tier_of(id: &ObjectId, unit: &str) -> Tier {
-    match id.known_kind() {
+fn tier_of(object: &Object, unit: &str) -> Tier {
+    match object.id.known_kind() {
         Kind::Webhooks | Kind::ApiService => Tier::Webhooks,
         Kind::AppProject if unit == APPS => Tier::Support,
         Kind::Job | Kind::Pod | Kind::Ingress => Tier::Workloads,
-        kind if kind.is_workload() || is_custom(id) => Tier::Workloads,
+        kind if kind.is_app() => Tier::Apps,
+        kind if kind.is_workload() => match Component::of(&object.body) {
+            Some(component) if unit == ARGOCD && component.needs_signing_key() => Tier::Controllers,
+            _ => Tier::Workloads,
+        },
+        _ if is_custom(&object.id) => Tier::Workloads,
         _ => Tier::Support,
     }
+}
+
+fn in_tier(unit: &UnitPlan, tier: Tier) -> impl Iterator<Item = (&Change, &Object)> {
+    let applied = unit.changes.iter().filter_map(|change| Some((change, change.object.as_ref()?)));
+    applied.filter(move |(_, object)| tier_of(object, &unit.name) == tier)
+}
+
+fn has_apps(unit: &UnitPlan) -> bool {
+    in_tier(unit, Tier::Apps).next().is_some()
 }
 
 struct Builder<'p> {
@@ -134,57 +164,95 @@ pub fn graph<'p>(plan: &'p Plan, discovery: &'p Discovery, waits: bool) -> Resul
     }
     builder.link_units()?;
     builder.link_objects()?;
+    builder.link_apps();
     Ok(builder.graph)
 }
 
 impl<'p> Builder<'p> {
     fn add_unit(&mut self, unit: &'p UnitPlan, waits: bool) -> Result<()> {
-        let (name, graph) = (unit.name.as_str(), &mut self.graph);
+        let name = unit.name.as_str();
         let hooks = |is_early: bool| {
-            unit.events
-                .iter()
-                .find(|e| e.is_before_objects() == is_early)
-                .map_or(Step::Milestone, |e| Step::Hooks(unit, *e))
+            let event = unit.events.iter().find(|event| event.is_before_objects() == is_early);
+            event.map_or(Step::Milestone, |event| Step::Hooks(unit, *event))
         };
-        let start = graph.add(name, Step::Milestone, []);
-        let early_hooks = graph.add(name, hooks(true), [start]);
-        let (mut applied, mut established) = (early_hooks, Vec::new());
-        for tier in [Tier::Support, Tier::Workloads, Tier::Webhooks] {
-            let mut writes = vec![applied];
-            for change in unit.changes.iter().filter(|change| tier_of(&change.id, name) == tier) {
-                let Some(object) = &change.object else { continue };
-                let after = match change.id.known_kind() {
-                    Kind::Namespace => None,
-                    // A new CRD can upset nothing, so it needn't wait for the hooks, and it is the slowest to apply.
-                    Kind::Crd if change.action == Action::Create => Some(start),
-                    _ => Some(if object.role == Role::Prerequisite { start } else { applied }),
-                };
-                let mut usable = graph.add(name, Step::Apply(change, object), after);
-                self.users.push((usable, unit, &change.id));
-                writes.push(usable);
-                if change.id.is(Kind::Crd) {
-                    usable = graph.add(name, Step::Wait(Check::own(&change.id)), [usable]);
-                    established.push(usable);
-                }
-                if object.role == Role::Prerequisite {
-                    graph.require(early_hooks, usable)?;
-                }
-                self.providers.insert(change.id.clone(), usable);
-            }
-            applied = graph.add(name, Step::Milestone, writes);
-        }
+        let start = self.graph.add(name, Step::Milestone, []);
+        let early_hooks = self.graph.add(name, hooks(true), [start]);
+        let opening = Opening { start, early_hooks };
+        let support = self.add_tier(unit, Tier::Support, opening, early_hooks)?;
+        let workloads = self.add_tier(unit, Tier::Workloads, opening, support)?;
+
+        // The other waits don't wait for the controllers, or a server that never writes its key would go undiagnosed.
+        let is_controller = |id: &ObjectId| in_tier(unit, Tier::Controllers).any(|(change, _)| change.id == *id);
         let blocking = checks(self.plan, unit).filter(|check| waits && !check.comes_last() && name != MANIFESTS);
-        let ready: Vec<NodeId> = blocking.map(|check| graph.add(name, Step::Wait(check.clone()), [applied])).collect();
-        let done = graph.add(name, hooks(false), ready.into_iter().chain(established).chain([applied]));
-        let prune = graph.add(name, Step::Prune(unit), [applied]);
+        let (of_controllers, of_others): (Vec<&Check>, Vec<&Check>) =
+            blocking.partition(|check| is_controller(&check.id));
+        let (mut waited, mut has_key) = (Vec::new(), workloads);
+        for check in of_others {
+            let node = self.graph.add(name, Step::Wait(check.clone()), [workloads]);
+            if *check == Check::signing_key(&check.id.namespace) {
+                has_key = node;
+            }
+            waited.push(node);
+        }
+        let has_controllers = in_tier(unit, Tier::Controllers).next().is_some();
+        let controllers =
+            self.add_tier(unit, Tier::Controllers, opening, if has_controllers { has_key } else { workloads })?;
+        for check in of_controllers {
+            waited.push(self.graph.add(name, Step::Wait(check.clone()), [controllers]));
+        }
+        let webhooks = self.add_tier(unit, Tier::Webhooks, opening, controllers)?;
+        let ready = self.graph.add(name, Step::Milestone, waited.into_iter().chain([webhooks]));
+
+        let before_apps = self.graph.add(name, Step::Milestone, [ready]);
+        let apps = self.add_tier(unit, Tier::Apps, opening, before_apps)?;
+        let done = self.graph.add(name, hooks(false), [apps]);
+        let prune = self.graph.add(name, Step::Prune(unit), [if has_apps(unit) { apps } else { webhooks }]);
         for hook in unit.due_hooks() {
             let is_early = hook
                 .hook()
                 .is_some_and(|hook| hook.events.iter().any(|e| e.is_before_objects() && unit.events.contains(e)));
             self.users.push((if is_early { early_hooks } else { done }, unit, &hook.id));
         }
-        self.stages.insert(name, Stages { start, done, prune });
+        self.stages.insert(name, Stages { start, ready, before_apps, done, prune });
         Ok(())
+    }
+
+    /// Returns the step after which all of the tier is applied, and its CRDs are Established.
+    fn add_tier(&mut self, unit: &'p UnitPlan, tier: Tier, opening: Opening, after: NodeId) -> Result<NodeId> {
+        let mut steps = vec![after];
+        for (change, object) in in_tier(unit, tier) {
+            let is_prerequisite = object.role == Role::Prerequisite;
+            let earlier = match change.id.known_kind() {
+                Kind::Namespace => None,
+                // A new CRD can upset nothing, so it needn't wait for the hooks, and it is the slowest to apply.
+                Kind::Crd if change.action == Action::Create => Some(opening.start),
+                _ if is_prerequisite => Some(opening.start),
+                _ => Some(after),
+            };
+            let mut usable = self.graph.add(&unit.name, Step::Apply(change, object), earlier);
+            self.users.push((usable, unit, &change.id));
+            if change.id.is(Kind::Crd) {
+                usable = self.graph.add(&unit.name, Step::Wait(Check::own(&change.id)), [usable]);
+            }
+            if is_prerequisite {
+                self.graph.require(opening.early_hooks, usable)?;
+            }
+            self.providers.insert(change.id.clone(), usable);
+            steps.push(usable);
+        }
+        Ok(self.graph.add(&unit.name, Step::Milestone, steps))
+    }
+
+    /// The apps of a chart, or among `manifests`, follow everything else as root apps do, unless that needs them.
+    fn link_apps(&mut self) {
+        for unit in self.plan.units.iter().filter(|unit| unit.name != APPS && has_apps(unit)) {
+            let Some(own) = self.stages.get(unit.name.as_str()) else { continue };
+            for other in self.plan.units.iter().filter(|other| other.name != unit.name && other.name != APPS) {
+                if let Some(stages) = self.stages.get(other.name.as_str()) {
+                    self.graph.prefer(own.before_apps, if has_apps(other) { stages.ready } else { stages.done });
+                }
+            }
+        }
     }
 
     fn link_units(&mut self) -> Result<()> {
