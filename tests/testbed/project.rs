@@ -32,8 +32,9 @@ pub struct Outcome {
 impl Project {
     pub fn new(config: &str) -> Self {
         // An example is given no path to the binary, and runs as the binary itself.
-        let binary =
+        let built =
             option_env!("CARGO_BIN_EXE_argoboot").map_or_else(|| std::env::current_exe().unwrap(), PathBuf::from);
+        let binary = std::env::var_os("ARGOBOOT_BINARY").map_or(built, PathBuf::from);
         let project = Self { folder: tempfile::tempdir().unwrap(), environment: Vec::new(), binary };
         if !config.is_empty() {
             project.write("argoboot.yaml", config);
