@@ -10,11 +10,17 @@ spec:
   syncPolicy:
     preserveResourcesOnDeletion: true
   generators:
-    - clusters:
-        selector:
-          # Each cluster with this label, which argoboot sets unless `addons` says otherwise.
-          matchLabels:
-            enable_argocd: "true"
+    - matrix:
+        generators:
+          - clusters:
+              selector:
+                # Each cluster with this label, which argoboot sets unless `addons` says otherwise.
+                matchLabels:
+                  enable_argocd: "true"
+          # One Application for a cluster that has addons_repo_url in its metadata, and none for any other.
+          - list:
+              elements: []
+              elementsYaml: '[{{ if index .metadata.annotations "addons_repo_url" }}{}{{ end }}]'
   template:
     metadata:
       name: "addons-{{ .nameNormalized }}"
@@ -22,8 +28,8 @@ spec:
       project: default
       source:
         repoURL: "{{ .metadata.annotations.addons_repo_url }}"
-        path: "{{ .metadata.annotations.addons_repo_path }}"
-        targetRevision: "{{ .metadata.annotations.addons_repo_revision }}"
+        path: '{{ index .metadata.annotations "addons_repo_path" | default "bootstrap" }}'
+        targetRevision: '{{ index .metadata.annotations "addons_repo_revision" | default "HEAD" }}'
         directory:
           recurse: true
       destination:
