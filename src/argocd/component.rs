@@ -22,6 +22,9 @@ const NAMES: [(&str, Component); 5] = [
 ];
 
 impl Component {
+    /// Selects the objects of every component.
+    pub const SELECTOR: &str = "app.kubernetes.io/part-of=argocd";
+
     /// The component that a workload, a Service or an Ingress belongs to.
     pub fn of(object: &Value) -> Option<Self> {
         for holder in [object, object.at("/spec/template")] {

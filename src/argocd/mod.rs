@@ -1,5 +1,43 @@
-//! What argoboot knows of Argo CD.
+//! What argoboot knows of Argo CD: its objects as types, its components, and the marks that its syncs leave.
 
+mod application;
+mod application_set;
+mod apps;
 mod component;
+mod hand_over;
+mod input;
+mod metadata;
+mod source;
 
+pub use application::{Application, Health, Phase, Resource, SyncStatus};
+pub use application_set::ApplicationSet;
+pub use apps::{Apps, Home};
 pub use component::Component;
+pub use hand_over::{SYNC_MANAGER, TRACKING_ANNOTATION, marked_by};
+pub use input::{Input, Registration};
+pub use metadata::{Metadata, REFRESH_MANAGER};
+
+use crate::object::ObjectId;
+
+pub const API_VERSION: &str = "argoproj.io/v1alpha1";
+/// The address under which Argo CD knows the cluster that it runs on.
+pub const IN_CLUSTER: &str = "https://kubernetes.default.svc";
+/// Says whether a Secret registers a cluster, a repository or a credential template.
+pub const TYPE_LABEL: &str = "argocd.argoproj.io/secret-type";
+/// Makes the deletion of an Application delete what it deployed. It may have a suffix, such as `/background`.
+pub const CASCADE_FINALIZER: &str = "resources-finalizer.argocd.argoproj.io";
+/// Holds a hook until its sync has seen it end.
+pub const HOOK_FINALIZER: &str = "argocd.argoproj.io/hook-finalizer";
+
+/// With an empty `name`, all of them in the namespace.
+pub fn application_id(namespace: &str, name: &str) -> ObjectId {
+    ObjectId::new(API_VERSION, "Application", namespace, name)
+}
+
+pub fn set_id(namespace: &str, name: &str) -> ObjectId {
+    ObjectId::new(API_VERSION, "ApplicationSet", namespace, name)
+}
+
+pub fn project_id(namespace: &str, name: &str) -> ObjectId {
+    ObjectId::new(API_VERSION, "AppProject", namespace, name)
+}

@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use http::{Method, StatusCode};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
@@ -40,6 +43,12 @@ pub enum Deletion {
     Gone,
     /// The object as it stands, held by a finalizer or a grace period.
     Started(Value),
+}
+
+#[derive(Deserialize)]
+struct Page<T> {
+    metadata: ListMeta,
+    items: Vec<T>,
 }
 
 pub struct Api {
@@ -121,6 +130,24 @@ impl Api {
         self.discovery().find(id).cloned().ok_or_else(unknown)
     }
 
+    fn request<'r>(
+        &self,
+        method: Method,
+        id: &ObjectId,
+        query: &str,
+        detail: Detail,
+        body: Option<(&'r str, &Value)>,
+    ) -> ApiResult<Request<'r>> {
+        let path = format!("{}?{query}", self.resource(id)?.path(id)).trim_end_matches('?').into();
+        let accept = match detail {
+            Detail::Full => JSON,
+            Detail::Metadata if id.name.is_empty() && method == Method::GET => METADATA_LIST,
+            Detail::Metadata => METADATA,
+        };
+        let body = body.map(|(content_type, content)| (content_type, content.to_string().into_bytes()));
+        Ok(Request { method, path, accept, body })
+    }
+
     async fn send(
         &self,
         method: Method,
@@ -129,14 +156,7 @@ impl Api {
         detail: Detail,
         body: Option<(&str, &Value)>,
     ) -> ApiResult<Value> {
-        let path = format!("{}?{query}", self.resource(id)?.path(id)).trim_end_matches('?').into();
-        let accept = match detail {
-            Detail::Full => JSON,
-            Detail::Metadata if id.name.is_empty() => METADATA_LIST,
-            Detail::Metadata => METADATA,
-        };
-        let body = body.map(|(content_type, content)| (content_type, content.to_string().into_bytes()));
-        self.transport.json(&Request { method, path, accept, body }).await
+        self.transport.json(&self.request(method, id, query, detail, body)?).await
     }
 
     /// The object, or with an empty name the whole list document.
@@ -171,6 +191,41 @@ impl Api {
     pub async fn list(&self, all: &ObjectId, labels: &str, detail: Detail) -> ApiResult<Vec<Value>> {
         let mut items = Vec::new();
         self.list_pages(all, ("labelSelector", labels), detail, |page| items.extend(page)).await.map(|()| items)
+    }
+
+    /// Every object as a `T`, which takes far less memory than its JSON, and the list's resourceVersion.
+    pub async fn list_as<T: DeserializeOwned>(&self, all: &ObjectId) -> ApiResult<(Vec<T>, String)> {
+        let (mut items, mut token) = (Vec::new(), String::new());
+        loop {
+            let query = query(&[("limit", PAGE_SIZE), ("continue", &token)]);
+            let bytes = self.transport.bytes(&self.request(Method::GET, all, &query, Detail::Full, None)?).await?;
+            let page: Page<T> = serde_json::from_slice(&bytes).map_err(ApiError::unanswered)?;
+            items.extend(page.items);
+            token = page.metadata.continue_.unwrap_or_default();
+            if token.is_empty() {
+                return Ok((items, page.metadata.resource_version.unwrap_or_default()));
+            }
+        }
+    }
+
+    /// Returns once any object in a list has changed since `version`. A watch that fails never returns, so the caller
+    /// needs a time limit of its own.
+    pub async fn next_change(&self, all: &ObjectId, version: &str) {
+        let query = query(&[("watch", "true"), ("resourceVersion", version), ("timeoutSeconds", "240")]);
+        if let Ok(request) = self.request(Method::GET, all, &query, Detail::Full, None)
+            && let Ok(mut response) = self.transport.stream(&request).await
+            && let Ok(Some(event)) = response.chunk().await
+            && !event.starts_with(br#"{"type":"ERROR""#)
+        {
+            return;
+        }
+        std::future::pending().await
+    }
+
+    /// A merge patch. With a resourceVersion in it, it fails if the object has changed.
+    pub async fn patch(&self, id: &ObjectId, manager: &str, patch: &Value) -> ApiResult<()> {
+        let body = Some(("application/merge-patch+json", patch));
+        self.send(Method::PATCH, id, &query(&[("fieldManager", manager)]), Detail::Metadata, body).await.map(drop)
     }
 
     /// A forced server-side apply: a field of ours that someone changed is taken back.
@@ -221,8 +276,7 @@ impl Api {
                 return Ok(());
             };
             patch["metadata"]["resourceVersion"] = live.at("/metadata/resourceVersion").clone();
-            let patch = Some(("application/merge-patch+json", &patch));
-            match self.send(Method::PATCH, id, &query(&[("fieldManager", MANAGER)]), Detail::Metadata, patch).await {
+            match self.patch(id, MANAGER, &patch).await {
                 Err(error) if error.is_conflict() => {}
                 other => return absent_as_none(other).map(drop),
             }

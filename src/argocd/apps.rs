@@ -1,0 +1,199 @@
+//! The Applications and ApplicationSets in a cluster, read a namespace at a time, and how they relate.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+use futures::future::{select_all, try_join_all};
+use serde::de::DeserializeOwned;
+
+use super::application::Destination;
+use super::{Application, ApplicationSet, Component, IN_CLUSTER, Metadata, SyncStatus, application_id, set_id};
+use crate::cluster::{Api, Detail};
+use crate::json::Fields;
+use crate::object::{Kind, ObjectId};
+
+/// Where Argo CD is.
+#[derive(Clone, Default)]
+pub struct Home {
+    pub namespace: String,
+    /// The name under which the bootstrap registers this cluster.
+    pub cluster_name: Option<String>,
+    /// False if Argo CD is somebody else's.
+    pub is_ours: bool,
+}
+
+#[derive(Clone)]
+pub(super) enum Listing {
+    Read { version: String },
+    NotServed,
+    Refused(String),
+}
+
+#[derive(Clone, Default)]
+pub struct Apps {
+    pub home: Home,
+    pub applications: BTreeMap<ObjectId, Application>,
+    pub sets: BTreeMap<ObjectId, ApplicationSet>,
+    /// A workload of each component that has no ready pod.
+    pub stopped: BTreeMap<Component, ObjectId>,
+    /// For each kind and namespace that has been asked for.
+    pub(super) listings: BTreeMap<ObjectId, Listing>,
+    /// The Applications of each owner, by its UID.
+    owned: BTreeMap<String, Vec<ObjectId>>,
+}
+
+impl Home {
+    pub fn is_destination(&self, destination: &Destination) -> bool {
+        destination.server.trim_end_matches('/') == IN_CLUSTER
+            || destination.name == "in-cluster"
+            || self.cluster_name.as_ref() == Some(&destination.name)
+    }
+}
+
+async fn list<T: DeserializeOwned>(api: &Api, all: &ObjectId) -> Result<(Vec<T>, Listing)> {
+    match api.list_as(all).await {
+        Ok((items, version)) => Ok((items, Listing::Read { version })),
+        Err(error) if error.is_not_found() => Ok((Vec::new(), Listing::NotServed)),
+        Err(error) if error.is_refusal() => Ok((Vec::new(), Listing::Refused(error.message))),
+        Err(error) => Err(error).with_context(|| format!("can't list {all}")),
+    }
+}
+
+/// An identity that may not see the workloads learns nothing of them.
+async fn stopped_components(api: &Api, namespace: &str) -> BTreeMap<Component, ObjectId> {
+    let kinds = ["Deployment", "StatefulSet"].map(|kind| ObjectId::all("apps/v1", kind, namespace));
+    let lists = try_join_all(kinds.iter().map(|all| api.list(all, Component::SELECTOR, Detail::Full))).await;
+    let (mut stopped, mut running) = (BTreeMap::new(), BTreeSet::new());
+    for (all, workloads) in kinds.iter().zip(lists.unwrap_or_default()) {
+        for workload in workloads {
+            let Some(component) = Component::of(&workload) else { continue };
+            if workload.number("/spec/replicas") > 0 && workload.number("/status/readyReplicas") > 0 {
+                running.insert(component);
+            } else {
+                stopped.insert(component, all.named(workload.name()));
+            }
+        }
+    }
+    stopped.retain(|component, _| !running.contains(component));
+    stopped
+}
+
+impl Apps {
+    pub fn unread(home: Home) -> Self {
+        Self { home, ..Self::default() }
+    }
+
+    /// Reads Argo CD's namespace and those of `roots`, then any other that their trees reach into.
+    pub async fn read(api: &Api, home: &Home, roots: &[ObjectId]) -> Result<Self> {
+        let mut apps = Self::unread(home.clone());
+        let namespaces = roots.iter().map(|id| id.namespace.clone()).chain([home.namespace.clone()]).collect();
+        let (listed, stopped) =
+            tokio::join!(apps.read_namespaces(api, namespaces), stopped_components(api, &home.namespace));
+        listed?;
+        apps.stopped = stopped;
+        loop {
+            let count = apps.listings.len();
+            let reached = apps.descendants(roots).into_iter().map(|id| id.namespace).collect();
+            apps.read_namespaces(api, reached).await?;
+            if apps.listings.len() == count {
+                return Ok(apps);
+            }
+        }
+    }
+
+    /// Those that have been read already aren't read again.
+    pub async fn read_namespaces(&mut self, api: &Api, mut namespaces: BTreeSet<String>) -> Result<()> {
+        namespaces.retain(|namespace| !self.listings.contains_key(&application_id(namespace, "")));
+        let reads = namespaces.iter().map(|namespace| async move {
+            let (applications, sets) = (application_id(namespace, ""), set_id(namespace, ""));
+            tokio::try_join!(list::<Application>(api, &applications), list::<ApplicationSet>(api, &sets))
+        });
+        for (namespace, read) in namespaces.iter().zip(try_join_all(reads).await?) {
+            let ((applications, application_listing), (sets, set_listing)) = read;
+            self.listings.insert(application_id(namespace, ""), application_listing);
+            self.listings.insert(set_id(namespace, ""), set_listing);
+            self.add(applications, sets);
+        }
+        Ok(())
+    }
+
+    pub fn add(&mut self, applications: Vec<Application>, sets: Vec<ApplicationSet>) {
+        for application in applications {
+            for owner in &application.metadata.owner_references {
+                self.owned.entry(owner.uid.clone()).or_default().push(application.id());
+            }
+            self.applications.insert(application.id(), application);
+        }
+        for set in sets {
+            self.sets.insert(set.id(), set);
+        }
+    }
+
+    /// Returns when any of them may have changed since they were read.
+    pub async fn changed(&self, api: &Api) {
+        let mut watches = Vec::new();
+        for (all, listing) in &self.listings {
+            if let Listing::Read { version } = listing {
+                watches.push(Box::pin(api.next_change(all, version)));
+            }
+        }
+        if watches.is_empty() {
+            return std::future::pending().await;
+        }
+        select_all(watches).await;
+    }
+
+    /// The server's words, if it refused to list objects such as this one.
+    pub fn refusal(&self, id: &ObjectId) -> Option<&str> {
+        match self.listings.get(&id.named("")) {
+            Some(Listing::Refused(message)) => Some(message),
+            _ => None,
+        }
+    }
+
+    pub fn metadata(&self, id: &ObjectId) -> Option<&Metadata> {
+        if id.is(Kind::ApplicationSet) {
+            self.sets.get(id).map(|set| &set.metadata)
+        } else {
+            self.applications.get(id).map(|application| &application.metadata)
+        }
+    }
+
+    /// The apps directly below this one, with those that should be there and aren't yet.
+    pub fn children(&self, parent: &ObjectId) -> BTreeSet<ObjectId> {
+        let mut children = BTreeSet::new();
+        if let Some(set) = self.sets.get(parent) {
+            children.extend(self.owned.get(&set.metadata.uid).cloned().unwrap_or_default());
+            children.extend(set.status.resources.iter().map(|listed| application_id(&parent.namespace, &listed.name)));
+        }
+        let Some(application) = self.applications.get(parent) else { return children };
+        let is_local = self.home.is_destination(&application.spec.destination);
+        for resource in &application.status.resources {
+            if !resource.kind.starts_with("Application") || resource.hook || resource.has_left_git() {
+                continue;
+            }
+            let id = resource.id();
+            let is_child = match self.metadata(&id) {
+                // What it deploys to another cluster can share a name with an app here.
+                Some(metadata) => is_local || metadata.is_tracked_by(parent),
+                None => is_local && (application.automated().is_some() || resource.status == Some(SyncStatus::Synced)),
+            };
+            if is_child && id.known_kind().is_app() {
+                children.insert(id);
+            }
+        }
+        children
+    }
+
+    /// The roots, and every app below them.
+    pub fn descendants(&self, roots: &[ObjectId]) -> BTreeSet<ObjectId> {
+        let mut found = BTreeSet::new();
+        let mut pending = roots.to_vec();
+        while let Some(id) = pending.pop() {
+            if found.insert(id.clone()) {
+                pending.extend(self.children(&id));
+            }
+        }
+        found
+    }
+}
