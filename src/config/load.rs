@@ -228,7 +228,7 @@ async fn load_files(config: &mut Config, app_paths: &Node, renderer: &mut Render
     let mut loaded = files::load(lists, renderer).await?.into_iter();
     config.manifests = loaded.next().into_iter().flatten().flatten().collect();
     let apps = loaded.next().into_iter().flatten().zip(&config.spec.apps);
-    config.apps = apps.map(|(files, app)| AppFiles { files, waits: app.wait.unwrap_or(true) }).collect();
+    config.apps = apps.map(|(files, app)| AppFiles { files, wait: app.wait.unwrap_or_default() }).collect();
     config.values = names.into_iter().zip(loaded.map(|listed| listed.into_iter().flatten().collect())).collect();
     Ok(())
 }

@@ -49,7 +49,7 @@ pub struct Config {
 
 pub struct AppFiles {
     pub files: Vec<Documents>,
-    pub waits: bool,
+    pub wait: spec::AppWait,
 }
 
 impl Config {

@@ -1,10 +1,13 @@
 //! The keys of `argoboot.yaml`. These comments are the descriptions in its JSON Schema.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde_json::Value;
+
+use crate::yaml::Resolved;
 
 /// Labels or annotations. Each value is kept as typed, and null leaves a key out.
 pub type TextMap = BTreeMap<String, Option<String>>;
@@ -115,6 +118,8 @@ pub struct Chart {
     pub digest: Option<String>,
     /// Fields that are left to a controller.
     pub ignore: Vec<Ignore>,
+    /// For the chart's Applications and ApplicationSets: as `wait` under apps.
+    pub wait_for_apps: Option<AppWait>,
     /// Under argocd only: the admin's password, in plain text.
     pub admin_password: Option<String>,
     /// Under argocd only: false if Argo CD is somebody else's.
@@ -208,8 +213,42 @@ pub struct Spoke {
 pub struct App {
     /// A file or folder. The path alone may stand for the whole entry.
     pub path: String,
-    /// False to go on without waiting for Argo CD to accept and sync it.
-    pub wait: Option<bool>,
+    /// How much of the tree of apps has to be ready.
+    pub wait: Option<AppWait>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum AppWait {
+    False,
+    Root,
+    #[default]
+    True,
+    All,
+}
+
+impl TryFrom<String> for AppWait {
+    type Error = String;
+
+    fn try_from(word: String) -> Result<Self, String> {
+        match (word.as_str(), crate::yaml::resolve(&word)) {
+            ("root", _) => Ok(Self::Root),
+            ("all", _) => Ok(Self::All),
+            (_, Resolved::Bool(true)) => Ok(Self::True),
+            (_, Resolved::Bool(false)) => Ok(Self::False),
+            _ => Err(format!("`{word}` is not allowed here\nhint: the choices are true, all, root and false")),
+        }
+    }
+}
+
+impl JsonSchema for AppWait {
+    fn schema_name() -> Cow<'static, str> {
+        "AppWait".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"anyOf": [{"enum": [true, false, "all", "root"]}, {"type": "string", "pattern": r"\{\{"}]})
+    }
 }
 
 /// Either secret, or kind and name.

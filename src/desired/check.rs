@@ -7,6 +7,7 @@ use super::{Object, Role};
 use crate::argocd::Component;
 use crate::cluster::Discovery;
 use crate::config::Config;
+use crate::config::spec::AppWait;
 use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
 
@@ -32,6 +33,25 @@ pub enum Rule {
     Condition(String),
     /// A Certificate that is ready for these hosts, each as `host_digest` gives it.
     Hosts(Vec<String>),
+    /// An Application or ApplicationSet, with those below it.
+    Apps(Depth),
+}
+
+/// How far down a tree of apps readiness reaches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Depth {
+    Root,
+    /// The root, and what a root set generates, is deployed. The rest is compared with no error.
+    Tree,
+    /// Every app is deployed.
+    All,
+}
+
+impl Rule {
+    pub fn depth(&self) -> Option<Depth> {
+        if let Self::Apps(depth) = self { Some(*depth) } else { None }
+    }
 }
 
 /// A host name may come from a secret, so the state holds only this.
@@ -58,6 +78,11 @@ impl Check {
         })
     }
 
+    /// Whether it is judged with the tree of apps, and not by itself. It has to be resolved.
+    pub fn is_for_tree(&self) -> bool {
+        self.id.known_kind().is_app() && matches!(self.rule, Rule::Own | Rule::Apps(_))
+    }
+
     /// Whether it may depend on what the root apps install, so that nothing may wait behind it.
     pub fn comes_last(&self) -> bool {
         self.rule == Rule::Tls || self.id.is(Kind::Certificate) || self.id.known_kind().is_argocd_resource()
@@ -78,9 +103,10 @@ pub fn inferred(object: &Object, is_argocd: bool) -> Vec<Check> {
             checks
         }
         kind if kind.is_workload() => vec![Check::own(id)],
-        Kind::Application | Kind::ApplicationSet if object.role == (Role::RootApp { waits: true }) => {
-            vec![Check::own(id)]
-        }
+        kind if kind.is_app() => match object.role {
+            Role::RootApp(wait) => for_app(id, wait),
+            _ => for_app(id, AppWait::default()),
+        },
         Kind::Certificate => vec![Check::own(id), tls(body.text("/spec/secretName"))],
         // ingress-shim makes a Certificate for each TLS entry that has hosts, named after its Secret.
         Kind::Ingress
@@ -99,6 +125,16 @@ pub fn inferred(object: &Object, is_argocd: bool) -> Vec<Check> {
         }
         _ => vec![],
     }
+}
+
+pub fn for_app(id: &ObjectId, wait: AppWait) -> Vec<Check> {
+    let depth = match wait {
+        AppWait::False => return Vec::new(),
+        AppWait::Root => Depth::Root,
+        AppWait::True => Depth::Tree,
+        AppWait::All => Depth::All,
+    };
+    vec![Check { id: id.clone(), rule: Rule::Apps(depth) }]
 }
 
 /// The config's `wait` entries. A kind has no version here, since its CRD may not exist yet.

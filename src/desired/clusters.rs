@@ -8,12 +8,11 @@ use serde_json::{Value, json};
 
 use super::spoke::{Access, Accesses};
 use super::{Object, plain};
+use crate::argocd::{IN_CLUSTER, TYPE_LABEL};
 use crate::config::spec::TextMap;
 use crate::config::{Config, Context, Documents, Source, Template};
 use crate::json::Fields;
 
-pub const TYPE_LABEL: &str = "argocd.argoproj.io/secret-type";
-pub const IN_CLUSTER: &str = "https://kubernetes.default.svc";
 const TEMPLATE: &str = include_str!("../../templates/cluster-secret.yaml.tera");
 
 struct Registration<'c> {

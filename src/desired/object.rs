@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::check::Check;
 use super::hook::Hook;
+use crate::config::spec::AppWait;
 use crate::json::Fields;
 use crate::object::ObjectId;
 
@@ -25,10 +26,7 @@ pub enum Role {
     /// From a chart's `crds/`, which Helm installs before any hook.
     Prerequisite,
     Hook(Hook),
-    /// A root app, and whether to wait for it.
-    RootApp {
-        waits: bool,
-    },
+    RootApp(AppWait),
 }
 
 impl Object {

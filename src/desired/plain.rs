@@ -35,7 +35,7 @@ pub fn apps(config: &Config) -> Result<Vec<Object>> {
                 app.id.namespace = config.namespace().into();
                 map_at(&mut app.body, &["metadata"]).insert("namespace".into(), config.namespace().into());
             }
-            app.role = Role::RootApp { waits: entry.waits };
+            app.role = Role::RootApp(entry.wait);
             Ok(())
         })?);
     }

@@ -3,8 +3,9 @@
 use anyhow::{Result, ensure};
 use serde_json::{Map, Value, json};
 
+use super::Object;
 use super::key_material::{one_line, private_key};
-use super::{Object, clusters};
+use crate::argocd::TYPE_LABEL;
 use crate::config::Config;
 use crate::config::spec::{Repository, RepositoryType};
 
@@ -49,7 +50,7 @@ fn secret(config: &Config, name: &str, repository: &Repository) -> Result<Object
         data.push(("githubAppPrivateKey", key(&["github_app", "private_key"], &app.private_key)?));
         data.extend(app.enterprise_url.clone().map(|url| ("githubAppEnterpriseBaseUrl", url)));
     }
-    let labels = json!({clusters::TYPE_LABEL: if repository.prefix { "repo-creds" } else { "repository" }});
+    let labels = json!({TYPE_LABEL: if repository.prefix { "repo-creds" } else { "repository" }});
     let metadata = json!({"name": format!("repo-{name}"), "namespace": config.namespace(), "labels": labels});
     let data: Map<String, Value> = data.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
     let body = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data});

@@ -150,7 +150,11 @@ impl Decider<'_> {
                 fingerprint: Some(String::new()),
                 ..entry
             };
-            return Ok((change, before.filter(|before| before.fingerprint.is_some()).cloned().unwrap_or(unapplied)));
+            let entry = match before.filter(|before| before.fingerprint.is_some()) {
+                Some(before) => Entry { checks: unapplied.checks, ..before.clone() },
+                None => unapplied,
+            };
+            return Ok((change, entry));
         }
         ensure!(
             live.is_none_or(|live| !ownership::is_being_deleted(live)),

@@ -7,9 +7,11 @@ use futures::future::try_join_all;
 use serde_json::json;
 
 use super::adopt;
-use super::live::Live;
+use super::app_wait::AppWait;
+use super::live::{Live, may_be_input};
 use super::order::{Step, is_custom};
 use super::plan::{Action, Change, Plan, UnitPlan};
+use super::refresh::Refresher;
 use super::remove::Remover;
 use super::writer::Writer;
 use crate::cluster::{Api, Detail, Propagation};
@@ -18,6 +20,7 @@ use crate::desired::check::Check;
 use crate::desired::hook::{self, Event};
 use crate::json::Fields;
 use crate::object::{Kind, OWNER_LABEL, ObjectId};
+use crate::ready::tree::Tree;
 use crate::ready::{self, Waited};
 use crate::state::{Lock, State, spots};
 
@@ -71,6 +74,17 @@ impl Executor<'_> {
         }
     }
 
+    /// For after the last write.
+    pub fn app_wait(&self) -> AppWait<'_> {
+        let (plan, written) = (self.plan, self.written.borrow());
+        let current = |id: &ObjectId| written.get(id).or(plan.live.get(id));
+        AppWait {
+            api: self.api,
+            tree: Tree::of(&self.state.borrow(), &self.api.discovery(), &plan.address.namespace, current),
+            refresher: Refresher::new(&plan.live.apps, &plan.changed_inputs()),
+        }
+    }
+
     pub async fn wait(&self, check: &Check) -> Result<()> {
         let id = check.resolved(&self.api.discovery()).map_or(check.id.clone(), |resolved| resolved.id);
         let seen = {
@@ -100,7 +114,8 @@ impl Executor<'_> {
         }
         let entry = self.plan.next.entry(id);
         let needs_content = entry.is_some_and(|entry| entry.probe.needs_content() || !entry.checks.is_empty())
-            || self.plan.live.get_full(id).is_some();
+            || self.plan.live.get_full(id).is_some()
+            || may_be_input(id, &self.plan.address.namespace);
         let detail = if needs_content && !id.is(Kind::Crd) { Detail::Full } else { Detail::Metadata };
         let applied = writer.apply(object, detail).await?;
         self.record(id, &applied);
@@ -109,11 +124,7 @@ impl Executor<'_> {
             .entry_mut(id)
             .into_iter()
             .for_each(|entry| entry.secrets = spots::find(id, &object.body));
-        self.written.borrow_mut().set(
-            id.clone(),
-            detail,
-            Some(if detail == Detail::Full { applied } else { json!({}) }),
-        );
+        self.written.borrow_mut().set(id.clone(), detail, Some(applied));
         Ok(())
     }
 

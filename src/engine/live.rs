@@ -6,10 +6,13 @@ use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use serde_json::Value;
 
+use crate::argocd::{Apps, Home};
 use crate::cluster::{Api, Detail};
+use crate::desired::CLUSTERS;
 use crate::json::Fields;
-use crate::object::{OWNER_LABEL, ObjectId};
-use crate::state::{Entry, State};
+use crate::object::{Kind, OWNER_LABEL, ObjectId};
+use crate::ready::tree;
+use crate::state::{Address, Entry, State};
 
 /// A list by label makes the server scan every object of the kind in the namespace, ours or not. So objects are read
 /// by name, all at once, until there are more of one kind than two rounds of requests would fetch.
@@ -18,23 +21,51 @@ const MAX_READ_BY_NAME: usize = 64;
 #[derive(Clone, Default)]
 pub struct Live {
     objects: BTreeMap<ObjectId, (Detail, Option<Value>)>,
+    pub apps: Apps,
 }
 
 pub type Wanted = Vec<(ObjectId, Detail)>;
 
-/// What it takes to check an entry for drift and for readiness.
-pub fn wanted_for(entry: &Entry) -> impl Iterator<Item = (ObjectId, Detail)> {
-    let detail = if entry.probe.needs_content() { Detail::Full } else { Detail::Metadata };
-    entry.checks.iter().map(|check| (check.id.clone(), Detail::Full)).chain([(entry.id.clone(), detail)])
+/// Whether an object may be one that comparisons depend on, which takes its content to tell.
+pub fn may_be_input(id: &ObjectId, argocd_namespace: &str) -> bool {
+    id.namespace == argocd_namespace && id.is(Kind::Secret)
 }
 
-pub fn wanted_for_state(api: &Api, state: &State) -> Wanted {
+/// What it takes to check the inventory for drift and for readiness.
+fn wanted_for_state(api: &Api, state: &State, argocd_namespace: &str) -> Wanted {
+    let mut wanted = Wanted::new();
+    for entry in state.entries() {
+        let is_whole = entry.probe.needs_content() || may_be_input(&entry.id, argocd_namespace);
+        wanted.push((entry.id.clone(), if is_whole { Detail::Full } else { Detail::Metadata }));
+        wanted.extend(entry.checks.iter().map(|check| (check.id.clone(), Detail::Full)));
+    }
     let discovery = api.discovery();
-    let waits = state.waits.iter().filter_map(|check| check.resolved(&discovery)).map(|check| (check.id, Detail::Full));
-    state.entries().flat_map(wanted_for).chain(waits).collect()
+    wanted.extend(
+        state.waits.iter().filter_map(|check| check.resolved(&discovery)).map(|check| (check.id, Detail::Full)),
+    );
+    wanted
 }
 
 impl Live {
+    /// The inventory, and the apps if the bootstrap has a root app or a spoke.
+    pub async fn of_state(api: &Api, address: &Address, state: &State, home: Home) -> Result<Self> {
+        let roots = tree::root_ids(state, &api.discovery());
+        let is_spoke = |entry: &Entry| Some(&entry.id.name) != state.cluster_name.as_ref();
+        let has_spokes = state.units.get(CLUSTERS).is_some_and(|unit| unit.objects.iter().any(is_spoke));
+        let read_apps = async {
+            if roots.is_empty() && !has_spokes {
+                Ok(Apps::unread(home.clone()))
+            } else {
+                Apps::read(api, &home, &roots).await
+            }
+        };
+        let mut live = Self::default();
+        let wanted = wanted_for_state(api, state, &address.namespace);
+        let ((), apps) = tokio::try_join!(live.read(api, &address.name, wanted), read_apps)?;
+        live.apps = apps;
+        Ok(live)
+    }
+
     pub fn get(&self, id: &ObjectId) -> Option<&Value> {
         self.objects.get(id)?.1.as_ref()
     }

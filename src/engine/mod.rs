@@ -4,6 +4,7 @@
 //! and `remove`, always under the lock that `session` holds.
 
 mod adopt;
+mod app_wait;
 mod consent;
 mod decide;
 pub mod diff;
@@ -20,6 +21,7 @@ pub mod plan;
 mod planner;
 mod preflight;
 mod rebuild;
+mod refresh;
 mod releases;
 mod remove;
 pub mod report;

@@ -127,13 +127,14 @@ pub fn record_reliance(plan: &mut Plan, discovery: &Discovery) {
     }
 }
 
-/// What may depend on the root apps. These are waited for after everything else, and hold nothing up.
-pub fn last_checks(plan: &Plan) -> BTreeSet<Check> {
+/// What may depend on the root apps. These are waited for after everything else, beside the tree of apps.
+pub fn last_checks(plan: &Plan, discovery: &Discovery) -> BTreeSet<Check> {
     let late = plan
         .units
         .iter()
         .flat_map(|unit| checks(plan, unit).filter(|check| check.comes_last() || unit.name == MANIFESTS));
-    late.chain(&plan.next.waits).cloned().collect()
+    let is_for_tree = |check: &Check| check.resolved(discovery).is_some_and(|check| check.is_for_tree());
+    late.chain(&plan.next.waits).filter(|check| !is_for_tree(check)).cloned().collect()
 }
 
 fn checks<'p>(plan: &'p Plan, unit: &'p UnitPlan) -> impl Iterator<Item = &'p Check> {

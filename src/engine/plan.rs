@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::helm_records::HelmRelease;
 use super::live::Live;
+use crate::argocd::Input;
 use crate::desired::Object;
 use crate::desired::hook::Event;
 use crate::desired::spoke::Unregistered;
@@ -120,6 +121,18 @@ impl Plan {
             || self.units.iter().any(|unit| unit.due_hooks().next().is_some())
             || !self.retired.is_empty()
             || !self.unregistered.is_empty()
+    }
+
+    /// What the run changes of all that comparisons depend on, both as it was and as it will be.
+    pub fn changed_inputs(&self) -> Vec<Input> {
+        let mut inputs = Vec::new();
+        for change in self.changes().filter(|change| change.action.writes()) {
+            let sides = [self.live.get(&change.id), change.object.as_ref().map(|object| &object.body)];
+            for side in sides.into_iter().flatten() {
+                inputs.extend(Input::of(&change.id, side, &self.address.namespace));
+            }
+        }
+        inputs
     }
 
     pub fn writes(&self) -> bool {

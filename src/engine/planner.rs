@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 
 use super::decide::Decider;
-use super::live::{self, Live};
+use super::live::Live;
 use super::plan::{Action, Options, Plan, UnitPlan};
 use super::releases::{self, Outcome, Renderer};
 use super::wishes::Wishes;
 use super::{Session, adopt, consent, order, ownership, rebuild};
+use crate::argocd::Home;
 use crate::cluster::{Api, Detail};
 use crate::config::{ARGOCD, Config};
 use crate::desired::check;
@@ -28,18 +29,17 @@ pub async fn plan(session: &Session, api: &Api, config: &Config, options: &Optio
         spoke::resolve(config, options.kubeconfig.as_deref(), api.progress())
     )?;
     let mut previous = stored.as_ref().map_or_else(State::empty, |stored| stored.state.clone());
-    let mut live = Live::default();
-    let (steady, mut running, sections) = {
-        let reads = async { live.read(api, &address.name, live::wanted_for_state(api, &previous)).await };
-        let sections = async { desired::sections(config, &spokes) };
-        let ((), steady, running, sections) = tokio::try_join!(
-            reads,
-            releases::unchanged_lookups(api, &previous),
-            adopt::running_under_helm(api, &releases, options),
-            sections
-        )?;
-        (steady, running, sections)
+    let home = Home {
+        namespace: address.namespace.clone(),
+        cluster_name: config.spec.cluster.name.clone(),
+        is_ours: config.installs_argocd(),
     };
+    let (mut live, steady, mut running, sections) = tokio::try_join!(
+        Live::of_state(api, &address, &previous, home),
+        releases::unchanged_lookups(api, &previous),
+        adopt::running_under_helm(api, &releases, options),
+        async { desired::sections(config, &spokes) }
+    )?;
 
     let mut has_searched = stored.is_some();
     let (wanted, expected) = loop {
@@ -66,7 +66,7 @@ pub async fn plan(session: &Session, api: &Api, config: &Config, options: &Optio
         Decider { bootstrap: &address.name, previous: &previous, live: &live, options, conflicts: Vec::new() };
     let (mut units, mut notes) = (Vec::new(), Vec::new());
     for (release, outcome) in releases.iter().zip(wanted.outcomes) {
-        let (plan, unit) = match outcome {
+        let (plan, mut unit) = match outcome {
             Outcome::Unchanged => decider.settled(release.unit, None),
             Outcome::Rendered(fresh) => decider.release(release.unit, *fresh)?,
             Outcome::HandedOver { application, config_changed } => {
@@ -74,6 +74,10 @@ pub async fn plan(session: &Session, api: &Api, config: &Config, options: &Optio
                 decider.settled(release.unit, Some(&application))
             }
         };
+        // This is no input of the render, so it holds for a release that wasn't rendered too.
+        for entry in unit.objects.iter_mut().filter(|entry| entry.id.known_kind().is_app()) {
+            entry.checks = check::for_app(&entry.id, release.spec.wait_for_apps.unwrap_or_default());
+        }
         units.push((UnitPlan { needs: release.spec.needs.clone(), ..plan }, unit));
     }
     for section in wanted.sections {

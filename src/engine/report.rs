@@ -8,12 +8,14 @@ use serde::Serialize;
 use super::diff::{self, FieldChange};
 use super::live::Live;
 use super::plan::{Action, Change, Plan};
+use super::refresh::Refresher;
 use super::{decide, order, terraform};
-use crate::cluster::{Api, Detail};
+use crate::cluster::{Api, Detail, Discovery};
 use crate::config::{ARGOCD, Config};
 use crate::desired::hook::{self, Event};
 use crate::object::{Kind, ObjectId};
 use crate::progress::Pending;
+use crate::ready::tree::Tree;
 use crate::state::{State, spots};
 
 /// Past this, a CRD's changes are counted and not listed.
@@ -236,6 +238,9 @@ fn notes(api: &Api, plan: &Plan, result: Outcome) -> Vec<String> {
             .map(|cluster| format!("Argo CD's service account is made on the cluster {}", cluster.name)),
     );
     let discovery = api.discovery();
+    if result == Outcome::Planned {
+        notes.extend(refresh_note(plan, &discovery));
+    }
     let unchecked =
         plan.changes().filter(|change| change.action.applies() && order::awaits_crd(plan, &change.id, &discovery));
     let unchecked: Vec<String> = unchecked.map(|change| change.id.to_string()).collect();
@@ -247,4 +252,15 @@ fn notes(api: &Api, plan: &Plan, result: Outcome) -> Vec<String> {
         ));
     }
     notes
+}
+
+fn refresh_note(plan: &Plan, discovery: &Discovery) -> Option<String> {
+    let tree = Tree::of(&plan.next, discovery, &plan.address.namespace, |id| plan.live.get(id));
+    let mut refresher = Refresher::new(&plan.live.apps, &plan.changed_inputs());
+    let count = refresher.next_requests(&plan.live.apps, &tree.assess(&plan.live.apps)).len();
+    (count > 0).then(|| {
+        format!(
+            "Argo CD will be asked to refresh {count} app(s), and to end any sync that is retrying a replaced source"
+        )
+    })
 }

@@ -1,20 +1,23 @@
 //! `status`: the state against the cluster, with no config, chart or secret.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Result;
 use futures::future::join_all;
 use serde::Serialize;
 
-use super::live::{self, Live};
+use super::live::Live;
 use super::session::Ended;
 use super::{Session, decide, ownership};
+use crate::argocd::Home;
 use crate::cluster::{Api, Detail};
-use crate::config::DEFAULT_NAME;
+use crate::config::{ARGOCD, DEFAULT_NAME};
 use crate::desired::check::Check;
 use crate::desired::{APPS, CLUSTERS, REPOSITORIES};
 use crate::json::Fields;
-use crate::object::{OWNER_LABEL, ObjectId};
+use crate::object::{Kind, OWNER_LABEL, ObjectId};
+use crate::ready::tree::{self, Findings, Tree};
 use crate::ready::{self, Verdict};
 use crate::state::{Address, Entry, STATE_LABEL, State, Unit, spots};
 
@@ -42,7 +45,27 @@ pub struct Status {
     pub server: String,
     pub url: Option<String>,
     pub units: Vec<UnitStatus>,
+    /// None if the bootstrap waits for no app.
+    pub tree: Option<TreeStatus>,
     pub notes: Vec<String>,
+}
+
+/// The root apps that are waited for, and the apps below them.
+#[derive(Serialize)]
+pub struct TreeStatus {
+    pub applications: usize,
+    pub application_sets: usize,
+    pub ready: usize,
+    /// Those that aren't ready, and aren't in a unit.
+    pub items: Vec<Item>,
+}
+
+/// What is known of the apps, and of the spokes through them.
+struct AppReport {
+    findings: Findings,
+    causes: BTreeMap<ObjectId, String>,
+    /// By the spoke's secret.
+    contacts: BTreeMap<ObjectId, String>,
 }
 
 #[derive(Serialize)]
@@ -83,7 +106,10 @@ pub async fn run(session: &Session, namespace: &str, name: Option<&str>, waits: 
         while waits && status.status != Standing::Ready && !status.items().any(|item| item.is_final) {
             let unmet: Vec<&Check> = status.items().filter_map(|item| item.unmet.as_ref()).collect();
             if unmet.is_empty() {
-                task.pending(format!("it is {}", status.status));
+                let cause = status.items().find(|item| item.status != Standing::Ready);
+                task.pending(
+                    cause.map_or(format!("it is {}", status.status), |item| format!("{}: {}", item.id, item.detail)),
+                );
                 tokio::time::sleep(POLL).await;
             }
             let waits = futures::future::try_join_all(unmet.iter().map(|check| ready::wait(&api, check, None)));
@@ -134,30 +160,38 @@ async fn read(session: &Session, api: &Api, namespace: &str, name: Option<&str>)
         server,
         url: None,
         units,
+        tree: None,
         notes,
     };
     let Some(state) = state else { return Ok(status) };
-    let mut live = Live::default();
-    live.read(api, &address.name, live::wanted_for_state(api, &state)).await?;
+    let home = Home {
+        namespace: namespace.into(),
+        cluster_name: state.cluster_name.clone(),
+        is_ours: state.units.contains_key(ARGOCD),
+    };
+    let mut live = Live::of_state(api, &address, &state, home).await?;
+    let apps = AppReport::read(api, &state, &live).await;
 
-    status.url = state.release(crate::config::ARGOCD).and_then(|release| release.url.clone());
+    status.url = state.release(ARGOCD).and_then(|release| release.url.clone());
     let mut ordered: Vec<(&String, &Unit)> = state.units.iter().collect();
     ordered.sort_by_key(|(name, unit)| (unit.release.is_none(), *name == APPS));
-    status.units = ordered.into_iter().map(|(name, unit)| unit_status(name, unit, &state, &live)).collect();
+    status.units = ordered.into_iter().map(|(name, unit)| unit_status(name, unit, &state, &live, &apps)).collect();
     if !state.waits.is_empty() {
         let discovery = api.discovery();
         let items = state
             .waits
             .iter()
-            .map(|check| assess(&check.resolved(&discovery).unwrap_or(check.clone()), &live))
+            .map(|check| assess(&check.resolved(&discovery).unwrap_or(check.clone()), &live, &apps))
             .collect();
-        status.units.push(UnitStatus { items, ..unit_status("wait", &Unit::default(), &state, &live) });
+        status.units.push(UnitStatus { items, ..unit_status("wait", &Unit::default(), &state, &live, &apps) });
     }
+    status.tree = apps.tree_status(&status);
     diagnose(api, &address, &state, &mut live, &mut status).await?;
     for unit in &mut status.units {
         unit.status = unit.items.iter().map(|item| item.status).fold(unit.status, Standing::max);
     }
-    status.status = status.units.iter().map(|unit| unit.status).max().unwrap_or(Standing::Ready);
+    let of_units = status.units.iter().map(|unit| unit.status);
+    status.status = of_units.chain(status.items().map(|item| item.status)).max().unwrap_or(Standing::Ready);
     if status.status == Standing::Interrupted {
         let holder = address.lock_holder(api).await;
         status.notes.push(holder.map_or("the last `up` didn't finish; run it again".into(), |holder| {
@@ -169,7 +203,7 @@ async fn read(session: &Session, api: &Api, namespace: &str, name: Option<&str>)
     Ok(status)
 }
 
-fn unit_status(name: &str, unit: &Unit, state: &State, live: &Live) -> UnitStatus {
+fn unit_status(name: &str, unit: &Unit, state: &State, live: &Live, apps: &AppReport) -> UnitStatus {
     let application = ownership::unit_synced_by(unit, live);
     let mut items: Vec<Item> = Vec::new();
     let mut is_unfinished = application.is_none() && unit.release.iter().any(|release| !release.hooks_due.is_empty());
@@ -182,15 +216,20 @@ fn unit_status(name: &str, unit: &Unit, state: &State, live: &Live) -> UnitStatu
             items.extend(problem(entry, state, live));
         }
         if object.is_some() {
-            items.extend(entry.checks.iter().map(|check| assess(check, live)));
+            items.extend(entry.checks.iter().map(|check| assess(check, live, apps)));
         }
         let handed_over =
             syncer.filter(|_| application.is_none()).map(|application| format!("handed over to {application}"));
         let is_listed = [APPS, CLUSTERS, REPOSITORIES].contains(&name) && object.is_some() && items.len() == before;
-        items.extend(
-            (is_listed || handed_over.is_some())
-                .then(|| item(&entry.id, Standing::Ready, handed_over.unwrap_or("in place".into()))),
-        );
+        if let Some(detail) = handed_over {
+            items.push(item(&entry.id, Standing::Ready, detail));
+        } else if is_listed {
+            items.push(item(
+                &entry.id,
+                Standing::Ready,
+                apps.contacts.get(&entry.id).map_or("in place", String::as_str),
+            ));
+        }
     }
     UnitStatus {
         name: name.into(),
@@ -216,7 +255,10 @@ fn problem(entry: &Entry, state: &State, live: &Live) -> Option<Item> {
     }
 }
 
-fn assess(check: &Check, live: &Live) -> Item {
+fn assess(check: &Check, live: &Live, apps: &AppReport) -> Item {
+    if let Some(item) = apps.item(&check.id).filter(|_| check.is_for_tree()) {
+        return item;
+    }
     match ready::assess(check, live.get_full(&check.id)) {
         Verdict::Ready(detail) => item(&check.id, Standing::Ready, detail),
         other => Item { unmet: Some(check.clone()), ..item(&check.id, Standing::NotReady, other.text()) },
@@ -224,7 +266,7 @@ fn assess(check: &Check, live: &Live) -> Item {
 }
 
 async fn diagnose(api: &Api, address: &Address, state: &State, live: &mut Live, status: &mut Status) -> Result<()> {
-    if status.items().all(|item| item.unmet.is_none()) {
+    if status.items().all(|item| item.status != Standing::NotReady) {
         return Ok(());
     }
     // A log or a condition may quote a secret, and this command was given none.
@@ -246,7 +288,56 @@ async fn diagnose(api: &Api, address: &Address, state: &State, live: &mut Live, 
 
 impl Status {
     fn items(&self) -> impl Iterator<Item = &Item> {
-        self.units.iter().flat_map(|unit| &unit.items)
+        let of_units = self.units.iter().flat_map(|unit| &unit.items);
+        of_units.chain(self.tree.iter().flat_map(|tree| &tree.items))
+    }
+}
+
+impl AppReport {
+    async fn read(api: &Api, state: &State, live: &Live) -> Self {
+        let apps = &live.apps;
+        let tree = Tree::of(state, &api.discovery(), &apps.home.namespace, |id| live.get(id));
+        let (findings, bound) = (tree.assess(apps), tree.bound_applications(apps));
+        let mut contacts = BTreeMap::new();
+        for secret in tree.spokes.keys() {
+            let contact = match bound.get(secret) {
+                _ if apps.refusal(&crate::argocd::application_id(&secret.namespace, "")).is_some() => {
+                    "in place; this identity can't tell whether Argo CD reaches it".into()
+                }
+                None => "in place; Argo CD hasn't contacted it, as no Application is bound for it".into(),
+                Some(bound) => format!("in place, with {} Application(s) bound for it", bound.len()),
+            };
+            contacts.insert(secret.clone(), contact);
+        }
+        Self { causes: tree::causes(api, apps, &findings).await, findings, contacts }
+    }
+
+    /// A failure is never final here, since Git may have been put right and only `up` can ask Argo CD to look.
+    fn item(&self, id: &ObjectId) -> Option<Item> {
+        let finding = self.findings.get(id)?;
+        let standing = if finding.verdict.is_ready() { Standing::Ready } else { Standing::NotReady };
+        Some(item(id, standing, finding.describe(self.causes.get(id))))
+    }
+
+    fn tree_status(&self, status: &Status) -> Option<TreeStatus> {
+        if self.findings.is_empty() {
+            return None;
+        }
+        let listed: BTreeSet<&ObjectId> = status.items().map(|item| &item.id).collect();
+        let mut tree = TreeStatus { applications: 0, application_sets: 0, ready: 0, items: Vec::new() };
+        for (id, finding) in &self.findings {
+            if id.is(Kind::ApplicationSet) {
+                tree.application_sets += 1;
+            } else {
+                tree.applications += 1;
+            }
+            if finding.verdict.is_ready() {
+                tree.ready += 1;
+            } else if !listed.contains(id) {
+                tree.items.extend(self.item(id));
+            }
+        }
+        Some(tree)
     }
 }
 

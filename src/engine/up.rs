@@ -103,9 +103,16 @@ impl Up<'_> {
             None => tokio::try_join!(steps, run.finish()).map(drop)?,
         }
         // What is left only waits, so other runs needn't.
-        let checks = if self.waits { order::last_checks(&plan) } else { BTreeSet::new() };
-        let (saved, waited) = tokio::join!(run.finish(), try_join_all(checks.iter().map(|check| executor.wait(check))));
-        saved.and(waited).map(drop)
+        let waits = async {
+            if !self.waits {
+                return executor.app_wait().only_ask(&plan.live.apps).await;
+            }
+            let checks = order::last_checks(&plan, &discovery);
+            let apps = executor.app_wait().until_ready(&plan.live.apps, plan.writes());
+            tokio::try_join!(apps, try_join_all(checks.iter().map(|check| executor.wait(check)))).map(drop)
+        };
+        let (saved, waited) = tokio::join!(run.finish(), waits);
+        saved.and(waited)
     }
 
     /// Plans until a plan holds under the lock, with the inventory saved. A plan that writes nothing takes no lock.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 
-use super::live::{Live, Wanted};
+use super::live::{Live, Wanted, may_be_input};
 use super::releases::{Outcome, Renderer};
 use crate::cluster::{Detail, Discovery};
 use crate::config::{ARGOCD, Config};
@@ -140,8 +140,7 @@ impl Wishes {
         let mut wanted: Wanted =
             hooks.difference(&recorded_hooks).map(|id| ((*id).clone(), Detail::Metadata)).collect();
         for object in self.objects().filter(|object| object.hook().is_none()) {
-            let is_full = object.id.known_kind().is_argocd_resource()
-                || (object.id.is(Kind::Secret) && object.id.name == ARGOCD_SECRET);
+            let is_full = object.id.known_kind().is_argocd_resource() || may_be_input(&object.id, config.namespace());
             wanted.push((object.id.clone(), if is_full { Detail::Full } else { Detail::Metadata }));
             wanted.extend(object.checks.iter().map(|check| (check.id.clone(), Detail::Full)));
         }

@@ -6,11 +6,13 @@ mod job;
 mod other;
 mod pod;
 mod secret;
+pub mod tree;
 mod wait;
 mod workload;
 
 use serde_json::Value;
 
+pub use application::{Demand, assess as assess_application};
 pub use wait::{Waited, until_gone, wait};
 
 use crate::cluster::Api;
@@ -71,8 +73,9 @@ pub fn assess(check: &Check, live: Option<&Value>) -> Verdict {
         (Rule::Own, kind) if kind.is_workload() => workload::assess(kind, live),
         (Rule::Own, Kind::Job) => job::assess(live),
         (Rule::Own, Kind::Pod) => pod::assess(live),
-        (Rule::Own, Kind::Application) => application::assess(live),
-        (Rule::Own, Kind::ApplicationSet) => application::assess_set(live),
+        (Rule::Apps(_), _) | (Rule::Own, Kind::Application | Kind::ApplicationSet) => {
+            application::assess_alone(check, live)
+        }
         (Rule::Own, Kind::Certificate) => certificate::assess(live),
         (Rule::Own, kind) => other::assess(kind, live),
     }

@@ -4,6 +4,7 @@ mod fingerprint;
 mod format;
 mod key;
 mod lock;
+mod migrate;
 pub mod spots;
 mod store;
 

@@ -47,12 +47,15 @@ impl Address {
             format.unwrap_or_default()
         );
         let packed = format.and(secret.secret_bytes(STATE_KEY));
-        let state = packed.and_then(|packed| json::from_gzip(&packed).ok()).with_context(|| {
+        let mut state = packed.and_then(|packed| json::from_gzip(&packed).ok()).with_context(|| {
             format!(
                 "the state in {} can't be read\nhint: restore it, or delete it and `up` rebuilds it from the cluster",
                 self.secret()
             )
         })?;
+        if format == Some(1) {
+            super::migrate::from_format_1(&mut state);
+        }
         Ok(Some(Stored { state, version: secret.text("/metadata/resourceVersion").into() }))
     }
 

@@ -3,10 +3,12 @@
 use console::{StyledObject, style};
 
 use super::{Output, hanging, printable};
-use crate::engine::status::{Item, Standing, Status, UnitStatus};
+use crate::engine::status::{Item, Standing, Status, TreeStatus, UnitStatus};
 
 /// Past this many in one unit, what is ready is counted and not listed.
 const MAX_READY_LISTED: usize = 12;
+/// Past this many, the apps that aren't ready are counted too.
+const MAX_APPS_LISTED: usize = 50;
 const WIDTH: usize = 80;
 
 fn coloured(standing: Standing, text: String) -> StyledObject<String> {
@@ -51,8 +53,29 @@ fn unit_lines(unit: &UnitStatus, namespace: &str, is_verbose: bool) -> String {
     text
 }
 
+fn tree_lines(tree: &TreeStatus, namespace: &str, is_verbose: bool) -> String {
+    let total = tree.applications + tree.application_sets;
+    let standing = if tree.ready == total { Standing::Ready } else { Standing::NotReady };
+    let mut text = format!(
+        "{}: {} ({} Application(s), {} ApplicationSet(s))\n",
+        style("app tree").bold(),
+        coloured(standing, format!("{} of {total} ready", tree.ready)),
+        tree.applications,
+        tree.application_sets
+    );
+    let shown = if is_verbose { tree.items.len() } else { tree.items.len().min(MAX_APPS_LISTED) };
+    for item in &tree.items[..shown] {
+        text += &item_line(item, namespace);
+    }
+    if shown < tree.items.len() {
+        text += &format!("  and {} more, which -v lists\n", tree.items.len() - shown);
+    }
+    text
+}
+
 pub fn status_text(status: &Status, is_verbose: bool) -> Output {
     let mut text: String = status.units.iter().map(|unit| unit_lines(unit, &status.namespace, is_verbose)).collect();
+    text.extend(status.tree.iter().map(|tree| tree_lines(tree, &status.namespace, is_verbose)));
     text.extend(status.notes.iter().map(|note| format!("{} {}\n", style("note:").cyan(), printable(note))));
     text.extend(status.url.iter().map(|url| format!("URL: {url}\n")));
     let verdict = coloured(status.status, status.status.to_string()).bold();

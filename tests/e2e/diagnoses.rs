@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
+use crate::mini;
 use crate::testbed::{Cluster, Project, eventually};
-use crate::{APP_SET, mini};
 
 pub fn container_status(state: Value, last: Value) -> Value {
     let status = json!({"name": "server", "image": "registry.invalid/argocd:v1", "imageID": "", "ready": false, "restartCount": 3, "state": state, "lastState": last});
@@ -102,28 +102,6 @@ fn a_failed_hook_shows_its_log() {
         .says("exit code 20")
         .says("| secrets is forbidden");
     assert!(cluster.find("deployments/argocd/argocd-server").is_none());
-}
-
-#[test]
-fn root_apps_show_their_conditions() {
-    let cluster = Cluster::start();
-    let project = mini(&cluster);
-    project.append("root.yaml", &format!("---{APP_SET}"));
-    let condition = |kind: &str, message: &str| Some(json!([{"type": kind, "message": message}]));
-    cluster.behave(|behaviour| {
-        behaviour.app_status = condition("ComparisonError", "repository not accessible: authentication required");
-        behaviour.app_set_error = Some("unable to list clusters");
-    });
-    let mut running = project.spawn("up");
-    running.wait_to_say("Application argocd/root: ComparisonError: repository not accessible");
-    running.wait_to_say("ApplicationGenerationFromParamsError: unable to list clusters");
-    project.run("status").exits(2).says("authentication required");
-    cluster.behave(|behaviour| {
-        behaviour.app_status = condition("SyncError", "Failed sync attempt: one or more objects failed to apply")
-    });
-    running.finish().exits(1).says("one or more objects failed to apply");
-
-    project.edit("argoboot.yaml", "[root.yaml]", "[{path: root.yaml, wait: false}]").up();
 }
 
 #[test]

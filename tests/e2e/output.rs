@@ -75,23 +75,21 @@ fn plans_and_reports() {
 fn init_then_up_works_and_init_overwrites_nothing() {
     let (cluster, repository) = (Cluster::start(), ChartRepository::start(None));
     repository.add("argo-cd", "9.4.3", pack(fixture("mini-argocd")));
-    for (flags, has_app) in [("", false), ("--repo git@git.invalid:acme/addons.git", true)] {
-        let project = Project::on(&cluster, "");
-        project.run(&format!("init {flags}")).exits(0).says("Wrote values.yaml.tera");
-        // The one edit: no test may reach the real repository.
-        project
-            .edit("argoboot.yaml", "  version: 9.4.3", &format!("  version: 9.4.3\n  repository: {}", repository.url))
-            .up()
-            .never_says("warning");
-        assert_eq!(cluster.find("applicationsets/argocd/addons").is_some(), has_app);
-        std::fs::remove_file(project.path("argoboot.yaml")).unwrap();
-        project.run("init").exits(1).says("values.yaml.tera already exists");
-        assert!(!project.path("argoboot.yaml").exists());
-    }
-    assert_eq!(
-        cluster.get("secrets/argocd/in-cluster")["metadata"]["annotations"]["addons_repo_url"],
-        "git@git.invalid:acme/addons.git"
-    );
+    let project = Project::on(&cluster, "");
+    project.run("init").exits(0).says("Wrote values.yaml.tera");
+    // The one edit: no test may reach the real repository.
+    project.edit("argoboot.yaml", "  version: 9.4.3", &format!("  version: 9.4.3\n  repository: {}", repository.url));
+    project.up().never_says("warning");
+    assert!(cluster.find("applicationsets/argocd/addons").is_none());
+    std::fs::remove_file(project.path("argoboot.yaml")).unwrap();
+    project.run("init").exits(1).says("values.yaml.tera already exists");
+    assert!(!project.path("argoboot.yaml").exists());
+
+    let project = Project::new("");
+    project.run("init --repo git@git.invalid:acme/addons.git").exits(0);
+    project.edit("argoboot.yaml", "  version: 9.4.3", &format!("  version: 9.4.3\n  repository: {}", repository.url));
+    let secret = crate::rendered(&project, "--only clusters").remove(0);
+    assert_eq!(secret["metadata"]["annotations"]["addons_repo_url"], "git@git.invalid:acme/addons.git");
     Project::new("").run("completions zsh").exits(0).says("--allow-destroy");
 }
 

@@ -23,7 +23,7 @@ fn the_real_chart_installs_and_a_rerun_writes_nothing() {
     project
         .write("plain.yaml", "apiVersion: v1\nkind: Secret\nmetadata: {name: plain}\nstringData: {a: b, pin: 0123}\n");
 
-    cluster.behave(|behaviour| (behaviour.holds_signing_key, behaviour.keeps_operation) = (true, true));
+    cluster.behave(|behaviour| behaviour.holds_signing_key = true);
     let writes = cluster.audit.writes_during(|| {
         let mut running = project.spawn("up");
         running.wait_to_say("it has no server.secretkey");
@@ -62,7 +62,6 @@ fn the_real_chart_installs_and_a_rerun_writes_nothing() {
     project.edit("root.yaml", "path: bootstrap", "path: other");
     assert_eq!(cluster.audit.changed_during(|| drop(project.up())), ["applications/argocd/root"]);
     assert_eq!(decoded(&cluster.get(SECRET), "server.secretkey"), key);
-    assert!(cluster.get("applications/argocd/root")["operation"].is_object());
 
     cluster.delete(SERVER);
     project.run("status").exits(2).says("missing   Deployment argocd-server");

@@ -8,6 +8,7 @@ use super::{World, items, owned_by, text};
 const SERVER: &str = "argocd-server";
 const CONTROLLER: &str = "argocd-application-controller";
 const SET_CONTROLLER: &str = "argocd-applicationset-controller";
+const REFRESH: &str = "argocd.argoproj.io/refresh";
 const FINALIZER: &str = "resources-finalizer.argocd.argoproj.io";
 
 pub fn reconcile(world: &mut World) {
@@ -21,6 +22,11 @@ pub fn reconcile(world: &mut World) {
         }
     }
     if !world.running(CONTROLLER).is_empty() {
+        for (name, app) in world.all("applications") {
+            if app["metadata"]["annotations"][REFRESH].is_string() {
+                world.ensure(&name, "", CONTROLLER, json!({"metadata": {"annotations": {REFRESH: null}}}));
+            }
+        }
         world.all("applications").into_iter().for_each(|(name, app)| sync(world, &name, &app));
         world.all("applicationsets").into_iter().for_each(|(name, set)| generate(world, &name, &set));
     }
