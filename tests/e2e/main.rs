@@ -4,6 +4,9 @@
 mod testbed;
 
 mod adoption;
+mod app_tree;
+mod app_updates;
+mod argocd_start;
 mod bad_input;
 mod certificates;
 mod chart_sources;
@@ -16,6 +19,7 @@ mod docs;
 mod down;
 mod eks;
 mod generated;
+mod gitops;
 mod hand_over;
 mod helm_parity;
 mod helm_properties;
@@ -29,7 +33,7 @@ mod upgrades;
 use serde_json::Value;
 use testbed::{Cluster, Project, corpus_chart, fixture};
 
-/// The small stand-in chart, a cluster secret and a root Application. The chart's values are in `values.yaml`.
+/// The small chart, a cluster secret and a root Application. The chart's values are in `values.yaml`.
 fn mini(cluster: &Cluster) -> Project {
     standard(cluster, &fixture("mini-argocd"))
 }
