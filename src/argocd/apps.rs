@@ -34,6 +34,7 @@ pub struct Apps {
     pub home: Home,
     pub applications: BTreeMap<ObjectId, Application>,
     pub sets: BTreeMap<ObjectId, ApplicationSet>,
+    pub running: BTreeSet<Component>,
     /// A workload of each component that has no ready pod.
     pub stopped: BTreeMap<Component, ObjectId>,
     /// For each kind and namespace that has been asked for.
@@ -59,8 +60,8 @@ async fn list<T: DeserializeOwned>(api: &Api, all: &ObjectId) -> Result<(Vec<T>,
     }
 }
 
-/// An identity that may not see the workloads learns nothing of them.
-async fn stopped_components(api: &Api, namespace: &str) -> BTreeMap<Component, ObjectId> {
+/// Those that run, and those that are stopped. An identity that may not see the workloads learns nothing of them.
+async fn components(api: &Api, namespace: &str) -> (BTreeSet<Component>, BTreeMap<Component, ObjectId>) {
     let kinds = ["Deployment", "StatefulSet"].map(|kind| ObjectId::all("apps/v1", kind, namespace));
     let lists = try_join_all(kinds.iter().map(|all| api.list(all, Component::SELECTOR, Detail::Full))).await;
     let (mut stopped, mut running) = (BTreeMap::new(), BTreeSet::new());
@@ -75,7 +76,7 @@ async fn stopped_components(api: &Api, namespace: &str) -> BTreeMap<Component, O
         }
     }
     stopped.retain(|component, _| !running.contains(component));
-    stopped
+    (running, stopped)
 }
 
 impl Apps {
@@ -87,10 +88,10 @@ impl Apps {
     pub async fn read(api: &Api, home: &Home, roots: &[ObjectId]) -> Result<Self> {
         let mut apps = Self::unread(home.clone());
         let namespaces = roots.iter().map(|id| id.namespace.clone()).chain([home.namespace.clone()]).collect();
-        let (listed, stopped) =
-            tokio::join!(apps.read_namespaces(api, namespaces), stopped_components(api, &home.namespace));
+        let (listed, components) =
+            tokio::join!(apps.read_namespaces(api, namespaces), components(api, &home.namespace));
         listed?;
-        apps.stopped = stopped;
+        (apps.running, apps.stopped) = components;
         loop {
             let count = apps.listings.len();
             let reached = apps.descendants(roots).into_iter().map(|id| id.namespace).collect();

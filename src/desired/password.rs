@@ -1,7 +1,8 @@
 //! The admin's password hash and its time stamp, which change only when the password does.
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use jiff::Timestamp;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::Object;
@@ -21,42 +22,58 @@ pub fn settle(objects: &mut [Object], password: Option<&str>, live: Option<&Valu
     let secret = objects.iter_mut().find(|object| object.id.is(Kind::Secret) && object.id.name == ARGOCD_SECRET);
     let (live_hash, live_time) =
         (live.and_then(|live| live.secret_text(HASH)), live.and_then(|live| live.secret_text(CHANGED_AT)));
-    let now = seed.now.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
     let Some(password) = password.map(super::key_material::one_line) else {
         let Some((secret, (hash, time))) = secret.zip(live_hash.zip(live_time)) else { return Ok(()) };
         // With a hash and no time in the values, the chart stamps the time of rendering.
-        let is_restamped =
-            secret.body.secret_text(CHANGED_AT) == Some(now) && secret.body.secret_text(HASH).as_ref() == Some(&hash);
+        let is_restamped = secret.body.secret_text(CHANGED_AT) == Some(time_stamp(seed.now))
+            && secret.body.secret_text(HASH).as_ref() == Some(&hash);
         // Argo CD makes a new password only when it starts, so taking ours away would lock the admin out.
-        let is_ours =
-            |entry: &Value| entry["manager"] == MANAGER && !entry["fieldsV1"]["f:data"][format!("f:{HASH}")].is_null();
-        let is_withdrawn = secret.body.secret_text(HASH).is_none()
-            && live.is_some_and(|live| live.items("/metadata/managedFields").iter().any(is_ours));
+        let is_withdrawn = secret.body.secret_text(HASH).is_none() && live.is_some_and(|live| is_set_by(live, MANAGER));
         if is_restamped || is_withdrawn {
             set(secret, &hash, &time);
         }
         return Ok(());
     };
-    crate::masking::known().add(password);
     let secret =
         secret.context("the chart renders no argocd-secret to put it in\nhint: set configs.secret.createSecret")?;
     ensure!(secret.body.secret_text(HASH).is_none(), "the values set configs.secret.argocdServerAdminPassword too");
-    ensure!((1..=72).contains(&password.len()), "it must be 1 to 72 bytes long");
-    ensure!(password.parse::<bcrypt::HashParts>().is_err(), "it takes plain text, and this is a bcrypt hash");
-
-    let (hash, time) = match live_hash.filter(|hash| bcrypt::verify(password, hash).unwrap_or(false)) {
-        Some(hash) => (hash, live_time.unwrap_or(now)),
-        None => {
-            let salt = Sha256::new_with_prefix(seed.key).chain_update(HASH).finalize();
-            let hash = bcrypt::hash_with_salt(password, COST, std::array::from_fn(|index| salt[index]))?;
-            // Now, and not the time of the first render: sessions from a password set by hand since then must end.
-            let time =
-                if live.is_some() { jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string() } else { now };
-            (hash.format_for_version(bcrypt::Version::TwoA), time)
-        }
-    };
+    let (hash, time) = hash_and_time(password, live, seed)?;
     set(secret, &hash, &time);
     Ok(())
+}
+
+/// The keys to set in the live `argocd-secret`, unless `password` works already.
+pub fn rotation(password: &str, live: &Value) -> Result<Option<Value>> {
+    let seed = Seed { key: rand::random(), now: Timestamp::now() };
+    let (hash, time) = hash_and_time(super::key_material::one_line(password), Some(live), seed)?;
+    let is_new = live.secret_text(HASH).as_ref() != Some(&hash);
+    Ok(is_new.then(|| json!({HASH: base64(hash), CHANGED_AT: base64(time)})))
+}
+
+/// Whether `manager` holds the password's hash.
+pub fn is_set_by(live: &Value, manager: &str) -> bool {
+    let holds_it = |entry: &Value| !entry["fieldsV1"]["f:data"][format!("f:{HASH}")].is_null();
+    live.items("/metadata/managedFields").iter().any(|entry| entry["manager"] == manager && holds_it(entry))
+}
+
+fn hash_and_time(password: &str, live: Option<&Value>, seed: Seed) -> Result<(String, String)> {
+    ensure!((1..=72).contains(&password.len()), "it must be 1 to 72 bytes long");
+    ensure!(password.parse::<bcrypt::HashParts>().is_err(), "it takes plain text, and this is a bcrypt hash");
+    if let Some(live) = live
+        && let Some(hash) = live.secret_text(HASH)
+        && bcrypt::verify(password, &hash).unwrap_or(false)
+    {
+        return Ok((hash, live.secret_text(CHANGED_AT).unwrap_or_else(|| time_stamp(seed.now))));
+    }
+    let salt = Sha256::new_with_prefix(seed.key).chain_update(HASH).finalize();
+    let hash = bcrypt::hash_with_salt(password, COST, std::array::from_fn(|index| salt[index]))?;
+    // Now, and not the time of the first render: sessions from a password set by hand since then must end.
+    let time = if live.is_some() { Timestamp::now() } else { seed.now };
+    Ok((hash.format_for_version(bcrypt::Version::TwoA), time_stamp(time)))
+}
+
+fn time_stamp(time: Timestamp) -> String {
+    time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
 }
 
 fn set(secret: &mut Object, hash: &str, time: &str) {

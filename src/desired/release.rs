@@ -81,6 +81,11 @@ impl<'c> Release<'c> {
         }
     }
 
+    /// What Git would hold of this release.
+    pub fn chart_and_values(&self, digest: &str) -> Value {
+        json!([digest, self.name, self.namespace, self.values])
+    }
+
     /// Everything from the config that the objects depend on.
     pub fn inputs(&self, digest: &str) -> Value {
         json!([digest, self.name, self.namespace, self.values, self.spec.ignore, self.spec.admin_password])

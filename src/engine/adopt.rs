@@ -7,9 +7,9 @@ use futures::future::try_join_all;
 use serde_json::{Map, Value, json};
 
 use super::helm_records::HelmRelease;
-use super::ownership::{self, SYNC_MANAGER, TRACKING_ANNOTATION, is_installer};
+use super::ownership::{self, is_installer};
 use super::plan::{Action, Change, Options, Plan};
-use crate::argocd::TYPE_LABEL;
+use crate::argocd::{SYNC_MANAGER, TRACKING_ANNOTATION, TYPE_LABEL};
 use crate::cluster::{Api, Detail};
 use crate::desired::CLUSTERS;
 use crate::desired::check::{ARGOCD_SECRET, SIGNING_KEY};
@@ -120,14 +120,16 @@ async fn replace_duplicate_clusters(api: &Api, plan: &mut Plan) -> Result<()> {
         let shared = identity(&secret).into_iter().flatten().find(|part| ours.contains(part));
         let Some(shared) = shared.filter(|_| !unit.changes.iter().any(|change| change.id == id)) else { continue };
         let what = format!("{id} already registers the cluster with the {shared}");
-        if let Some(application) = ownership::synced_by(&id, &secret) {
+        let owner = ownership::describe_owner(&secret);
+        plan.live.set(id.clone(), Detail::Full, Some(secret));
+        plan.live.read_syncers(api).await?;
+        if let Some(ObjectId { name, .. }) = plan.live.synced_by(&id) {
             bail!(
-                "{what}, and Argo CD's Application {application} syncs it\nhint: remove the cluster from Git or from the config"
+                "{what}, and Argo CD's Application {name} syncs it\nhint: remove the cluster from Git or from the config"
             );
         }
-        ensure!(plan.options.adopt, "{what} ({})\nhint: --adopt replaces it", ownership::describe_owner(&secret));
+        ensure!(plan.options.adopt, "{what} ({owner})\nhint: --adopt replaces it");
         unit.changes.push(Change::new(&id, Action::Prune, format!("ours replaces it, with the same {shared}")));
-        plan.live.set(id, Detail::Full, Some(secret));
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Waits until the tree of apps is ready, by evidence that is newer than the run's writes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -25,6 +25,8 @@ pub struct AppWait<'w> {
     pub api: &'w Api,
     pub tree: Tree,
     pub refresher: Refresher,
+    /// The Applications that `--reclaim` has overruled, which can't be in sync until Git is put right.
+    pub overruled: BTreeSet<ObjectId>,
 }
 
 /// What is being waited for, as the progress display shows it.
@@ -83,6 +85,7 @@ impl AppWait<'_> {
 
     fn assess(&self, apps: &Apps) -> Findings {
         let mut findings = self.tree.assess(apps);
+        findings.retain(|id, _| !self.overruled.contains(id));
         for (id, finding) in &mut findings {
             // Argo CD's clock may be behind the API server's, and an answer needs no time stamp.
             if let Some(application) = apps.applications.get(id)

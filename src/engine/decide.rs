@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::live::Live;
-use super::ownership::{self, is_ours, synced_by};
-use super::plan::{Action, Change, Options, UnitPlan};
+use super::ownership::{self, is_ours};
+use super::plan::{Action, Change, NotMade, Options, UnitPlan};
 use super::releases::Fresh;
 use super::world;
 use crate::argocd::Component;
@@ -34,15 +34,16 @@ impl Decider<'_> {
     }
 
     /// A release that this run leaves as it is.
-    pub fn settled(&self, name: &str, application: Option<&str>) -> (UnitPlan, Unit) {
+    pub fn settled(&self, name: &str, application: Option<ObjectId>) -> (UnitPlan, Unit) {
         let unit = self.previous.units.get(name).cloned().unwrap_or_default();
-        let changes = unit.objects.iter().map(|Entry { id, .. }| {
-            match application.or_else(|| synced_by(id, self.live.get(id)?)) {
-                Some(application) => handed_over(id, application),
+        let mut changes = Vec::new();
+        for Entry { id, .. } in &unit.objects {
+            changes.push(match application.clone().or_else(|| self.live.synced_by(id)) {
+                Some(application) => handed_over(id, &application),
                 None => Change::new(id, Action::Unchanged, ""),
-            }
-        });
-        (UnitPlan { name: name.into(), changes: changes.collect(), ..UnitPlan::default() }, unit)
+            });
+        }
+        (UnitPlan { name: name.into(), changes, handed_over_to: application, ..UnitPlan::default() }, unit)
     }
 
     pub fn release(&mut self, name: &str, fresh: Fresh) -> Result<(UnitPlan, Unit)> {
@@ -57,14 +58,16 @@ impl Decider<'_> {
         if name == crate::config::ARGOCD {
             (record.url, record.service) = address(&resources);
         }
-        let application = ownership::release_synced_by(resources.iter().map(|object| &object.id), self.live)
-            .filter(|_| !self.options.reclaim);
-        let (mut plan, mut unit) = self.objects(name, resources, &why_changed(before, &record), application)?;
+        let application =
+            self.live.release_synced_by(resources.iter().map(|object| &object.id)).filter(|_| !self.options.reclaim);
+        let (mut plan, mut unit) =
+            self.objects(name, resources, &why_changed(before, &record), application.as_ref())?;
         plan.hooks = hooks;
         if application.is_none() {
             plan.events = self.events(&plan, before, &record);
         }
-        for hook in plan.due_hooks().filter(|_| !self.options.adopt) {
+        // Argo CD runs a chart's hooks too, and makes them anew without our label.
+        for hook in plan.due_hooks().filter(|hook| !self.options.adopt && !self.live.is_marked(&hook.id)) {
             let foreign = self.live.get(&hook.id).filter(|live| !is_ours(live, self.bootstrap, None));
             self.conflicts.extend(foreign.map(|live| format!("{} ({})", hook.id, ownership::describe_owner(live))));
         }
@@ -108,28 +111,44 @@ impl Decider<'_> {
         name: &str,
         objects: Vec<Object>,
         why: &str,
-        application: Option<&str>,
+        application: Option<&ObjectId>,
     ) -> Result<(UnitPlan, Unit)> {
-        let decided: Result<Vec<(Change, Entry)>> =
-            objects.into_iter().map(|object| self.object(object, why, application)).collect();
-        let (changes, objects): (Vec<Change>, Vec<Entry>) = decided?.into_iter().unzip();
-        Ok((UnitPlan { name: name.into(), changes, ..UnitPlan::default() }, Unit { objects, ..Unit::default() }))
+        let mut plan = UnitPlan { name: name.into(), handed_over_to: application.cloned(), ..UnitPlan::default() };
+        let mut unit = Unit::default();
+        for object in objects {
+            let hash = self.previous.key.hash(&object.body);
+            let (change, entry) = self.object(object, &hash, why, application)?;
+            if change.action == Action::HandedOver && !entry.hash.is_empty() && entry.hash != hash {
+                let syncer = application.cloned().or_else(|| self.live.synced_by(&change.id));
+                let application = syncer.map(|id| id.name).unwrap_or_default();
+                plan.not_made.push(NotMade { unit: name.into(), change: change.id.to_string(), application });
+            }
+            plan.changes.push(change);
+            unit.objects.push(entry);
+        }
+        Ok((plan, unit))
     }
 
-    fn object(&mut self, mut object: Object, why: &str, application: Option<&str>) -> Result<(Change, Entry)> {
+    fn object(
+        &mut self,
+        mut object: Object,
+        hash: &str,
+        why: &str,
+        application: Option<&ObjectId>,
+    ) -> Result<(Change, Entry)> {
         let (id, key) = (object.id.clone(), &self.previous.key);
         let (before, live) = (self.previous.entry(&id), self.live.get(&id));
         let mut entry = Entry {
-            hash: key.hash(&object.body),
+            hash: hash.into(),
             probe: Probe::of(&object),
             checks: object.checks.clone(),
             expires: id.is(Kind::Job) && !object.body.at("/spec/ttlSecondsAfterFinished").is_null(),
             ..Entry::bare(id.clone(), before.and_then(|before| before.uid.clone()))
         };
-        let syncer = application.or_else(|| synced_by(&id, live?));
-        // What Argo CD makes anew from Git has neither our label nor the UID that we know.
-        let is_foreign =
-            live.is_some_and(|live| !is_ours(live, self.bootstrap, before)) && before.and(syncer).is_none();
+        let (syncer, is_marked) = (application.cloned().or_else(|| self.live.synced_by(&id)), self.live.is_marked(&id));
+        // What Argo CD makes from Git has neither our label nor the UID that we know.
+        let is_from_git = (is_marked || syncer.is_some()) && (before.is_some() || self.options.reclaim);
+        let is_foreign = live.is_some_and(|live| !is_ours(live, self.bootstrap, before)) && !is_from_git;
         if let Some(live) = live.filter(|_| is_foreign && !self.options.adopt) {
             self.conflicts.push(format!("{id} ({})", ownership::describe_owner(live)));
         }
@@ -138,11 +157,8 @@ impl Decider<'_> {
             && !is_foreign
             && id.known_kind().holds_data()
             && before.is_none_or(|b| b.hash.is_empty() && b.fingerprint.is_none());
-        if let Some(application) = syncer.filter(|_| !self.options.reclaim && !is_left_over) {
-            let mut change = handed_over(&id, application);
-            if before.is_some_and(|before| !before.hash.is_empty() && before.hash != entry.hash) {
-                change.reason += ", so the config's change to it is NOT made";
-            }
+        if let Some(application) = syncer.as_ref().filter(|_| !self.options.reclaim && !is_left_over) {
+            let change = handed_over(&id, application);
             // With no hash, it is applied if Argo CD ever lets go of it.
             let unapplied = Entry {
                 hash: String::new(),
@@ -168,6 +184,7 @@ impl Decider<'_> {
             (None, None) => (Action::Create, String::new()),
             (Some(live), _) if is_foreign => (Action::Adopt, ownership::describe_owner(live)),
             (Some(_), _) if syncer.is_some() => (Action::Adopt, "it is taken back from Argo CD".into()),
+            (Some(_), _) if is_marked => (Action::Adopt, "no Application syncs it any more".into()),
             (Some(live), Some(applied)) if applied.fingerprint == Some(applied.probe.fingerprint(key, live)) => {
                 (Action::Unchanged, String::new())
             }
@@ -196,7 +213,7 @@ impl Decider<'_> {
         let (action, reason) = match stays {
             _ if !is_ours(live, self.bootstrap, Some(entry)) => (Action::Keep, "it is somebody else's now"),
             Some(reason) => (Action::Keep, reason),
-            None if synced_by(id, live).is_some() => (Action::Keep, "Argo CD syncs it"),
+            None if self.live.synced_by(id).is_some() => (Action::Keep, "Argo CD syncs it"),
             None if ownership::is_kept(id, live) => {
                 (Action::Keep, "it left the config, and such objects are never pruned")
             }
@@ -210,8 +227,8 @@ pub fn drift(writer: Option<&str>) -> String {
     writer.map_or("one of our fields was changed or removed".into(), |writer| format!("it was changed by {writer}"))
 }
 
-fn handed_over(id: &ObjectId, application: &str) -> Change {
-    Change::new(id, Action::HandedOver, format!("Argo CD's Application {application} syncs it"))
+fn handed_over(id: &ObjectId, application: &ObjectId) -> Change {
+    Change::new(id, Action::HandedOver, format!("Argo CD's Application {} syncs it", application.name))
 }
 
 fn why_changed(before: Option<&state::Release>, now: &state::Release) -> String {

@@ -6,7 +6,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::order::is_custom;
-use super::ownership::{SYNC_MANAGER, is_installer};
+use super::ownership::is_installer;
+use crate::argocd::SYNC_MANAGER;
 use crate::desired::Object;
 use crate::json::{Fields, child_pointer, map_at, without_zeros};
 use crate::masking::{self, MASK};

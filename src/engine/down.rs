@@ -72,7 +72,7 @@ impl Down<'_> {
             rebuild::inventory(api, &address, &mut state, &mut live).await?;
             for unit in state.units.values_mut() {
                 unit.objects.retain(|entry| {
-                    live.get(&entry.id).is_none_or(|object| ownership::synced_by(&entry.id, object).is_none())
+                    live.get(&entry.id).is_none_or(|object| live.apps.syncer(&entry.id, object).is_none())
                 });
             }
         }
@@ -238,9 +238,8 @@ async fn disown_applications(api: &Api, set: &ObjectId) -> Result<()> {
 async fn cascade(remover: &Remover<'_>, roots: &[&ObjectId]) -> Result<()> {
     let Remover { writer, address, state, live } = *remover;
     // Cascading through an app that syncs one of our releases would stop a controller that the rest still needs.
-    let syncers = state.units.values().filter_map(|unit| ownership::unit_synced_by(unit, live));
-    let own: Vec<ObjectId> =
-        syncers.map(|name| ObjectId::new("argoproj.io/v1alpha1", "Application", &address.namespace, name)).collect();
+    let syncers = state.units.values().filter_map(|unit| live.unit_synced_by(unit));
+    let own: Vec<ObjectId> = syncers.collect();
     try_join_all(own.iter().map(|id| edit_finalizers(writer, id, drop_argocd_finalizers))).await?;
     let descendants = descendants(writer.api, &address.namespace, roots).await?;
     let deletions = roots.iter().map(|id| async {
@@ -282,7 +281,7 @@ async fn descendants(api: &Api, namespace: &str, roots: &[&ObjectId]) -> Result<
                 return ready::is_owned_by(app, &body);
             }
             let options = app.annotation("argocd.argoproj.io/sync-options").unwrap_or_default();
-            ownership::synced_by(id, app) == Some(&parent.name)
+            crate::argocd::marked_by(id, app) == Some(&parent.name)
                 && !spares_all
                 && !options.contains("Delete=false")
                 && !is_kept(id, app)

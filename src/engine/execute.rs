@@ -54,6 +54,7 @@ impl Executor<'_> {
                 writer.apply(&namespace_object(name, &self.plan.address.name), Detail::Metadata).await.map(drop)
             }
             Step::Apply(change, object) => self.apply(writer, change, object).await,
+            Step::SetKeys(id, keys) => writer.edit(id, |_| Some(json!({"data": keys}))).await,
             Step::Hooks(unit, event) => self.run_hooks(writer, unit, *event).await,
             Step::Prune(unit) => {
                 // A finalizer may need the project, the Secret or the controller that is about to go too.
@@ -82,6 +83,7 @@ impl Executor<'_> {
             api: self.api,
             tree: Tree::of(&self.state.borrow(), &self.api.discovery(), &plan.address.namespace, current),
             refresher: Refresher::new(&plan.live.apps, &plan.changed_inputs()),
+            overruled: plan.overruled(),
         }
     }
 

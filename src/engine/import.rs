@@ -4,9 +4,9 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Map, Value, json};
 
 use super::helm_records::HelmRelease;
-use super::ownership::{is_installer, main_entries, synced_by};
+use super::ownership::{is_installer, main_entries};
 use super::secret_references::{References, as_template, to_file};
-use crate::argocd::{IN_CLUSTER, TYPE_LABEL};
+use crate::argocd::{Apps, Home, IN_CLUSTER, TYPE_LABEL};
 use crate::cluster::{Api, Detail};
 use crate::json::{Fields, map_at, without_zeros};
 use crate::object::{OWNER_LABEL, ObjectId};
@@ -23,6 +23,7 @@ pub struct Imported {
 struct Importer<'i> {
     api: &'i Api,
     namespace: &'i str,
+    apps: Apps,
     release: String,
     config: Value,
     files: Vec<(String, String)>,
@@ -34,7 +35,9 @@ struct Importer<'i> {
 pub async fn run(api: &Api, namespace: &str, context: Option<&str>) -> Result<Imported> {
     api.discover().await?;
     let (release, files, notes, references) = Default::default();
-    let mut importer = Importer { api, namespace, release, config: json!({}), files, notes, references };
+    let home = Home { namespace: namespace.into(), cluster_name: None, is_ours: true };
+    let apps = Apps::read(api, &home, &[]).await?;
+    let mut importer = Importer { api, namespace, apps, release, config: json!({}), files, notes, references };
     importer.release().await?;
     importer.clusters().await?;
     importer.apps().await?;
@@ -123,7 +126,7 @@ impl Importer<'_> {
             main_entries(object).any(|entry| is_installer(entry.text("/manager")))
                 && object.annotation("meta.helm.sh/release-name") != Some(&self.release)
                 && object.items("/metadata/ownerReferences").is_empty()
-                && synced_by(&all.named(object.name()), object).is_none()
+                && self.apps.syncer(&all.named(object.name()), object).is_none()
         });
         Ok(objects)
     }

@@ -1,18 +1,18 @@
 //! The objects as they are in the cluster, each read once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use serde_json::Value;
 
-use crate::argocd::{Apps, Home};
+use crate::argocd::{Apps, Home, marked_by};
 use crate::cluster::{Api, Detail};
 use crate::desired::CLUSTERS;
 use crate::json::Fields;
 use crate::object::{Kind, OWNER_LABEL, ObjectId};
 use crate::ready::tree;
-use crate::state::{Address, Entry, State};
+use crate::state::{Address, Entry, State, Unit};
 
 /// A list by label makes the server scan every object of the kind in the namespace, ours or not. So objects are read
 /// by name, all at once, until there are more of one kind than two rounds of requests would fetch.
@@ -61,8 +61,9 @@ impl Live {
         };
         let mut live = Self::default();
         let wanted = wanted_for_state(api, state, &address.namespace);
-        let ((), apps) = tokio::try_join!(live.read(api, &address.name, wanted), read_apps)?;
+        let ((), apps) = tokio::try_join!(live.read_objects(api, &address.name, wanted), read_apps)?;
         live.apps = apps;
+        live.read_syncers(api).await?;
         Ok(live)
     }
 
@@ -86,8 +87,50 @@ impl Live {
         self.objects.insert(id, (detail, object));
     }
 
+    /// The Application that syncs this object.
+    pub fn synced_by(&self, id: &ObjectId) -> Option<ObjectId> {
+        self.apps.syncer(id, self.get(id)?)
+    }
+
+    /// The Application that syncs a release. Another app may well sync its CRDs or its namespace, so those prove nothing.
+    pub fn release_synced_by<'i>(&self, ids: impl IntoIterator<Item = &'i ObjectId>) -> Option<ObjectId> {
+        let mut telling = ids.into_iter().filter(|id| !id.is(Kind::Crd) && !id.is(Kind::Namespace));
+        telling.find_map(|id| self.synced_by(id))
+    }
+
+    pub fn unit_synced_by(&self, unit: &Unit) -> Option<ObjectId> {
+        unit.release.as_ref()?;
+        self.release_synced_by(unit.objects.iter().map(|entry| &entry.id))
+    }
+
+    /// Whether Argo CD has ever synced this object.
+    pub fn is_marked(&self, id: &ObjectId) -> bool {
+        self.get(id).is_some_and(|object| marked_by(id, object).is_some())
+    }
+
     /// Reads whatever hasn't been read in that much detail. `owner` is the bootstrap whose label most of them carry.
     pub async fn read(
+        &mut self,
+        api: &Api,
+        owner: &str,
+        wanted: impl IntoIterator<Item = (ObjectId, Detail)>,
+    ) -> Result<()> {
+        self.read_objects(api, owner, wanted).await?;
+        self.read_syncers(api).await
+    }
+
+    /// Reads the Applications that the objects' marks name.
+    pub async fn read_syncers(&mut self, api: &Api) -> Result<()> {
+        let mut namespaces = BTreeSet::new();
+        for (id, (_, object)) in &self.objects {
+            if let Some(mark) = object.as_ref().and_then(|object| marked_by(id, object)) {
+                namespaces.insert(self.apps.marked_application(mark).namespace);
+            }
+        }
+        self.apps.read_namespaces(api, namespaces).await
+    }
+
+    pub async fn read_objects(
         &mut self,
         api: &Api,
         owner: &str,

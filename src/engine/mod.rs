@@ -21,6 +21,7 @@ pub mod plan;
 mod planner;
 mod preflight;
 mod rebuild;
+mod reclaim;
 mod refresh;
 mod releases;
 mod remove;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use super::graph::{Graph, NodeId};
-use super::plan::{Action, Change, Plan, UnitPlan};
+use super::plan::{Action, Change, HandedOverPassword, Plan, UnitPlan};
 use crate::argocd::Component;
 use crate::cluster::Discovery;
 use crate::config::ARGOCD;
@@ -18,6 +18,8 @@ pub enum Step<'p> {
     Milestone,
     Namespace(&'p str),
     Apply(&'p Change, &'p Object),
+    /// Sets these keys of a Secret that is otherwise Argo CD's.
+    SetKeys(&'p ObjectId, &'p serde_json::Value),
     Hooks(&'p UnitPlan, Event),
     Wait(Check),
     Prune(&'p UnitPlan),
@@ -138,8 +140,12 @@ pub fn last_checks(plan: &Plan, discovery: &Discovery) -> BTreeSet<Check> {
 }
 
 fn checks<'p>(plan: &'p Plan, unit: &'p UnitPlan) -> impl Iterator<Item = &'p Check> {
-    // Argo CD may have pruned part of a release that it syncs.
-    let was_pruned = |change: &&Change| change.action == Action::HandedOver && plan.live.get(&change.id).is_none();
+    // Git may have dropped part of a release that Argo CD syncs.
+    let was_pruned = |change: &&Change| {
+        let application = unit.handed_over_to.as_ref();
+        plan.live.get(&change.id).is_none()
+            && application.is_some_and(|app| !plan.live.apps.still_wants(app, &change.id))
+    };
     unit.changes
         .iter()
         .filter(move |change| !was_pruned(change))
@@ -178,6 +184,9 @@ impl<'p> Builder<'p> {
         };
         let start = self.graph.add(name, Step::Milestone, []);
         let early_hooks = self.graph.add(name, hooks(true), [start]);
+        if let Some(HandedOverPassword::Rotate(id, keys)) = &unit.password {
+            self.graph.add(name, Step::SetKeys(id, keys), []);
+        }
         let opening = Opening { start, early_hooks };
         let support = self.add_tier(unit, Tier::Support, opening, early_hooks)?;
         let workloads = self.add_tier(unit, Tier::Workloads, opening, support)?;

@@ -3,15 +3,8 @@
 use serde_json::Value;
 
 use crate::json::Fields;
-use crate::object::{Kind, MANAGER, OWNER_LABEL, ObjectId};
-use crate::state::{Entry, Unit};
-
-use super::live::Live;
-
-/// The manager of Argo CD's syncs. Its server and its application controller write under other names.
-pub const SYNC_MANAGER: &str = "argocd-controller";
-pub const TRACKING_ANNOTATION: &str = "argocd.argoproj.io/tracking-id";
-pub const TRACKING_LABEL: &str = "argocd.argoproj.io/instance";
+use crate::object::{MANAGER, OWNER_LABEL, ObjectId};
+use crate::state::Entry;
 
 /// The entries of `managedFields` for the object itself, and not for its status or scale.
 pub fn main_entries(live: &Value) -> impl Iterator<Item = &Value> {
@@ -24,33 +17,6 @@ pub fn is_ours(live: &Value, bootstrap: &str, entry: Option<&Entry>) -> bool {
         Some(owner) => owner == bootstrap,
         None => entry.is_some_and(|entry| entry.uid.as_deref() == Some(live.uid())),
     }
-}
-
-/// Controllers copy annotations to what they make, so a tracking ID counts only if it names this very object.
-fn tracking_application<'l>(id: &ObjectId, live: &'l Value) -> Option<&'l str> {
-    let (application, rest) = live.annotation(TRACKING_ANNOTATION)?.split_once(':')?;
-    let names_this = rest.contains(&format!("/{}:", id.kind)) && rest.ends_with(&format!("/{}", id.name));
-    names_this.then_some(application)
-}
-
-/// The Application that syncs this object, if any does. The default tracking label is one that charts set too, so
-/// under label tracking the evidence is the manager.
-pub fn synced_by<'l>(id: &ObjectId, live: &'l Value) -> Option<&'l str> {
-    tracking_application(id, live).or_else(|| {
-        let label = live.label(TRACKING_LABEL).or(live.label("app.kubernetes.io/instance")).unwrap_or("(unknown)");
-        main_entries(live).any(|entry| entry["manager"] == SYNC_MANAGER).then_some(label)
-    })
-}
-
-/// The Application that syncs a release. Another app may well sync its CRDs or its namespace, so those prove nothing.
-pub fn release_synced_by<'l, 'i>(ids: impl IntoIterator<Item = &'i ObjectId>, live: &'l Live) -> Option<&'l str> {
-    ids.into_iter()
-        .filter(|id| !id.is(Kind::Crd) && !id.is(Kind::Namespace))
-        .find_map(|id| synced_by(id, live.get(id)?))
-}
-
-pub fn unit_synced_by<'l>(unit: &Unit, live: &'l Live) -> Option<&'l str> {
-    unit.release.as_ref().and(release_synced_by(unit.objects.iter().map(|entry| &entry.id), live))
 }
 
 /// The tools that `--adopt` takes fields from. `kubectl edit` and `kubectl rollout` are people, not installers: taking

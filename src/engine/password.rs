@@ -1,10 +1,14 @@
-//! The admin password that argocd-server generated.
+//! The admin's password: the one that argocd-server generated, and the config's once Argo CD syncs itself.
 
 use anyhow::{Context, Result};
 
 use super::Session;
+use super::live::Live;
+use super::plan::{Action, Change, HandedOverPassword, NotMade, UnitPlan};
+use crate::argocd::SYNC_MANAGER;
 use crate::cluster::Detail;
 use crate::desired::check::ARGOCD_SECRET;
+use crate::desired::password;
 use crate::json::Fields;
 use crate::object::ObjectId;
 
@@ -24,4 +28,21 @@ pub async fn initial(session: &Session, namespace: &str) -> Result<String> {
         session.progress.warn("the admin's password has been changed since, so this one no longer works");
     }
     Ok(password)
+}
+
+/// Git seldom holds the password, so the config stays its source when the rest of the release is Argo CD's.
+pub(super) fn plan_after_hand_over(unit: &mut UnitPlan, namespace: &str, wanted: &str, live: &Live) -> Result<()> {
+    let id = ObjectId::secret(namespace, ARGOCD_SECRET);
+    let Some((application, secret)) = unit.handed_over_to.as_ref().zip(live.get_full(&id)) else { return Ok(()) };
+    let Some(keys) = password::rotation(wanted, secret)? else { return Ok(()) };
+    if password::is_set_by(secret, SYNC_MANAGER) {
+        let (name, application) = (unit.name.clone(), application.name.clone());
+        unit.not_made.push(NotMade { unit: name, change: "admin_password".into(), application });
+        unit.password = Some(HandedOverPassword::HeldInGit);
+        return Ok(());
+    }
+    unit.changes.retain(|change| change.id != id);
+    unit.changes.push(Change::new(&id, Action::Update, "the admin's password changes"));
+    unit.password = Some(HandedOverPassword::Rotate(id, keys));
+    Ok(())
 }

@@ -47,6 +47,21 @@ pub struct Change {
     pub object: Option<Object>,
 }
 
+/// A change in the config that isn't made, because Argo CD syncs what it is for.
+#[derive(Clone, Serialize)]
+pub struct NotMade {
+    pub unit: String,
+    pub change: String,
+    pub application: String,
+}
+
+/// What becomes of the config's `admin_password` while Argo CD syncs its own release.
+pub enum HandedOverPassword {
+    /// These keys are set in this Secret.
+    Rotate(ObjectId, serde_json::Value),
+    HeldInGit,
+}
+
 #[derive(Default)]
 pub struct UnitPlan {
     pub name: String,
@@ -58,6 +73,10 @@ pub struct UnitPlan {
     pub events: Vec<Event>,
     /// A release that has left the config.
     pub is_leaving: bool,
+    /// The Application that syncs this release.
+    pub handed_over_to: Option<ObjectId>,
+    pub not_made: Vec<NotMade>,
+    pub password: Option<HandedOverPassword>,
 }
 
 pub struct Plan {
@@ -121,6 +140,12 @@ impl Plan {
             || self.units.iter().any(|unit| unit.due_hooks().next().is_some())
             || !self.retired.is_empty()
             || !self.unregistered.is_empty()
+    }
+
+    /// The Applications that `--reclaim` takes objects from.
+    pub fn overruled(&self) -> BTreeSet<ObjectId> {
+        let taken = self.changes().filter(|change| self.options.reclaim && change.action.applies());
+        taken.filter_map(|change| self.live.synced_by(&change.id)).collect()
     }
 
     /// What the run changes of all that comparisons depend on, both as it was and as it will be.

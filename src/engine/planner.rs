@@ -6,10 +6,10 @@ use anyhow::{Result, ensure};
 
 use super::decide::Decider;
 use super::live::Live;
-use super::plan::{Action, Options, Plan, UnitPlan};
+use super::plan::{Action, NotMade, Options, Plan, UnitPlan};
 use super::releases::{self, Outcome, Renderer};
 use super::wishes::Wishes;
-use super::{Session, adopt, consent, order, ownership, rebuild};
+use super::{Session, adopt, consent, order, ownership, password, rebuild};
 use crate::argocd::Home;
 use crate::cluster::{Api, Detail};
 use crate::config::{ARGOCD, Config};
@@ -64,16 +64,27 @@ pub async fn plan(session: &Session, api: &Api, config: &Config, options: &Optio
 
     let mut decider =
         Decider { bootstrap: &address.name, previous: &previous, live: &live, options, conflicts: Vec::new() };
-    let (mut units, mut notes) = (Vec::new(), Vec::new());
+    let mut units = Vec::new();
     for (release, outcome) in releases.iter().zip(wanted.outcomes) {
-        let (plan, mut unit) = match outcome {
+        let (mut plan, mut unit) = match outcome {
             Outcome::Unchanged => decider.settled(release.unit, None),
             Outcome::Rendered(fresh) => decider.release(release.unit, *fresh)?,
-            Outcome::HandedOver { application, config_changed } => {
-                notes.push(hand_over_note(release.unit, &application, config_changed));
-                decider.settled(release.unit, Some(&application))
+            Outcome::HandedOver { application, changed, values } => {
+                let (mut plan, mut unit) = decider.settled(release.unit, Some(application.clone()));
+                if let Some(what) = changed {
+                    let (name, change) = (release.unit.into(), format!("{what} of {}", release.unit));
+                    plan.not_made.push(NotMade { unit: name, change, application: application.name });
+                }
+                if let Some(record) = &mut unit.release {
+                    record.values = values.or(record.values.take());
+                }
+                (plan, unit)
             }
         };
+        if let Some(password) = &release.spec.admin_password {
+            let decided = password::plan_after_hand_over(&mut plan, release.namespace, password, &live);
+            config.at(&[ARGOCD, "admin_password"], decided)?;
+        }
         // This is no input of the render, so it holds for a release that wasn't rendered too.
         for entry in unit.objects.iter_mut().filter(|entry| entry.id.known_kind().is_app()) {
             entry.checks = check::for_app(&entry.id, release.spec.wait_for_apps.unwrap_or_default());
@@ -94,7 +105,7 @@ pub async fn plan(session: &Session, api: &Api, config: &Config, options: &Optio
         next.units.extend((!unit.objects.is_empty() || unit.release.is_some()).then(|| (plan.name.clone(), unit)));
         plans.push(plan);
     }
-    let (namespaces, dangers, retired, declared) = Default::default();
+    let (namespaces, dangers, notes, retired, declared) = Default::default();
     let options = options.clone();
     let mut plan = Plan {
         address,
@@ -124,17 +135,6 @@ pub async fn plan(session: &Session, api: &Api, config: &Config, options: &Optio
     Ok(plan)
 }
 
-fn hand_over_note(unit: &str, application: &str, config_changed: bool) -> String {
-    let what = format!("{unit} is handed over: Argo CD's Application {application} syncs it");
-    if config_changed {
-        format!(
-            "{what}, so the config's change to it is NOT made. Make it in Git, or take the release back with --reclaim"
-        )
-    } else {
-        format!("{what}, so argoboot leaves it alone")
-    }
-}
-
 /// Adds what the inventory has and the config doesn't. What is to be pruned stays in the state until it is gone.
 fn add_leaving(decider: &Decider<'_>, config: &Config, units: &mut Vec<(UnitPlan, Unit)>) {
     let ids = units.iter().flat_map(|(plan, _)| {
@@ -142,7 +142,7 @@ fn add_leaving(decider: &Decider<'_>, config: &Config, units: &mut Vec<(UnitPlan
     });
     let wanted: BTreeSet<ObjectId> = ids.cloned().collect();
     for (name, before) in &decider.previous.units {
-        let stays = match ownership::unit_synced_by(before, decider.live) {
+        let stays = match decider.live.unit_synced_by(before) {
             _ if !config.installs_argocd() && [ARGOCD, rebuild::RECOVERED].contains(&name.as_str()) => {
                 Some("Argo CD is somebody else's now")
             }

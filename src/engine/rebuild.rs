@@ -61,5 +61,5 @@ pub async fn inventory(api: &Api, address: &Address, state: &mut State, live: &m
     }
     objects.sort_by(|a, b| a.id.cmp(&b.id));
     state.units.insert(RECOVERED.into(), Unit { objects, ..Unit::default() });
-    Ok(())
+    live.read_syncers(api).await
 }

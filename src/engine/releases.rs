@@ -15,7 +15,7 @@ use crate::desired::release::{Loaded, Origin, Release, Rendered};
 use crate::helm::fetch::Pin;
 use crate::helm::{Files, Seed};
 use crate::json::Fields;
-use crate::object::Kind;
+use crate::object::{Kind, ObjectId};
 use crate::state::{self, State};
 
 /// Each round can only add CRDs, so real configs settle in two.
@@ -25,8 +25,11 @@ pub enum Outcome {
     /// The stored objects are still right, and are all in place.
     Unchanged,
     HandedOver {
-        application: String,
-        config_changed: bool,
+        application: ObjectId,
+        /// What the config has changed since argoboot last applied it.
+        changed: Option<&'static str>,
+        /// As `state::Release` has it, if the config's are still the ones that were applied.
+        values: Option<String>,
     },
     Rendered(Box<Fresh>),
 }
@@ -132,7 +135,7 @@ impl<'r> Renderer<'r> {
         };
         let Some((unit, record)) = unit.zip(record) else { return Ok(work) };
 
-        let application = ownership::unit_synced_by(unit, self.live);
+        let application = self.live.unit_synced_by(unit);
         let is_handed_over = application.is_some() && !self.options.reclaim;
         if work.pin.is_none() && (!is_handed_over || matches!(release.origin, Origin::Local(_))) {
             work.fetch().await?;
@@ -140,9 +143,17 @@ impl<'r> Renderer<'r> {
         let digest = work.files.as_ref().map(|(digest, _)| digest).or(work.pin.map(|pin| &pin.digest));
         let has_same_inputs = digest.is_some_and(|digest| key.hash(&release.inputs(digest)) == record.inputs)
             && record.source == key.hash(&release.source());
-        if let Some(application) = application.filter(|_| is_handed_over) {
-            work.outcome =
-                Some(Ok(Outcome::HandedOver { application: application.into(), config_changed: !has_same_inputs }));
+        if let Some(application) = application.clone().filter(|_| is_handed_over) {
+            let values = digest.map(|digest| key.hash(&release.chart_and_values(digest)));
+            let changed = if digest != Some(&record.pin.digest) {
+                Some("the chart")
+            } else if has_same_inputs || values == record.values {
+                None
+            } else {
+                Some("the values")
+            };
+            let values = values.filter(|_| changed.is_none());
+            work.outcome = Some(Ok(Outcome::HandedOver { application, changed, values }));
         } else if has_same_inputs
             && application.is_none()
             && record.argoboot_version == crate::VERSION
@@ -158,9 +169,11 @@ impl<'r> Renderer<'r> {
 
     fn is_in_place(&self, entry: &state::Entry) -> bool {
         self.live.get(&entry.id).map_or(entry.expires, |live| {
-            let is_argocds = ownership::synced_by(&entry.id, live).is_some() && !self.options.reclaim;
+            if self.live.is_marked(&entry.id) {
+                return self.live.synced_by(&entry.id).is_some() && !self.options.reclaim;
+            }
             let is_intact = entry.fingerprint == Some(entry.probe.fingerprint(&self.state.key, live));
-            is_argocds || (is_intact && !ownership::is_being_deleted(live))
+            is_intact && !ownership::is_being_deleted(live)
         })
     }
 
@@ -195,6 +208,7 @@ impl<'r> Renderer<'r> {
             name: release.name.into(),
             namespace: release.namespace.into(),
             chart: name,
+            values: Some(key.hash(&release.chart_and_values(&pin.digest))),
             pin,
             source: key.hash(&release.source()),
             inputs,

@@ -71,8 +71,12 @@ impl Remover<'_> {
 
         let leftovers = unit.release.iter().flat_map(|release| &release.hooks).chain(hooks.iter().map(|hook| &hook.id));
         let mut live = Live::default();
-        live.read(self.writer.api, &self.address.name, leftovers.clone().map(|id| (id.clone(), Detail::Metadata)))
-            .await?;
+        live.read_objects(
+            self.writer.api,
+            &self.address.name,
+            leftovers.clone().map(|id| (id.clone(), Detail::Metadata)),
+        )
+        .await?;
         Remover { live: &live, ..*self }.delete_all(leftovers, Propagation::Background).await?;
         self.delete_all([&store].into_iter(), Propagation::Background).await
     }

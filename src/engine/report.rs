@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::diff::{self, FieldChange};
 use super::live::Live;
-use super::plan::{Action, Change, Plan};
+use super::plan::{Action, Change, HandedOverPassword, NotMade, Plan, UnitPlan};
 use super::refresh::Refresher;
 use super::{decide, order, terraform};
 use crate::cluster::{Api, Detail, Discovery};
@@ -42,6 +42,7 @@ pub struct Report {
     pub summary: BTreeMap<Action, usize>,
     pub objects: Vec<ObjectReport>,
     pub hooks: Vec<HookReport>,
+    pub not_made: Vec<NotMade>,
     pub dangers: Vec<String>,
     pub notes: Vec<String>,
     pub pending: Vec<Pending>,
@@ -76,6 +77,8 @@ pub struct Login {
     pub port_forward: Option<String>,
     /// Whether the config sets the admin's password.
     pub has_own_password: bool,
+    #[serde(skip)]
+    pub password_is_in_git: bool,
 }
 
 /// The plan's live objects, with the content of those that change. `up` shows no diff, so it reads only what names the
@@ -99,7 +102,7 @@ pub async fn read_details(api: &Api, plan: &Plan, for_diff: bool) -> Result<Live
 
 impl Report {
     pub fn empty(config: &Config) -> Self {
-        let (summary, objects, hooks, dangers, notes, pending) = Default::default();
+        let (summary, objects, hooks, not_made, dangers, notes, pending) = Default::default();
         let (name, namespace, server) = (config.name().into(), config.namespace().into(), String::new());
         Self {
             result: Outcome::TimedOut,
@@ -110,6 +113,7 @@ impl Report {
             summary,
             objects,
             hooks,
+            not_made,
             dangers,
             notes,
             pending,
@@ -144,6 +148,9 @@ impl Report {
             }));
         }
         (report.dangers, report.notes) = (plan.dangers.clone(), notes(api, plan, result));
+        report.not_made = plan.units.iter().flat_map(|unit| unit.not_made.clone()).collect();
+        let password_is_in_git =
+            plan.units.iter().any(|unit| matches!(unit.password, Some(HandedOverPassword::HeldInGit)));
         report.terraform = terraform::removed_blocks(plan)?;
         report.argocd = plan.next.release(ARGOCD).map(|release| Login {
             url: release.url.clone(),
@@ -151,7 +158,8 @@ impl Report {
                 .service
                 .as_ref()
                 .map(|name| format!("kubectl -n {} port-forward service/{name} 8080:443", release.namespace)),
-            has_own_password: config.spec.argocd.admin_password.is_some(),
+            has_own_password: config.spec.argocd.admin_password.is_some() && !password_is_in_git,
+            password_is_in_git,
         });
         Ok(report)
     }
@@ -221,12 +229,14 @@ fn object(plan: &Plan, unit: &str, change: &Change, result: Outcome) -> ObjectRe
 
 fn notes(api: &Api, plan: &Plan, result: Outcome) -> Vec<String> {
     let mut notes = plan.notes.clone();
-    let singles = plan
-        .units
-        .iter()
-        .filter(|unit| !plan.notes.iter().any(|note| note.starts_with(&format!("{} is handed over", unit.name))));
-    let singles = singles.flat_map(|unit| unit.with(Action::HandedOver));
-    notes.extend(singles.map(|change| format!("{} is handed over: {}", change.id, change.reason)));
+    for unit in &plan.units {
+        notes.extend(hand_over_notes(plan, unit));
+    }
+    for ObjectId { name, .. } in plan.overruled() {
+        notes.push(format!(
+            "Argo CD's Application {name} is stopped from syncing its current commit; its next sync hands over again, so put Git right first"
+        ));
+    }
     notes.extend(
         plan.retired
             .iter()
@@ -263,4 +273,20 @@ fn refresh_note(plan: &Plan, discovery: &Discovery) -> Option<String> {
             "Argo CD will be asked to refresh {count} app(s), and to end any sync that is retrying a replaced source"
         )
     })
+}
+
+fn hand_over_notes(plan: &Plan, unit: &UnitPlan) -> Vec<String> {
+    let Some(application) = &unit.handed_over_to else {
+        let singles = unit.with(Action::HandedOver);
+        return singles.map(|change| format!("{} is handed over: {}", change.id, change.reason)).collect();
+    };
+    let (name, syncer) = (&unit.name, &application.name);
+    let mut notes =
+        vec![format!("{name} is handed over: Argo CD's Application {syncer} syncs it, so argoboot leaves it alone")];
+    for Change { id, .. } in unit.with(Action::HandedOver) {
+        if id.known_kind().is_workload() && plan.live.get(id).is_none() && plan.live.apps.still_wants(application, id) {
+            notes.push(format!("{id} was deleted; if Argo CD can't put it back, `up --reclaim` does"));
+        }
+    }
+    notes
 }

@@ -150,6 +150,14 @@ pub async fn locate(
     Ok((address, stored.map(|stored| stored.state)))
 }
 
+pub fn home_of(address: &Address, state: &State) -> Home {
+    Home {
+        namespace: address.namespace.clone(),
+        cluster_name: state.cluster_name.clone(),
+        is_ours: state.units.contains_key(ARGOCD),
+    }
+}
+
 async fn read(session: &Session, api: &Api, namespace: &str, name: Option<&str>) -> Result<Status> {
     let (address, state) = locate(session, api, namespace, name).await?;
     let (units, notes, server) = (Vec::new(), Vec::new(), api.endpoint.server.clone());
@@ -164,12 +172,7 @@ async fn read(session: &Session, api: &Api, namespace: &str, name: Option<&str>)
         notes,
     };
     let Some(state) = state else { return Ok(status) };
-    let home = Home {
-        namespace: namespace.into(),
-        cluster_name: state.cluster_name.clone(),
-        is_ours: state.units.contains_key(ARGOCD),
-    };
-    let mut live = Live::of_state(api, &address, &state, home).await?;
+    let mut live = Live::of_state(api, &address, &state, home_of(&address, &state)).await?;
     let apps = AppReport::read(api, &state, &live).await;
 
     status.url = state.release(ARGOCD).and_then(|release| release.url.clone());
@@ -204,22 +207,32 @@ async fn read(session: &Session, api: &Api, namespace: &str, name: Option<&str>)
 }
 
 fn unit_status(name: &str, unit: &Unit, state: &State, live: &Live, apps: &AppReport) -> UnitStatus {
-    let application = ownership::unit_synced_by(unit, live);
+    let application = live.unit_synced_by(unit);
     let mut items: Vec<Item> = Vec::new();
     let mut is_unfinished = application.is_none() && unit.release.iter().any(|release| !release.hooks_due.is_empty());
     for entry in &unit.objects {
         let object = live.get(&entry.id);
-        let syncer = application.or_else(|| ownership::synced_by(&entry.id, object?));
+        let syncer = application.clone().or_else(|| live.synced_by(&entry.id));
         is_unfinished |= syncer.is_none() && entry.fingerprint.is_none();
         let before = items.len();
-        if syncer.is_none() {
-            items.extend(problem(entry, state, live));
+        match &syncer {
+            None => items.extend(problem(entry, state, live)),
+            Some(syncer)
+                if object.is_none() && !entry.checks.is_empty() && live.apps.still_wants(syncer, &entry.id) =>
+            {
+                let detail = format!(
+                    "it was deleted; if the Application {} can't put it back, `up --reclaim` does",
+                    syncer.name
+                );
+                items.push(item(&entry.id, Standing::NotReady, detail));
+            }
+            Some(_) => {}
         }
         if object.is_some() {
             items.extend(entry.checks.iter().map(|check| assess(check, live, apps)));
         }
         let handed_over =
-            syncer.filter(|_| application.is_none()).map(|application| format!("handed over to {application}"));
+            syncer.filter(|_| application.is_none()).map(|application| format!("handed over to {}", application.name));
         let is_listed = [APPS, CLUSTERS, REPOSITORIES].contains(&name) && object.is_some() && items.len() == before;
         if let Some(detail) = handed_over {
             items.push(item(&entry.id, Standing::Ready, detail));
@@ -236,7 +249,7 @@ fn unit_status(name: &str, unit: &Unit, state: &State, live: &Live, apps: &AppRe
         status: if is_unfinished { Standing::Interrupted } else { Standing::Ready },
         chart: unit.release.as_ref().map(|release| release.chart.clone()),
         version: unit.release.as_ref().map(|release| release.pin.version.clone()),
-        handed_over_to: application.map(String::from),
+        handed_over_to: application.map(|id| id.name),
         objects: unit.objects.len(),
         items,
     }
@@ -249,6 +262,9 @@ fn problem(entry: &Entry, state: &State, live: &Live) -> Option<Item> {
         None => Some(item(&entry.id, Standing::Missing, "it was deleted")),
         Some(object) if ownership::is_being_deleted(object) => {
             Some(item(&entry.id, Standing::Missing, "it is being deleted"))
+        }
+        Some(_) if live.is_marked(&entry.id) => {
+            Some(item(&entry.id, Standing::Drifted, "it was handed over, and no Application syncs it any more"))
         }
         Some(object) if entry.probe.fingerprint(&state.key, object) == *expected => None,
         Some(object) => Some(item(&entry.id, Standing::Drifted, decide::drift(ownership::last_writer(object)))),

@@ -12,7 +12,8 @@ use super::execute::{Executor, namespace_object};
 use super::plan::{Options, Plan};
 use super::report::{self, Outcome, Report};
 use super::session::Ended;
-use super::{Asker, Session, order, planner, preflight};
+use super::writer::Writer;
+use super::{Asker, Session, order, planner, preflight, reclaim};
 use crate::cluster::{Api, Detail};
 use crate::config::Config;
 use crate::desired::check::{Check, Rule};
@@ -118,6 +119,7 @@ impl Up<'_> {
     /// Plans until a plan holds under the lock, with the inventory saved. A plan that writes nothing takes no lock.
     async fn settle_plan(&self, api: &Arc<Api>, run: &Run) -> Result<Plan> {
         let mut agreed: BTreeSet<String> = BTreeSet::new();
+        let mut stopped: BTreeSet<ObjectId> = BTreeSet::new();
         loop {
             let mut plan = planner::plan(self.session, api, self.config, self.options).await?;
             if !plan.writes() {
@@ -146,6 +148,14 @@ impl Up<'_> {
             }
             if !plan.unregistered.is_empty() {
                 try_join_all(plan.unregistered.iter().map(register)).await?;
+                continue;
+            }
+            // A sync may write until it has stopped, so the plan is made again afterwards.
+            let syncing: Vec<ObjectId> = plan.overruled().difference(&stopped).cloned().collect();
+            if let Some(lock) = run.lock.get().filter(|_| !syncing.is_empty()) {
+                let (writer, home) = (Writer { api, lock }, &plan.live.apps.home);
+                try_join_all(syncing.iter().map(|id| reclaim::stop_syncs(writer, home, id))).await?;
+                stopped.extend(syncing);
                 continue;
             }
             let version = plan.stored.as_ref().map(|stored| stored.version.as_str());

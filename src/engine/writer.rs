@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use futures::future::try_join_all;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::argocd::HOOK_FINALIZER;
 use crate::cluster::{Api, Deletion, Detail, Propagation};
 use crate::desired::Object;
 use crate::desired::check::Check;
 use crate::desired::hook::{self, Event, Hook};
+use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
 use crate::ready::{self, Waited};
 use crate::retry::Backoff;
@@ -55,6 +57,21 @@ impl Writer<'_> {
         }
     }
 
+    /// `edit` sees the object's metadata, and returns a merge patch, or `None` if there is nothing to do.
+    pub async fn edit(&self, id: &ObjectId, edit: impl Fn(&Value) -> Option<Value>) -> Result<()> {
+        self.lock.confirm().await?;
+        self.api.edit(id, None, edit).await.with_context(|| format!("can't change {id}"))
+    }
+
+    pub async fn edit_finalizers(&self, id: &ObjectId, edit: impl Fn(&mut Vec<Value>)) -> Result<()> {
+        let patch = |live: &Value| {
+            let mut finalizers = live.items("/metadata/finalizers").to_vec();
+            edit(&mut finalizers);
+            (finalizers != live.items("/metadata/finalizers")).then(|| json!({"metadata": {"finalizers": finalizers}}))
+        };
+        self.edit(id, patch).await
+    }
+
     pub async fn delete(&self, id: &ObjectId, uid: Option<&str>, propagation: Propagation) -> Result<Deletion> {
         self.lock.confirm().await?;
         self.api.delete(id, uid, propagation).await.with_context(|| format!("can't delete {id}"))
@@ -63,7 +80,13 @@ impl Writer<'_> {
     pub async fn delete_and_wait(&self, id: &ObjectId, uid: Option<&str>, propagation: Propagation) -> Result<()> {
         match self.delete(id, uid, propagation).await? {
             Deletion::Gone => Ok(()),
-            Deletion::Started(live) => ready::until_gone(self.api, id, live, |_| false).await,
+            Deletion::Started(live) => {
+                // The sync that would let go of its hook may have been stopped, or its controller may be down.
+                if live.items("/metadata/finalizers").contains(&HOOK_FINALIZER.into()) {
+                    self.edit_finalizers(id, |finalizers| finalizers.retain(|name| name != HOOK_FINALIZER)).await?;
+                }
+                ready::until_gone(self.api, id, live, |_| false).await
+            }
         }
     }
 

@@ -46,6 +46,9 @@ pub struct Release {
     pub source: String,
     /// The hash of the chart's digest and values. With the next two, it fixes what the chart generates.
     pub inputs: String,
+    /// The hash of the chart's digest and values alone. Format 1 has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub values: Option<String>,
     pub revision: u32,
     pub rendered_at: jiff::Timestamp,
     /// What else the objects came from. While all of this holds, the chart needn't be rendered again.

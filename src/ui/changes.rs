@@ -4,7 +4,7 @@ use console::{Color, style};
 
 use super::{Output, diff, hanging, printable};
 use crate::engine::down::Removal;
-use crate::engine::plan::Action;
+use crate::engine::plan::{Action, NotMade};
 use crate::engine::report::{Login, ObjectReport, Outcome, Report};
 
 /// Past this many in one unit, `up` counts what it created or adopted and doesn't list it.
@@ -65,6 +65,19 @@ fn by_unit(report: &Report, is_verbose: bool, describe: impl Fn(&[&ObjectReport]
     text
 }
 
+/// For the end of the closing line, with a line for each change below it.
+fn not_made(report: &Report, is_done: bool) -> String {
+    if report.not_made.is_empty() {
+        return ".\n".into();
+    }
+    let verb = if is_done { "were NOT made" } else { "will NOT be made" };
+    let mut text = format!(", but these changes {verb}. Make them in Git, or pass --reclaim:\n");
+    for NotMade { change, application, .. } in &report.not_made {
+        text += &format!("  {} (Argo CD's Application {} syncs it)\n", style(change).yellow(), printable(application));
+    }
+    text
+}
+
 fn remarks(report: &Report) -> String {
     let notes: String =
         report.notes.iter().map(|note| format!("{} {}\n", style("note:").cyan(), printable(note))).collect();
@@ -91,7 +104,7 @@ pub fn plan_text(report: &Report, is_verbose: bool) -> Output {
             .map(|danger| format!("{} {}\n", style("needs a yes or --allow-destroy:").red(), printable(danger))),
     );
     let verdict = if report.changed { "Plan" } else { "No changes" };
-    Output::masked(&format!("{text}{}: {}.\n", style(verdict).bold(), summary(report, false)))
+    Output::masked(&format!("{text}{}: {}{}", style(verdict).bold(), summary(report, false), not_made(report, false)))
 }
 
 pub fn up_text(report: &Report, is_verbose: bool, seconds: f64) -> Output {
@@ -115,10 +128,12 @@ pub fn up_text(report: &Report, is_verbose: bool, seconds: f64) -> Output {
     let verdict = match report.result {
         Outcome::TimedOut => style(format!("Not ready after {seconds:.0}s")).red(),
         Outcome::Applied => style(format!("Applied in {seconds:.1}s, without waiting")).green(),
-        _ if !report.changed => style(format!("Ready in {seconds:.1}s, with nothing to change")).green(),
+        _ if !report.changed && report.not_made.is_empty() => {
+            style(format!("Ready in {seconds:.1}s, with nothing to change")).green()
+        }
         _ => style(format!("Ready in {seconds:.1}s")).green(),
     };
-    text += &format!("{}: {}.\n", verdict.bold(), summary(report, true));
+    text += &format!("{}: {}{}", verdict.bold(), summary(report, true), not_made(report, true));
     text.extend(
         report
             .pending
@@ -135,8 +150,13 @@ fn login(login: &Login) -> String {
         (None, Some(command)) => format!("Run  {command}\nOpen https://localhost:8080\n"),
         (None, None) => return String::new(),
     };
-    let password =
-        if login.has_own_password { "the config's admin_password" } else { "the password from `argoboot password`" };
+    let password = if login.password_is_in_git {
+        "the password whose hash is in Git"
+    } else if login.has_own_password {
+        "the config's admin_password"
+    } else {
+        "the password from `argoboot password`"
+    };
     format!("{place}Log in as admin, with {password}.\n")
 }
 
