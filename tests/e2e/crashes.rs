@@ -223,7 +223,12 @@ fn state_format_1_opens_whole() {
     assert_eq!(counts, ["argocd 3", "apps 1", "wait 0"]);
 
     // A release that is handed over is carried from the old state into the new one, field for field.
-    let synced = json!({"metadata": {"name": "argocd-cm", "labels": {"argoboot/bootstrap": "default"}}});
+    let crds = project.tool("helm", &format!("template {} -s templates/crds.yaml", fixture("mini-argocd"))).stdout;
+    project.write("crds.yaml", crds).tool("kubectl", "create -f crds.yaml");
+    let app = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": {"name": "self"}});
+    eventually("the CRD", || cluster.try_create("applications/argocd", "someone", &app).ok());
+    let labels = json!({"argoboot/bootstrap": "default", "argocd.argoproj.io/instance": "self"});
+    let synced = json!({"metadata": {"name": "argocd-cm", "labels": labels}});
     cluster.try_create("configmaps/argocd", "argocd-controller", &synced).unwrap();
     project.edit("argoboot.yaml", "apps: [root.yaml]", "").run("up --no-wait").exits(0);
     let [before, after] = [stored, stored_state(&cluster, "default")]

@@ -182,7 +182,12 @@ impl Cluster {
 
     /// The name and log of each real pod whose name contains `part`, oldest first.
     pub fn pod_logs(&self, part: &str) -> Vec<(String, String)> {
-        self.stand_ins.as_ref().unwrap().pod_logs(part)
+        self.stand_ins.as_ref().unwrap().real_pods().logs(part)
+    }
+
+    /// The loopback port that leads to a Service's real pods.
+    pub fn service_port(&self, namespace: &str, name: &str, port: u64) -> u16 {
+        self.stand_ins.as_ref().unwrap().real_pods().network.port_of_service(namespace, name, port)
     }
 
     /// Delays, breaks or mends the stand-ins.

@@ -49,6 +49,16 @@ impl GitServer {
         self.folder.tool("git", "-C repo rev-parse HEAD").stdout.trim().into()
     }
 
+    /// Commits a chart, from a folder or an archive, at `path`.
+    pub fn commit_chart(&self, path: &str, chart: &str) {
+        let archive = std::fs::read(chart).unwrap_or_else(|_| super::pack(chart));
+        let unpacked = self.folder.path("unpacked");
+        tar::Archive::new(flate2::read::GzDecoder::new(&archive[..])).unpack(&unpacked).unwrap();
+        let inner = unpacked.read_dir().unwrap().next().unwrap().unwrap().path();
+        std::fs::rename(inner, self.folder.path(&format!("repo/{path}"))).unwrap();
+        self.commit(&[]);
+    }
+
     pub fn remove(&self, path: &str) -> String {
         self.folder.tool("git", &format!("-C repo rm -q -r {path}"));
         self.commit(&[])

@@ -139,7 +139,7 @@ impl Project {
 
     #[track_caller]
     pub fn up(&self) -> Outcome {
-        self.run("up --timeout 2m").exits(0)
+        self.run("up --timeout 1m").exits(0)
     }
 
     /// One of the testbed's programs, which has to succeed.

@@ -27,7 +27,7 @@ const RESTART_DELAY: Duration = Duration::from_secs(1);
 pub struct Pods {
     kube: Kube,
     ca: String,
-    network: Arc<Network>,
+    pub network: Arc<Network>,
     /// By the pod's UID.
     supervisors: Mutex<BTreeMap<String, Supervisor>>,
     /// Each pod's name and log, in the order that they started. A log outlives its pod.

@@ -153,8 +153,8 @@ impl StandIns {
         Self { behaviour, is_stopped, real_pods, reconciler: Some(reconciler), _logs: logs }
     }
 
-    pub fn pod_logs(&self, part: &str) -> Vec<(String, String)> {
-        self.real_pods.as_ref().unwrap().logs(part)
+    pub fn real_pods(&self) -> &Pods {
+        self.real_pods.as_ref().unwrap()
     }
 
     pub fn behave(&self, change: impl FnOnce(&mut Behaviour)) {
@@ -170,7 +170,7 @@ impl Drop for StandIns {
             let _ = reconciler.join();
         }
         if std::thread::panicking() && self.real_pods.is_some() {
-            for (pod, log) in self.pod_logs("") {
+            for (pod, log) in self.real_pods().logs("") {
                 let lines: Vec<&str> = log.lines().collect();
                 eprintln!("--- the end of the log of {pod}\n{}", lines[lines.len().saturating_sub(12)..].join("\n"));
             }
