@@ -179,7 +179,10 @@ struct SyncResult {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ResourceResult {
+    group: String,
+    version: String,
     pub kind: String,
+    namespace: String,
     pub name: String,
     pub message: String,
     /// Empty unless it is a hook.
@@ -283,6 +286,12 @@ impl Application {
         if has_moved_on && state.failed_hook().is_none() { None } else { Some(state) }
     }
 
+    pub fn hooks_of_last_sync(&self) -> impl Iterator<Item = ObjectId> {
+        let results = self.status.operation_state.iter().flat_map(|state| &state.sync_result.resources);
+        let hooks = results.filter(|result| !result.hook_type.is_empty());
+        hooks.map(|hook| object_id(&hook.group, &hook.version, &hook.kind, &hook.namespace, &hook.name))
+    }
+
     /// Whether Git has this object, by the last comparison.
     pub fn deploys(&self, id: &ObjectId) -> bool {
         self.status.resources.iter().any(|resource| resource.is(id) && !resource.has_left_git())
@@ -307,8 +316,7 @@ impl OperationState {
 
 impl Resource {
     pub fn id(&self) -> ObjectId {
-        let api_version = format!("{}/{}", self.group, self.version);
-        ObjectId::new(api_version.trim_start_matches('/'), &self.kind, &self.namespace, &self.name)
+        object_id(&self.group, &self.version, &self.kind, &self.namespace, &self.name)
     }
 
     /// Argo CD can give a cluster-scoped object its app's namespace.
@@ -322,4 +330,8 @@ impl Resource {
     pub fn has_left_git(&self) -> bool {
         self.requires_pruning && !self.hook
     }
+}
+
+fn object_id(group: &str, version: &str, kind: &str, namespace: &str, name: &str) -> ObjectId {
+    ObjectId::new(format!("{group}/{version}").trim_start_matches('/'), kind, namespace, name)
 }

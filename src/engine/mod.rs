@@ -5,6 +5,7 @@
 
 mod adopt;
 mod app_wait;
+mod cascade;
 mod consent;
 mod decide;
 pub mod diff;
@@ -15,6 +16,7 @@ mod helm_records;
 pub mod import;
 mod live;
 mod order;
+mod orphan;
 mod ownership;
 pub mod password;
 pub mod plan;

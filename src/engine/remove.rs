@@ -12,7 +12,7 @@ use crate::cluster::{Detail, Propagation};
 use crate::desired::hook::{self, Event};
 use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
-use crate::state::{Address, State};
+use crate::state::{Address, State, Unit};
 
 pub struct Remover<'r> {
     pub writer: Writer<'r>,
@@ -23,7 +23,14 @@ pub struct Remover<'r> {
 
 /// The live object, if it is in the inventory, still ours, and not of a kind that is kept.
 pub fn removable<'l>(id: &ObjectId, address: &Address, state: &State, live: &'l Live) -> Option<&'l Value> {
-    live.get(id).filter(|live| is_ours(live, &address.name, state.entry(id)) && !is_kept(id, live))
+    let is_in = |unit: &Unit| {
+        let hooks = unit.release.as_ref().map(|release| &release.hooks);
+        hooks.is_some_and(|hooks| hooks.contains(id) || unit.objects.iter().any(|entry| entry.id == *id))
+    };
+    // What Argo CD makes anew of a release has neither our label nor the UID that we know.
+    let is_from_git = || live.is_marked(id) && state.units.values().any(is_in);
+    live.get(id)
+        .filter(|object| (is_ours(object, &address.name, state.entry(id)) || is_from_git()) && !is_kept(id, object))
 }
 
 impl Remover<'_> {
