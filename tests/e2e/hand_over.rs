@@ -115,7 +115,12 @@ fn it_holds_only_while_an_application_syncs_the_release() {
     cluster.patch("applications/argocd/self", "someone", json!({"metadata": {"finalizers": null}}));
     cluster.delete("applications/argocd/self");
     project.run("status").exits(2).says("missing   Deployment argocd-server").never_says("handed over to");
-    project.edit("argoboot.yaml", "apps: [self.yaml]", "").up().says("no Application syncs it any more");
+    project
+        .edit("argoboot.yaml", "apps: [self.yaml]", "")
+        .run("plan")
+        .exits(0)
+        .says("no Application syncs it any more");
+    project.up();
     assert!(cluster.find(CONTROLLER).is_some() && cluster.get(SETTINGS)["data"]["from"].is_null());
     cluster.audit.assert_no_writes(|| drop((project.up(), project.run("status").exits(0))));
 }
