@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::testbed::{Cluster, Kube, Project, base64, decoded};
-use crate::{APP_SET, assert_order, mini};
+use crate::gitops::keda_set;
+use crate::testbed::{Cluster, GitServer, Kube, Project, base64, decoded};
+use crate::{assert_order, mini};
 
 fn cluster_secrets(hub: &Cluster) -> Vec<String> {
     hub.list("secrets/argocd", "argocd.argoproj.io/secret-type=cluster")
@@ -85,10 +86,10 @@ fn spokes_register_themselves_and_duplicates_are_replaced_only_when_asked() {
 
 #[test]
 fn a_rename_or_a_lost_label_needs_consent_and_names_the_application_sets() {
-    let hub = Cluster::start();
+    let (hub, git) = (Cluster::with_argocd(), GitServer::start());
     let project = mini(&hub);
     project
-        .write("root.yaml", APP_SET)
+        .write("root.yaml", keda_set(&git).to_string())
         .edit("argoboot.yaml", "name: green", "name: green\n  addons: {enable_keda: true, unused: true}")
         .up();
     project.edit("argoboot.yaml", ", unused: true", "").up();

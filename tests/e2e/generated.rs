@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::testbed::{Cluster, Project, base64, corpus_chart, decoded};
-use crate::{NO_ARGOCD, config_map, mini};
+use crate::{NO_ARGOCD, config_map};
 
 const GENERATING: &str = r#"
 {{- $ca := genCA "ca" 365 }}
@@ -108,8 +108,8 @@ fn a_placeholder_is_neither_drift_nor_written_over_the_real_value() {
 
 #[test]
 fn the_admin_password_changes_only_when_it_changes() {
-    let cluster = Cluster::start();
-    let mut project = mini(&cluster);
+    let cluster = Cluster::with_argocd();
+    let (mut project, _git) = crate::gitops::with_root_app(&cluster);
     project
         .edit("argoboot.yaml", "  values:", "  admin_password: '{{ secrets.admin }}'\n  values:")
         .append("argoboot.yaml", "secrets: {admin: {file: admin}}\n");
@@ -139,8 +139,9 @@ fn the_admin_password_changes_only_when_it_changes() {
 #[test]
 #[cfg_attr(not(corpus), ignore = "needs the corpus")]
 fn a_hash_in_the_values_keeps_its_time_stamp() {
-    let cluster = Cluster::start();
-    let project = crate::real(&cluster);
+    let cluster = Cluster::with_argocd();
+    let chart = crate::gitops::matching_chart();
+    let project = Project::on(&cluster, &format!("argocd: {{chart: {chart}, values: [values.yaml]}}"));
     project
         .write(
             "values.yaml",

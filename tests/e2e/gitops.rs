@@ -21,6 +21,7 @@ pub fn with_root_app(cluster: &Cluster) -> (Project, GitServer) {
     let (project, git) = (crate::mini(cluster), GitServer::start());
     git.commit(&[("bootstrap/workload.yaml", &crate::config_map("workload, namespace: default", "{}"))]);
     let root = std::fs::read_to_string(fixture("root-app.yaml")).unwrap();
+    let root = root.replace("  name: root\n", &format!("  name: root\n  finalizers: [{CASCADE}]\n"));
     project.write("root.yaml", root.replace("https://git.invalid/addons.git", &git.url));
     (project, git)
 }

@@ -54,23 +54,6 @@ fn standard(cluster: &Cluster, chart: &str) -> Project {
 /// The start of a config that installs no Argo CD.
 const NO_ARGOCD: &str = "name: test\nargocd: {install: false}\n";
 
-/// A root ApplicationSet for the clusters with the label `enable_keda`.
-const APP_SET: &str = "
-apiVersion: argoproj.io/v1alpha1
-kind: ApplicationSet
-metadata: {name: keda}
-spec:
-  strategy: {type: RollingSync, deletionOrder: Reverse}
-  generators: [{clusters: {selector: {matchLabels: {enable_keda: 'true'}}}}]
-  template:
-    metadata: {name: 'keda-{{name}}'}
-    spec:
-      project: default
-      source: {repoURL: 'https://git.invalid/addons.git', path: keda}
-      destination: {name: '{{name}}', namespace: keda}
-      syncPolicy: {automated: {}}
-";
-
 fn config_map(name: &str, data: &str) -> String {
     format!("---\napiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}}}\ndata: {data}\n")
 }

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::gitops::with_root_app;
 use crate::testbed::{ChartRepository, Cluster, Project, corpus_chart, decoded, eventually};
 use crate::{assert_order, config_map, mini, real, stored_state};
 
@@ -82,8 +83,8 @@ fn the_real_chart_installs_and_a_rerun_writes_nothing() {
 
 #[test]
 fn our_fields_are_put_back_and_others_are_left() {
-    let cluster = Cluster::start();
-    let project = mini(&cluster);
+    let cluster = Cluster::with_argocd();
+    let (project, _git) = with_root_app(&cluster);
     project.up();
     assert!(cluster.find("pods/argocd/argocd-test").is_none());
 
@@ -92,11 +93,8 @@ fn our_fields_are_put_back_and_others_are_left() {
         "kubectl-edit",
         json!({"data": {"added": "theirs"}, "metadata": {"annotations": {"note": "theirs"}}}),
     );
-    cluster.patch(
-        "applications/argocd/root",
-        "argocd-server",
-        json!({"spec": {"source": {"targetRevision": "theirs"}}}),
-    );
+    cluster.patch("applications/argocd/root", "argocd-server", json!({"spec": {"source": {"targetRevision": "main"}}}));
+    crate::gitops::await_status(&cluster, "root", "/sync/comparedTo/source/targetRevision", "main");
     cluster.audit.assert_no_writes(|| drop((project.run("status").exits(0), project.up())));
 
     cluster.patch("configmaps/argocd/argocd-cm", "kubectl-edit", json!({"data": {"url": "https://wrong"}}));
@@ -127,8 +125,8 @@ fn our_fields_are_put_back_and_others_are_left() {
 
 #[test]
 fn a_key_comes_and_goes_beside_the_signing_key() {
-    let cluster = Cluster::start();
-    let project = mini(&cluster);
+    let cluster = Cluster::with_argocd();
+    let (project, _git) = with_root_app(&cluster);
     project.up();
     let before = cluster.get(SECRET)["data"].clone();
     project.write("values.yaml", "configs: {secret: {extra: {webhook.github.secret: abcd}}}").up();

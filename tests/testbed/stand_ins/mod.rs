@@ -19,8 +19,7 @@ use super::pods::Pods;
 use super::server::Server;
 use super::tls::Identity;
 
-const WATCHED: [&str; 8] =
-    ["pods", "applications", "applicationsets", "certificates", "issuers", "clusterissuers", "ingresses", "secrets"];
+const WATCHED: [&str; 6] = ["pods", "applications", "certificates", "issuers", "clusterissuers", "ingresses"];
 
 #[derive(Clone, Default)]
 pub struct Behaviour {
@@ -30,11 +29,6 @@ pub struct Behaviour {
     pub pod_status: Option<(&'static str, Value)>,
     pub pod_log: String,
     pub holds_signing_key: bool,
-    /// Leaves the `operation` on an Application that it has synced.
-    pub keeps_operation: bool,
-    pub holds_app_deletion: bool,
-    pub app_status: Option<Value>,
-    pub app_set_error: Option<&'static str>,
     pub holds_ingress_shim: bool,
     pub issuance: Issuance,
 }
@@ -179,8 +173,7 @@ impl Drop for StandIns {
 }
 
 fn watch(kube: &Kube, plural: &str, sender: &mpsc::Sender<(String, Value)>) -> Option<()> {
-    let selector = if plural == "secrets" { "argocd.argoproj.io/secret-type=cluster" } else { "" };
-    let request = kube.http.get(format!("{}{}?watch=true&labelSelector={selector}", kube.url, path(plural)));
+    let request = kube.http.get(format!("{}{}?watch=true", kube.url, path(plural)));
     let response = request.bearer_auth(&kube.token).send().ok()?.error_for_status().ok()?;
     sender.send((plural.into(), Value::Null)).ok()?;
     for line in BufReader::new(response).lines() {
