@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use crate::error::with_hint;
 use anyhow::{Result, anyhow, ensure};
 use aws_config::sts::AssumeRoleProvider;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
@@ -43,7 +44,10 @@ impl Account {
             loader = loader.profile_name(profile);
         }
         let settings = loader.load().await;
-        ensure!(settings.region().is_some(), "no AWS region is set\nhint: set `region` in the config, or AWS_REGION");
+        ensure!(
+            settings.region().is_some(),
+            with_hint("no AWS region is set", "set `region` in the config, or AWS_REGION")
+        );
         let Some(role) = &self.role_arn else { return Ok(settings) };
         let provider = AssumeRoleProvider::builder(role).session_name("argoboot").configure(&settings).build().await;
         Ok(settings.into_builder().credentials_provider(SharedCredentialsProvider::new(provider)).build())

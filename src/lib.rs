@@ -27,6 +27,7 @@ pub mod config;
 
 // Shared by every layer.
 mod aws;
+mod error;
 mod json;
 mod masking;
 mod object;

@@ -13,6 +13,7 @@ use crate::cluster::Target;
 use crate::config::{ARGOCD, Config, ConfigFile, Inputs, Scope};
 use crate::engine::plan::Options;
 use crate::engine::{Asker, Session};
+use crate::error::with_hint;
 use crate::progress::Progress;
 use crate::ui::{Display, Document, Output};
 
@@ -38,7 +39,10 @@ impl<'c> Context<'c> {
 
     pub fn config_file(&self) -> Result<ConfigFile> {
         let is_there = self.common.file.is_some() || self.path().exists();
-        ensure!(is_there, "there is no {DEFAULT_FILE} here\nhint: `argoboot init` writes one, and -f names another");
+        ensure!(
+            is_there,
+            with_hint(format!("there is no {DEFAULT_FILE} here"), "`argoboot init` writes one, and -f names another")
+        );
         ConfigFile::read(self.path())
     }
 

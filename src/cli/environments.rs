@@ -6,6 +6,7 @@ use futures::future::join_all;
 use super::args::Format;
 use super::{Body, Context, Exit, Reply};
 use crate::config::{Config, Scope};
+use crate::error::{hint_of, problem, with_hint};
 use crate::progress::Progress;
 use crate::ui::{self, Document, Output};
 
@@ -46,14 +47,17 @@ pub async fn for_each(
         let spawned = names.iter().zip(configs).map(|(name, config)| {
             let runtime = runtime.clone();
             std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(threads, move || {
-                let config = config.as_ref().map_err(|error| anyhow!("{error:#}"))?;
+                let config = config.as_ref().map_err(|error| problem(error, hint_of(error)))?;
                 if let Some(twin) =
                     configs.iter().flatten().find(|other| reach == Reach::Cluster && is_twin(config, other))
                 {
-                    bail!(
-                        "it names the same cluster as {}\nhint: give it its own",
-                        twin.chosen_environment.as_deref().unwrap_or_default()
-                    );
+                    bail!(with_hint(
+                        format!(
+                            "it names the same cluster as {}",
+                            twin.chosen_environment.as_deref().unwrap_or_default()
+                        ),
+                        "give it its own"
+                    ));
                 }
                 runtime.block_on(command(config, &context.progress.labelled(name)))
             })

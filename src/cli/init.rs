@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::{Context, Exit, Reply};
 use crate::config::ARGOCD;
 use crate::engine::import::{self, Imported};
+use crate::error::with_hint;
 use crate::ui::Output;
 
 const CONFIG: &str = include_str!("../../bootstrap/argoboot.yaml");
@@ -49,8 +50,7 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
     for (path, _) in &files {
         ensure!(
             path.symlink_metadata().is_err(),
-            "{} already exists, so nothing was written\nhint: use an empty folder",
-            path.display()
+            with_hint(format!("{} already exists, so nothing was written", path.display()), "use an empty folder")
         );
     }
     for (path, text) in &files {
@@ -74,7 +74,10 @@ fn starter(repo: Option<&str>) -> Result<Imported> {
     let mut config = CONFIG.to_owned();
     if let Some(repo) = repo {
         let has_password = url::Url::parse(repo).is_ok_and(|url| url.password().is_some());
-        ensure!(!has_password, "--repo holds a password\nhint: leave it out, and add the login under `repositories`");
+        ensure!(
+            !has_password,
+            with_hint("--repo holds a password", "leave it out, and add the login under `repositories`")
+        );
         ensure!(
             repo.contains(':') && !repo.contains(char::is_whitespace),
             "--repo takes a Git URL, such as {EXAMPLE_REPO}"

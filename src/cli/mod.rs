@@ -16,6 +16,7 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow, ensure};
 use clap::{CommandFactory, Parser};
 
+use crate::error::with_hint;
 use crate::ui::{self, Display, Document, Output};
 use args::{Cli, Command, Format};
 use context::Context;
@@ -105,7 +106,7 @@ async fn dispatch(command: &Command, context: &Context<'_>) -> Result<Reply> {
     let allows_all = matches!(command, Command::Up(_) | Command::Plan(_) | Command::Status(_) | Command::Render(_));
     ensure!(
         allows_all || !context.common.all_envs,
-        "--all-envs works with render, plan, status and up\nhint: choose one with -e"
+        with_hint("--all-envs works with render, plan, status and up", "choose one with -e")
     );
     let plain = |text: &str| Reply { exit: Exit::Done, body: Body::Text(Output::masked(text)), gist: String::new() };
     match command {

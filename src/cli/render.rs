@@ -1,12 +1,13 @@
 //! `argoboot render`
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::args::Format;
 use super::environments::{Reach, for_each};
 use super::{Body, Context, Exit, Reply};
 use crate::config::{Config, Scope};
 use crate::desired::{self, APPS, CLUSTERS, MANIFESTS, Object, REPOSITORIES, Unit};
+use crate::error::problem;
 use crate::ui::objects;
 
 #[derive(clap::Args)]
@@ -44,11 +45,9 @@ fn choose(units: Vec<Unit>, only: &[String], config: &Config) -> Result<Vec<Obje
     }));
     for wanted in only {
         let known = || names.iter().map(|(name, _)| *name);
-        ensure!(
-            known().any(|name| name == wanted),
-            "there is no `{wanted}` to render{}",
-            crate::suggest::hint(wanted, known())
-        );
+        if !known().any(|name| name == wanted) {
+            return Err(problem(format!("there is no `{wanted}` to render"), crate::suggest::hint(wanted, known())));
+        }
     }
     let is_chosen = |unit: &Unit| {
         only.is_empty() || names.iter().any(|(name, of)| *of == unit.name && only.iter().any(|wanted| wanted == name))

@@ -13,6 +13,7 @@ use tokio::sync::Semaphore;
 
 use super::transport::{Request, Transport};
 use super::{ApiError, ApiResult, Discovery, Endpoint, Resource};
+use crate::error::with_hint;
 use crate::json::Fields;
 use crate::object::{MANAGER, ObjectId};
 use crate::progress::Progress;
@@ -105,7 +106,10 @@ impl Api {
             };
             let Some(refusal) = error.downcast_ref::<ApiError>().filter(|error| error.is_refusal()) else {
                 if eks.is_some_and(|cluster| cluster.is_private) && error.to_string().starts_with("can't reach") {
-                    bail!("{error}\nhint: the cluster's endpoint is private, so run this from inside its VPC");
+                    bail!(with_hint(
+                        format!("{error}"),
+                        "the cluster's endpoint is private, so run this from inside its VPC"
+                    ));
                 }
                 return Err(error);
             };
@@ -119,7 +123,7 @@ impl Api {
                     Some(_) => "give that identity an access entry with AmazonEKSClusterAdminPolicy",
                     None => "check that the credentials are current, and that their user has the rights",
                 };
-                bail!("the cluster refused {who}: {refusal}\nhint: {advice}");
+                bail!(with_hint(format!("the cluster refused {who}: {refusal}"), advice));
             }
         }
     }

@@ -7,6 +7,7 @@ use secrecy::ExposeSecret;
 use tokio::sync::Mutex;
 
 use super::{eks, exec};
+use crate::error::with_hint;
 use crate::json::base64;
 use crate::progress::Progress;
 
@@ -68,7 +69,7 @@ impl Credentials {
                 }
                 _ => match provider.as_ref().map(|provider| (&provider.name, provider.config.get("id-token"))) {
                     Some((name, None)) => {
-                        bail!("the `{name}` auth provider isn't supported\nhint: use its exec plugin")
+                        bail!(with_hint(format!("the `{name}` auth provider isn't supported"), "use its exec plugin"))
                     }
                     other => Issuer::Fixed(other.and_then(|(_, token)| token).map(|token| format!("Bearer {token}"))),
                 },

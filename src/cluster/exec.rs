@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
+use crate::error::with_hint;
 use crate::progress::Progress;
 
 const UNATTENDED_TIMEOUT: Duration = Duration::from_secs(60);
@@ -49,7 +50,7 @@ pub async fn run(plugin: &ExecConfig, progress: &Progress) -> Result<Issued> {
     let mut child = command.spawn().map_err(|error| match error.kind() {
         ErrorKind::NotFound => {
             let advice = plugin.install_hint.as_deref().unwrap_or("install it, or fix the kubeconfig");
-            anyhow!("the credential plugin {program} is not installed\nhint: {advice}")
+            with_hint(format!("the credential plugin {program} is not installed"), advice)
         }
         _ => anyhow!("can't run the credential plugin {program}: {error}"),
     })?;

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::error::{problem, with_hint};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
@@ -19,8 +20,13 @@ pub async fn load(file: Option<&Path>, context: Option<&str>) -> Result<(kube::C
         let is_named = file.is_some() || listed.is_some() || context.is_some();
         ensure!(
             !is_named && std::env::var_os("KUBERNETES_SERVICE_HOST").is_some(),
-            "there is no kubeconfig at {names}{}\nhint: pass --kubeconfig, or set `cluster.eks` in the config",
-            context.map(|name| format!(" to find the context `{name}` in")).unwrap_or_default()
+            with_hint(
+                format!(
+                    "there is no kubeconfig at {names}{}",
+                    context.map(|name| format!(" to find the context `{name}` in")).unwrap_or_default()
+                ),
+                "pass --kubeconfig, or set `cluster.eks` in the config"
+            )
         );
         return Ok((
             kube::Config::incluster().context("can't use this pod's service account")?,
@@ -32,11 +38,14 @@ pub async fn load(file: Option<&Path>, context: Option<&str>) -> Result<(kube::C
 
     let Some(name) = context.or(merged.current_context.as_deref()).filter(|name| !name.is_empty()).map(String::from)
     else {
-        bail!("{names} has no current context\nhint: pass --context, or set `cluster.context` in the config");
+        bail!(with_hint(
+            format!("{names} has no current context"),
+            "pass --context, or set `cluster.context` in the config"
+        ));
     };
     let Some(chosen) = merged.contexts.iter().find(|known| known.name == name) else {
         let hint = crate::suggest::hint(&name, merged.contexts.iter().map(|known| known.name.as_str()));
-        bail!("there is no context `{name}` in {names}{hint}");
+        return Err(problem(format!("there is no context `{name}` in {names}"), hint));
     };
     let cluster = merged.clusters.iter().find(|known| chosen.context.as_ref().is_some_and(|c| c.cluster == known.name));
     let own_proxy = cluster.and_then(|known| known.cluster.as_ref()?.proxy_url.clone()).filter(|url| !url.is_empty());

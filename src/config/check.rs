@@ -5,6 +5,7 @@ use anyhow::{Result, bail, ensure};
 use super::decode::decode;
 use super::spec::{self, Chart, Spoke, TextMap, Wait};
 use super::{ARGOCD, Config, names};
+use crate::error::{problem, with_hint};
 use crate::yaml::{self, Kind, Node};
 
 /// Helm's limit, which leaves charts room for suffixes.
@@ -28,7 +29,7 @@ pub fn names(config: &Config) -> Result<()> {
     config.at(&[ARGOCD, "namespace"], names::check_short(config.namespace(), 63))?;
     let cluster = &config.spec.cluster;
     if cluster.context.is_some() && cluster.eks.is_some() {
-        return Err(config.place(&["cluster", "eks"]).error("give `context` or `eks`, not both"));
+        return Err(config.place(&["cluster", "eks"]).error(anyhow::anyhow!("give `context` or `eks`, not both")));
     }
     Ok(())
 }
@@ -36,13 +37,15 @@ pub fn names(config: &Config) -> Result<()> {
 pub fn settings(config: &Config) -> Result<()> {
     let (spec, cluster) = (&config.spec, &config.spec.cluster);
     if spec.charts.contains_key(ARGOCD) {
-        return Err(config.place(&["charts", ARGOCD]).error("Argo CD's release goes under the top-level `argocd`"));
+        return Err(config
+            .place(&["charts", ARGOCD])
+            .error(anyhow::anyhow!("Argo CD's release goes under the top-level `argocd`")));
     }
     config.releases().try_for_each(|(name, chart)| release(config, name, chart))?;
     if !config.installs_argocd() && spec.argocd.admin_password.is_some() {
         return Err(config
             .place(&[ARGOCD, "admin_password"])
-            .error("with `install: false`, the password isn't ours to set"));
+            .error(anyhow::anyhow!("with `install: false`, the password isn't ours to set")));
     }
     match &cluster.name {
         Some(name) => {
@@ -51,9 +54,8 @@ pub fn settings(config: &Config) -> Result<()> {
         }
         None if cluster.addons.is_empty() && cluster.metadata.is_empty() => {}
         None => {
-            let message =
-                "`addons` and `metadata` go on the cluster secret, which needs a name\nhint: set `cluster.name`";
-            return Err(config.place(&["cluster"]).error(message));
+            let message = "`addons` and `metadata` go on the cluster secret, which needs a name";
+            return Err(config.place(&["cluster"]).error(with_hint(message, "set `cluster.name`")));
         }
     }
     for (name, cluster) in &spec.clusters {
@@ -77,7 +79,7 @@ fn release(config: &Config, name: &str, chart: &Chart) -> Result<()> {
     }
     let known = || config.spec.charts.keys().map(String::as_str).chain([ARGOCD]);
     if let Some(unknown) = chart.needs.iter().find(|need| !known().any(|name| name == *need)) {
-        at("needs", Err(anyhow::anyhow!("there is no chart `{unknown}`{}", crate::suggest::hint(unknown, known()))))?;
+        at("needs", Err(problem(format!("there is no chart `{unknown}`"), crate::suggest::hint(unknown, known()))))?;
     }
     Ok(())
 }

@@ -11,6 +11,7 @@ use super::decode::decode;
 use super::renderer::{Renderer, code_in};
 use super::source::Source;
 use super::{ARGOCD, AppFiles, Config, check, files, overlay, spec, variables};
+use crate::error::{problem, with_hint};
 use crate::yaml::{Kind, Node, Position};
 
 /// How much of the config a command needs.
@@ -57,10 +58,10 @@ impl ConfigFile {
         let source = Source::read(path)?;
         let mut documents = source.parse()?.into_iter().filter(|document| !document.is_null());
         let Some(mut root) = documents.next() else {
-            bail!("{} is empty\nhint: the smallest config is `argocd: {{version: 9.4.3}}`", source.name);
+            bail!(with_hint(format!("{} is empty", source.name), "the smallest config is `argocd: {version: 9.4.3}`"));
         };
         if let Some(second) = documents.next() {
-            return Err(source.at(second.at).error("the config must be one YAML document"));
+            return Err(source.at(second.at).error(anyhow::anyhow!("the config must be one YAML document")));
         }
         overlay::normalise(&mut root).map_err(|error| source.error(error))?;
         check::top_level_keys(&root).map_err(|error| source.error(error))?;
@@ -84,22 +85,17 @@ impl ConfigFile {
         {
             return Ok(());
         }
-        let advice = "hint: give it `cluster.context` or `cluster.eks`, or run it alone with -e";
-        Err(self
-            .source
-            .at(own.at)
-            .error(format!("the environment {environment} names no cluster of its own\n{advice}")))
+        let message = format!("the environment {environment} names no cluster of its own");
+        let hint = "give it `cluster.context` or `cluster.eks`, or run it alone with -e";
+        Err(self.source.at(own.at).error(with_hint(message, hint)))
     }
 
     pub async fn resolve(&self, environment: Option<&str>, inputs: &Inputs, scope: Scope) -> Result<Config> {
         let mut root = self.root.clone();
         if let Some(name) = environment {
             let Some(layer) = self.environments.get(name) else {
-                bail!(
-                    "{} has no environment `{name}`{}",
-                    self.source.name,
-                    crate::suggest::hint(name, self.environment_names())
-                );
+                let message = format!("{} has no environment `{name}`", self.source.name);
+                return Err(problem(message, crate::suggest::hint(name, self.environment_names())));
             };
             overlay::apply_environment(&mut root, layer.clone());
         }
@@ -152,7 +148,7 @@ impl ConfigFile {
 /// A variable is data, so a `{{ x }}` in it stays as it is. Only one that uses our own names is a template.
 async fn set_vars(vars: Node, inputs: &Inputs, needed_by: Option<&str>, renderer: &mut Renderer) -> Result<()> {
     if !matches!(vars.kind, Kind::Map(_)) && !vars.is_null() {
-        return Err(renderer.source.at(vars.at).error("`vars` must be a map"));
+        return Err(renderer.source.at(vars.at).error(anyhow::anyhow!("`vars` must be a map")));
     }
     let is_ours = |code: &str| {
         let mut words = code.split(|c: char| !c.is_alphanumeric() && !"_.[".contains(c));

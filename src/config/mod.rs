@@ -97,7 +97,7 @@ impl Config {
 
     /// Points an error at the setting that caused it.
     pub fn at<T>(&self, path: &[&str], result: Result<T>) -> Result<T> {
-        result.map_err(|error| self.place(path).error(format!("{}: {error:#}", path.join("."))))
+        result.map_err(|error| self.place(path).error(error.context(path.join("."))))
     }
 
     fn node(&self, path: &[&str]) -> Option<&Node> {

@@ -1,5 +1,6 @@
 //! Kubernetes' rules for names and labels.
 
+use crate::error::with_hint;
 use anyhow::{Result, ensure};
 
 fn is_word(text: &str, allows_upper: bool, inner: &str) -> bool {
@@ -11,7 +12,10 @@ fn is_word(text: &str, allows_upper: bool, inner: &str) -> bool {
 pub fn check_short(name: &str, max: usize) -> Result<()> {
     ensure!(
         name.len() <= max && is_word(name, false, "-"),
-        "{name:?} is not a valid name\nhint: use at most {max} lower-case letters, digits and `-`"
+        with_hint(
+            format!("{name:?} is not a valid name"),
+            format!("use at most {max} lower-case letters, digits and `-`")
+        )
     );
     Ok(())
 }
@@ -19,7 +23,10 @@ pub fn check_short(name: &str, max: usize) -> Result<()> {
 pub fn check_dotted(name: &str, max: usize) -> Result<()> {
     ensure!(
         name.len() <= max && name.split('.').all(|part| is_word(part, false, "-")),
-        "{name:?} is not a valid name\nhint: use at most {max} lower-case letters, digits, `-` and `.`"
+        with_hint(
+            format!("{name:?} is not a valid name"),
+            format!("use at most {max} lower-case letters, digits, `-` and `.`")
+        )
     );
     Ok(())
 }
@@ -29,7 +36,10 @@ pub fn check_key(key: &str) -> Result<()> {
     let (prefix, name) = key.split_once('/').map_or((None, key), |(prefix, name)| (Some(prefix), name));
     ensure!(
         name.len() <= 63 && is_word(name, true, "-_.") && prefix.is_none_or(|p| check_dotted(p, 253).is_ok()),
-        "{key:?} is not a valid key\nhint: use at most 63 letters, digits, `-`, `_` and `.`, after an optional `domain/`"
+        with_hint(
+            format!("{key:?} is not a valid key"),
+            "use at most 63 letters, digits, `-`, `_` and `.`, after an optional `domain/`"
+        )
     );
     Ok(())
 }
@@ -37,8 +47,10 @@ pub fn check_key(key: &str) -> Result<()> {
 pub fn check_label_value(key: &str, value: &str) -> Result<()> {
     ensure!(
         value.len() <= 63 && (value.is_empty() || is_word(value, true, "-_.")),
-        "the value of `{key}` is not a valid label: at most 63 letters, digits, `-`, `_` and `.`\n\
-         hint: an annotation, under `metadata`, can hold anything"
+        with_hint(
+            format!("the value of `{key}` is not a valid label: at most 63 letters, digits, `-`, `_` and `.`"),
+            "an annotation, under `metadata`, can hold anything"
+        )
     );
     Ok(())
 }

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::source::{read_file, read_text, resolve_path};
 use super::spec::SecretSource;
 use crate::aws::{self, Account};
+use crate::error::problem;
 
 /// Long enough to unlock a password manager.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
@@ -78,7 +79,9 @@ fn field(json: &str, key: &str) -> Result<String> {
     match fields.get(key) {
         Some(Value::String(text)) => Ok(text.clone()),
         Some(other) => Ok(other.to_string()),
-        None => bail!("it has no key `{key}`{}", crate::suggest::hint(key, fields.keys().map(String::as_str))),
+        None => {
+            Err(problem(format!("it has no key `{key}`"), crate::suggest::hint(key, fields.keys().map(String::as_str))))
+        }
     }
 }
 

@@ -4,9 +4,10 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
-use anyhow::{Context, Error, Result, anyhow, ensure};
+use anyhow::{Context, Error, Result, ensure};
 use regex::Regex;
 
+use crate::error::{hint_of, problem, with_hint};
 use crate::yaml::{self, Node, Position};
 
 const SNIPPET_WIDTH: usize = 100;
@@ -36,7 +37,7 @@ pub fn read_text(reader: impl Read) -> Result<String> {
     reader.take(yaml::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() <= yaml::MAX_BYTES, "it is past the limit of 64 MiB");
     let text = String::from_utf8(bytes)
-        .map_err(|_| anyhow!("it is not UTF-8\nhint: save it as UTF-8, not UTF-16 or a code page"))?;
+        .map_err(|_| with_hint("it is not UTF-8", "save it as UTF-8, not UTF-16 or a code page"))?;
     Ok(text.strip_prefix('\u{feff}').map(String::from).unwrap_or(text))
 }
 
@@ -57,7 +58,7 @@ impl Source {
     }
 
     pub fn error(self: &Arc<Self>, error: yaml::Error) -> Error {
-        self.at(error.at).error(error.message)
+        self.at(error.at).error(problem(error.message, error.hint))
     }
 
     pub fn parse(self: &Arc<Self>) -> Result<Vec<Node>> {
@@ -67,10 +68,10 @@ impl Source {
 
 impl Place {
     /// `FILE:LINE: what`, the line itself, then any further lines of the message.
-    pub fn error(&self, message: impl std::fmt::Display) -> Error {
-        let message = format!("{message:#}");
+    pub fn error(&self, cause: Error) -> Error {
+        let message = format!("{cause:#}");
         let (first, rest) = message.split_at(message.find('\n').unwrap_or(message.len()));
-        anyhow!("{self}: {first}{}{rest}", self.snippet().unwrap_or_default())
+        problem(format!("{self}: {first}{}{rest}", self.snippet().unwrap_or_default()), hint_of(&cause))
     }
 
     fn snippet(&self) -> Option<String> {

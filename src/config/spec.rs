@@ -217,8 +217,7 @@ pub struct App {
     pub wait: Option<AppWait>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum AppWait {
     False,
     Root,
@@ -227,16 +226,15 @@ pub enum AppWait {
     All,
 }
 
-impl TryFrom<String> for AppWait {
-    type Error = String;
-
-    fn try_from(word: String) -> Result<Self, String> {
+impl<'de> Deserialize<'de> for AppWait {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let word = String::deserialize(deserializer)?;
         match (word.as_str(), crate::yaml::resolve(&word)) {
             ("root", _) => Ok(Self::Root),
             ("all", _) => Ok(Self::All),
             (_, Resolved::Bool(true)) => Ok(Self::True),
             (_, Resolved::Bool(false)) => Ok(Self::False),
-            _ => Err(format!("`{word}` is not allowed here\nhint: the choices are true, all, root and false")),
+            _ => Err(serde::de::Error::unknown_variant(&word, &["true", "all", "root", "false"])),
         }
     }
 }

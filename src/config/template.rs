@@ -27,27 +27,24 @@ impl Context {
         self.names.insert(name.into(), value);
     }
 
-    fn undefined(&self, expression: &str) -> String {
+    fn undefined(&self, line: u32, expression: &str) -> yaml::Error {
+        let error = at_line(line, format!("`{expression}` is not defined"));
         let mut scope = Some(&self.names);
         for key in expression.split('.') {
-            match scope.map(|names| (names, names.get(key))) {
-                Some((_, Some(inner))) => scope = inner.as_object(),
-                Some((_, None)) if key == "cluster" && !self.names.contains_key(key) => {
-                    return format!(
-                        "`{expression}` isn't known yet here\nhint: put the value in a variable, and use that in `cluster` too"
-                    );
+            let Some(names) = scope else { break };
+            match names.get(key) {
+                Some(inner) => scope = inner.as_object(),
+                None if key == "cluster" && !self.names.contains_key(key) => {
+                    let hint = "put the value in a variable, and use that in `cluster` too";
+                    return at_line(line, format!("`{expression}` isn't known yet here")).with_hint(Some(hint.into()));
                 }
-                Some((names, None)) if names.is_empty() && expression.starts_with("tf.") => {
-                    return format!("`{expression}` is not defined\nhint: pass --tf-outputs");
+                None if names.is_empty() && expression.starts_with("tf.") => {
+                    return error.with_hint(Some("pass --tf-outputs".into()));
                 }
-                Some((names, None)) => {
-                    let hint = crate::suggest::hint(key, names.keys().map(String::as_str));
-                    return format!("`{expression}` is not defined{hint}");
-                }
-                None => break,
+                None => return error.with_hint(crate::suggest::hint(key, names.keys().map(String::as_str))),
             }
         }
-        format!("`{expression}` is not defined")
+        error
     }
 }
 
@@ -76,10 +73,8 @@ impl Template {
     pub fn compile(source: &str) -> Result<Self, yaml::Error> {
         let rewritten = tags::rewrite(source);
         if let Some(line) = rewritten.filter_block {
-            return Err(at_line(
-                line,
-                "`{% filter %}` blocks aren't supported\nhint: filter the value, as in `{{ x | upper }}`",
-            ));
+            let hint = "filter the value, as in `{{ x | upper }}`";
+            return Err(at_line(line, "`{% filter %}` blocks aren't supported").with_hint(Some(hint.into())));
         }
         let (mut tera, run) = (Tera::default(), Arc::<Mutex<Run>>::default());
         for (name, holds) in [("argoboot_hold", true), ("argoboot_defined", false)] {
@@ -118,7 +113,7 @@ impl Template {
         let rendered = self.tera.render(NAME, &context.tera);
         let run = std::mem::take(&mut *lock(&self.run));
         if let Some(expression) = run.undefined.and_then(|id| self.expressions.get(id)) {
-            return Err(at_line(expression.line, context.undefined(&expression.text)));
+            return Err(context.undefined(expression.line, &expression.text));
         }
         // What a filter makes of a secret is a secret too.
         let is_secret = |id: usize| self.expressions.get(id).is_some_and(|e| e.text.starts_with("secrets."));
@@ -148,11 +143,9 @@ impl Template {
                 Some((_, (_, value @ (Value::Number(_) | Value::Bool(_))))) => out.push_str(&value.to_string()),
                 Some((_, (id, _))) => {
                     let (line, text) = self.expressions.get(*id).map_or((1, ""), |e| (e.line, e.text.as_str()));
-                    let advice = "hint: make it the whole value, or use the join or json_encode filter";
-                    return Err(at_line(
-                        line,
-                        format!("`{text}` is a map, a list or null, so it can't be part of a string\n{advice}"),
-                    ));
+                    let hint = "make it the whole value, or use the join or json_encode filter";
+                    let message = format!("`{text}` is a map, a list or null, so it can't be part of a string");
+                    return Err(at_line(line, message).with_hint(Some(hint.into())));
                 }
             }
         }
@@ -175,8 +168,10 @@ pub fn render_scalar(node: &mut Node, context: &Context) -> Result<(), yaml::Err
 fn explain(error: &tera::Error) -> yaml::Error {
     match error.kind() {
         ErrorKind::SyntaxError(report) => {
-            let advice = "hint: if this `{{ }}` is for Helm or Argo CD, wrap it in {% raw %} and {% endraw %}, or use a plain file";
-            at_line(report.span().start_line as u32, format!("template error: {}\n{advice}", report.message()))
+            let hint =
+                "if this `{{ }}` is for Helm or Argo CD, wrap it in {% raw %} and {% endraw %}, or use a plain file";
+            at_line(report.span().start_line as u32, format!("template error: {}", report.message()))
+                .with_hint(Some(hint.into()))
         }
         ErrorKind::RenderingError(report) => at_line(report.span().start_line as u32, report.message()),
         _ => at_line(1, error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ")),

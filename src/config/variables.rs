@@ -45,7 +45,9 @@ pub fn read_overrides(files: &[impl AsRef<Path>], assignments: &[String]) -> Res
         for mut document in source.parse()?.into_iter().filter(|document| !document.is_null()) {
             overlay::normalise(&mut document).map_err(|error| source.error(error))?;
             let Kind::Map(_) = document.kind else {
-                return Err(source.at(document.at).error("a file of variables must be a YAML or JSON map"));
+                return Err(source
+                    .at(document.at)
+                    .error(anyhow::anyhow!("a file of variables must be a YAML or JSON map")));
             };
             override_with(&mut vars, &from_node(&document));
         }

@@ -56,7 +56,9 @@ pub fn secrets(config: &Config, spokes: &Accesses) -> Result<Vec<Object>> {
     for cluster in hub.into_iter().chain(others) {
         // Argo CD would silently use only one of them.
         if let Some(other) = by_server.insert(&cluster.access.server, cluster.name) {
-            return Err(config.place(&cluster.path).error(format!("{} has the same server as {other}", cluster.name)));
+            return Err(config
+                .place(&cluster.path)
+                .error(anyhow::anyhow!("{} has the same server as {other}", cluster.name)));
         }
         secrets.push(render(&template, &cluster, config)?);
     }

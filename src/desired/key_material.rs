@@ -1,5 +1,6 @@
 //! Keys, certificates and tokens, in the forms that people really hold them.
 
+use crate::error::with_hint;
 use anyhow::{Result, bail, ensure};
 use data_encoding::BASE64;
 
@@ -32,12 +33,15 @@ pub fn private_key(text: &str) -> Result<String> {
     let key = as_pem(text);
     crate::masking::known().add(&key);
     if key.contains("PUBLIC KEY") || ["ssh-", "ecdsa-", "sk-"].iter().any(|start| key.starts_with(start)) {
-        bail!("this is a public key\nhint: give the private one, the file without .pub");
+        bail!(with_hint("this is a public key", "give the private one, the file without .pub"));
     }
-    ensure!(!key.starts_with("PuTTY"), "this is a PuTTY key\nhint: convert it with `puttygen KEY -O private-openssh`");
+    ensure!(
+        !key.starts_with("PuTTY"),
+        with_hint("this is a PuTTY key", "convert it with `puttygen KEY -O private-openssh`")
+    );
     ensure!(
         key.contains("PRIVATE KEY-----"),
-        "this is not a private key in PEM form\nhint: give the key itself, not its path"
+        with_hint("this is not a private key in PEM form", "give the key itself, not its path")
     );
     ensure!(key.contains("-----END "), "the key is cut short: it has no END line");
     let body: String = key.lines().filter(|line| !line.starts_with("-----")).collect();
@@ -46,7 +50,7 @@ pub fn private_key(text: &str) -> Result<String> {
         key.contains("ENCRYPTED PRIVATE") || key.contains(",ENCRYPTED") || cipher.is_some_and(|name| name != b"none");
     ensure!(
         !is_encrypted,
-        "the key is encrypted, and Argo CD can't ask for a passphrase\nhint: give a key that has none"
+        with_hint("the key is encrypted, and Argo CD can't ask for a passphrase", "give a key that has none")
     );
     Ok(key)
 }

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::Object;
 use crate::config::{Documents, Place};
+use crate::error::with_hint;
 use crate::helm::Chart;
 use crate::helm::values::Table;
 use crate::json::{Fields, visit_scalars};
@@ -69,11 +70,11 @@ pub fn before_render(layers: &[Documents], values: &Table, chart: &Chart, is_arg
 }
 
 /// A file mode is meant as octal. Anything longer is an ID.
-fn leading_zero(setting: &Setting<'_>) -> Option<String> {
+fn leading_zero(setting: &Setting<'_>) -> Option<Error> {
     setting
         .plain()
         .filter(|text| text.len() > 5 && text.starts_with('0') && text.bytes().all(|b| b.is_ascii_digit()))?;
-    Some(format!("Helm reads {} as a number, and loses its digits\nhint: quote it", setting.name()))
+    Some(with_hint(format!("Helm reads {} as a number, and loses its digits", setting.name()), "quote it"))
 }
 
 fn bare_word(text: &str) -> Option<String> {
@@ -85,12 +86,12 @@ fn bare_word(text: &str) -> Option<String> {
     }
 }
 
-fn plain_password(setting: &Setting<'_>, values: &Table) -> Option<String> {
+fn plain_password(setting: &Setting<'_>, values: &Table) -> Option<Error> {
     (setting.path == ["configs", "secret", "argocdServerAdminPassword"]).then_some(())?;
     let effective = values.get("configs")?.text("/secret/argocdServerAdminPassword");
     (!effective.is_empty() && !effective.starts_with("$2")).then_some(())?;
     crate::masking::known().add(effective);
-    Some(format!("{} takes a bcrypt hash\nhint: for plain text, use `argocd.admin_password`", setting.name()))
+    Some(with_hint(format!("{} takes a bcrypt hash", setting.name()), "for plain text, use `argocd.admin_password`"))
 }
 
 fn nested_setting(setting: &Setting<'_>) -> Option<String> {
@@ -159,7 +160,7 @@ pub fn after_render(layers: &[Documents], objects: &[Object], findings: &mut Fin
         };
         let message = format!("{} renders as {mangled} in {}", setting.name(), object.id);
         if ["ID", "Id", "_id", ".id"].iter().any(|suffix| setting.name().ends_with(suffix)) {
-            findings.errors.push(setting.place.error(format!("{message}\nhint: quote it")));
+            findings.errors.push(setting.place.error(with_hint(message, "quote it")));
         } else {
             findings.warnings.push(format!("{}: {message}; quote it to keep its digits", setting.place));
         }

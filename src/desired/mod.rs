@@ -20,6 +20,7 @@ pub use object::{Object, Role};
 pub use prepare::{Setting, placeholder_keys, prepare};
 
 use crate::config::Config;
+use crate::error::with_hint;
 
 pub const MANIFESTS: &str = "manifests";
 pub const REPOSITORIES: &str = "repositories";
@@ -38,7 +39,8 @@ pub fn sections(config: &Config, spokes: &spoke::Accesses) -> Result<Vec<Unit>> 
     if let Some(taken) =
         [MANIFESTS, REPOSITORIES, CLUSTERS, APPS].into_iter().find(|name| config.spec.charts.contains_key(*name))
     {
-        let message = format!("`{taken}` names a section\nhint: use another key, with `release: {taken}`");
+        let message =
+            with_hint(format!("`{taken}` names a section"), format!("use another key, with `release: {taken}`"));
         return Err(config.place(&["charts", taken]).error(message));
     }
     let sections = [

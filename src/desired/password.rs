@@ -1,12 +1,13 @@
 //! The admin's password hash and its time stamp, which change only when the password does.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::Object;
 use super::check::ARGOCD_SECRET;
+use crate::error::with_hint;
 use crate::helm::Seed;
 use crate::json::{Fields, base64, map_at};
 use crate::object::{Kind, MANAGER};
@@ -34,8 +35,9 @@ pub fn settle(objects: &mut [Object], password: Option<&str>, live: Option<&Valu
         }
         return Ok(());
     };
-    let secret =
-        secret.context("the chart renders no argocd-secret to put it in\nhint: set configs.secret.createSecret")?;
+    let secret = secret.ok_or_else(|| {
+        with_hint("the chart renders no argocd-secret to put it in", "set configs.secret.createSecret")
+    })?;
     ensure!(secret.body.secret_text(HASH).is_none(), "the values set configs.secret.argocdServerAdminPassword too");
     let (hash, time) = hash_and_time(password, live, seed)?;
     set(secret, &hash, &time);

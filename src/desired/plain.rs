@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::hook::{Event, Hook};
 use super::{Object, Role};
 use crate::config::{Config, Documents};
+use crate::error::with_hint;
 use crate::json::map_at;
 use crate::yaml::{Kind, Node, Numbers};
 
@@ -25,11 +26,12 @@ pub fn apps(config: &Config) -> Result<Vec<Object>> {
     let mut apps = Vec::new();
     for (entry, file) in config.apps.iter().flat_map(|entry| entry.files.iter().map(move |file| (entry, file))) {
         apps.extend(objects(file, |app| {
-            let advice = "hint: other objects go under `manifests`";
             anyhow::ensure!(
                 app.id.known_kind().is_argocd_resource(),
-                "{} is not an Application, ApplicationSet or AppProject\n{advice}",
-                app.id
+                with_hint(
+                    format!("{} is not an Application, ApplicationSet or AppProject", app.id),
+                    "other objects go under `manifests`"
+                )
             );
             if app.id.namespace.is_empty() {
                 app.id.namespace = config.namespace().into();

@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 use super::{Object, check};
 use crate::cluster::Discovery;
 use crate::config::spec::Ignore;
+use crate::error::with_hint;
 use crate::json::{self, Fields, map_at};
 use crate::object::{Kind, OWNER_LABEL};
 
@@ -76,22 +77,26 @@ pub fn prepare(object: &mut Object, setting: &Setting<'_>) -> Result<()> {
         _ => drop_nulls(body),
     }
     if let Some(repeat) = ["", "apps", "batch"].contains(&id.group()).then(|| repeated_entry(&body["spec"])).flatten() {
-        bail!("{}: {id} has {repeat} twice\nhint: the chart may set it already; remove one of them", object.source);
+        bail!(with_hint(
+            format!("{}: {id} has {repeat} twice", object.source),
+            "the chart may set it already; remove one of them"
+        ));
     }
     object.checks = check::inferred(object, setting.is_argocd);
     Ok(())
 }
 
-fn unknown_kind(object: &Object, discovery: &Discovery) -> String {
+fn unknown_kind(object: &Object, discovery: &Discovery) -> anyhow::Error {
     let id = &object.id;
     let nearest = crate::suggest::nearest(&id.kind, discovery.resources.iter().map(|resource| resource.kind.as_str()));
     let advice = match discovery.resources.iter().find(|resource| Some(resource.kind.as_str()) == nearest) {
         Some(resource) => format!("did you mean {} {}? If not, ", resource.api_version, resource.kind),
         None => String::new(),
     };
-    format!(
-        "{}: the cluster doesn't serve {} {}, and no CRD in the config adds it\nhint: {advice}add the chart that has its CRD to `charts`",
-        object.source, id.api_version, id.kind
+    let what = format!("{} {}", id.api_version, id.kind);
+    with_hint(
+        format!("{}: the cluster doesn't serve {what}, and no CRD in the config adds it", object.source),
+        format!("{advice}add the chart that has its CRD to `charts`"),
     )
 }
 

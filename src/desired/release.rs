@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 use super::hook::{Event, Hook};
 use super::{Object, Role, lint};
 use crate::config::{ARGOCD, Config, Documents, Place, spec};
+use crate::error::with_hint;
 use crate::helm::fetch::{Login, Pin, Remote};
 use crate::helm::values::{self, Table};
 use crate::helm::{self, Asked, Chart, Files, Seed, World};
@@ -62,7 +63,7 @@ impl<'c> Release<'c> {
             );
         }
         let place = config.place(&Config::release_path(unit, if spec.version.is_some() { "version" } else { "chart" }));
-        let origin = origin(config, unit, spec).map_err(|error| place.error(format!("{unit}: {error:#}")))?;
+        let origin = origin(config, unit, spec).map_err(|error| place.error(error.context(unit.to_owned())))?;
         let (name, namespace) = (spec.release.as_deref().unwrap_or(unit), spec.namespace.as_deref().unwrap_or(unit));
         Ok(Self { unit, name, namespace, spec, origin, values, layers, place })
     }
@@ -122,13 +123,13 @@ impl<'c> Release<'c> {
     }
 
     pub fn load(&self, digest: String, files: Files) -> Result<Loaded> {
-        let chart = Chart::load(files).map_err(|error| self.place.error(format!("can't load the chart: {error:#}")))?;
+        let chart = Chart::load(files).map_err(|error| self.place.error(error.context("can't load the chart")))?;
         let version = chart.metadata.version.clone();
         if let (Origin::Local(_), Some(wanted)) = (&self.origin, &self.spec.version) {
             let is_wanted = wanted.parse::<helm::semver::Constraint>()?.allows(&version.parse()?) || *wanted == version;
             is_wanted
                 .then_some(())
-                .ok_or_else(|| self.place.error(format!("the chart is version {version}, not {wanted}")))?;
+                .ok_or_else(|| self.place.error(anyhow::anyhow!("the chart is version {version}, not {wanted}")))?;
         }
         Ok(Loaded { pin: Pin { version, digest }, chart })
     }
@@ -171,7 +172,9 @@ fn origin(config: &Config, unit: &str, spec: &spec::Chart) -> Result<Origin> {
     let chart = spec.chart.as_deref().unwrap_or(if unit == ARGOCD { ARGO_CHART } else { unit });
     let (repository, chart) = match chart.rsplit_once('/').filter(|_| chart.starts_with("oci://")) {
         Some(reference) => reference,
-        None if chart.contains("://") => bail!("`chart` is a name or a path\nhint: the URL goes under `repository`"),
+        None if chart.contains("://") => {
+            bail!(with_hint("`chart` is a name or a path", "the URL goes under `repository`"))
+        }
         None => {
             let looks_like_path = chart.starts_with(['.', '/', '~']) || chart.ends_with(".tgz");
             // A bare name is a folder only when nothing says otherwise, so that a stray folder can't replace a chart.
@@ -184,7 +187,10 @@ fn origin(config: &Config, unit: &str, spec: &spec::Chart) -> Result<Origin> {
             (spec.repository.as_deref().or(default).context("give a `repository`, or a path as `chart`")?, chart)
         }
     };
-    let version = spec.version.clone().context("`version` is missing\nhint: pin the chart, as in `version: 9.4.3`")?;
+    let version = spec
+        .version
+        .clone()
+        .ok_or_else(|| with_hint("`version` is missing", "pin the chart, as in `version: 9.4.3`"))?;
     version.parse::<helm::semver::Constraint>()?;
     let repository = url::Url::parse(repository).ok().filter(|url| ["https", "http", "oci"].contains(&url.scheme()));
     let repository = repository.context("`repository` must be an https:// or oci:// URL")?;
@@ -192,7 +198,7 @@ fn origin(config: &Config, unit: &str, spec: &spec::Chart) -> Result<Origin> {
     repository.password().into_iter().chain(repository.query()).for_each(|secret| crate::masking::known().add(secret));
     ensure!(
         !repository.authority().contains('@'),
-        "the repository's URL holds a login\nhint: use `username` and `password`"
+        with_hint("the repository's URL holds a login", "use `username` and `password`")
     );
     ensure!(spec.username.is_some() == spec.password.is_some(), "`username` and `password` go together");
     let login = spec.username.as_deref().zip(spec.password.as_deref().map(super::key_material::one_line));

@@ -8,6 +8,7 @@ use super::key_material::{one_line, private_key};
 use crate::argocd::TYPE_LABEL;
 use crate::config::Config;
 use crate::config::spec::{Repository, RepositoryType};
+use crate::error::with_hint;
 
 pub fn secrets(config: &Config) -> Result<Vec<Object>> {
     config.spec.repositories.iter().map(|(name, repository)| secret(config, name, repository)).collect()
@@ -63,7 +64,7 @@ fn check(repository: &Repository) -> Result<()> {
     ensure!(!url.is_empty() && !url.contains(char::is_whitespace), "`url` is empty or holds a space");
     if let Some(password) = url::Url::parse(url).ok().as_ref().and_then(url::Url::password) {
         one_line(password);
-        anyhow::bail!("`url` holds a password\nhint: use `username` and `password`");
+        anyhow::bail!(with_hint("`url` holds a password", "use `username` and `password`"));
     }
     let ways = [ssh_key.is_some(), password.is_some(), github_app.is_some()];
     ensure!(
@@ -72,7 +73,7 @@ fn check(repository: &Repository) -> Result<()> {
     );
     ensure!(
         username.is_some() == password.is_some(),
-        "`username` and `password` go together\nhint: with a token, any user name will do"
+        with_hint("`username` and `password` go together", "with a token, any user name will do")
     );
     let is_http = url.starts_with("https://") || url.starts_with("http://");
     let is_ssh = url.starts_with("ssh://") || (url.contains('@') && !url.contains("://"));

@@ -14,6 +14,7 @@ use crate::cluster::{Api, Detail};
 use crate::desired::CLUSTERS;
 use crate::desired::check::{ARGOCD_SECRET, SIGNING_KEY};
 use crate::desired::release::Release;
+use crate::error::with_hint;
 use crate::json::Fields;
 use crate::object::{Kind, MANAGER, OWNER_LABEL, ObjectId};
 use crate::state::our_fields;
@@ -48,11 +49,13 @@ pub async fn survey(api: &Api, plan: &mut Plan) -> Result<()> {
             };
             // The name is in the workloads' selectors, so under another they would be made anew beside the old ones.
             if let Some(record) = record.filter(|record| record.name != name && !change.id.known_kind().holds_data()) {
-                bail!(
-                    "{} belongs to the Helm release {name}, and the config calls it {}\nhint: set `release: {name}`",
-                    change.id,
-                    record.name
-                );
+                bail!(with_hint(
+                    format!(
+                        "{} belongs to the Helm release {name}, and the config calls it {}",
+                        change.id, record.name
+                    ),
+                    format!("set `release: {name}`")
+                ));
             }
             names.insert((namespace, name));
         }
@@ -82,8 +85,13 @@ pub async fn survey(api: &Api, plan: &mut Plan) -> Result<()> {
                 .any(|own| own.name == release.name && own.namespace == release.namespace);
             ensure!(
                 is_configured,
-                "the config has only a part of the Helm release {release}, and adopting that would break the rest: {}\nhint: add those to the config, or leave that release's objects out",
-                left.join(", ")
+                with_hint(
+                    format!(
+                        "the config has only a part of the Helm release {release}, and adopting that would break the rest: {}",
+                        left.join(", ")
+                    ),
+                    "add those to the config, or leave that release's objects out"
+                )
             );
             plan.notes.push(format!(
                 "the Helm release {release} has objects that the config doesn't, which stay unmanaged: {}",
@@ -124,11 +132,12 @@ async fn replace_duplicate_clusters(api: &Api, plan: &mut Plan) -> Result<()> {
         plan.live.set(id.clone(), Detail::Full, Some(secret));
         plan.live.read_syncers(api).await?;
         if let Some(ObjectId { name, .. }) = plan.live.synced_by(&id) {
-            bail!(
-                "{what}, and Argo CD's Application {name} syncs it\nhint: remove the cluster from Git or from the config"
-            );
+            bail!(with_hint(
+                format!("{what}, and Argo CD's Application {name} syncs it"),
+                "remove the cluster from Git or from the config"
+            ));
         }
-        ensure!(plan.options.adopt, "{what} ({owner})\nhint: --adopt replaces it");
+        ensure!(plan.options.adopt, with_hint(format!("{what} ({owner})"), "--adopt replaces it"));
         unit.changes.push(Change::new(&id, Action::Prune, format!("ours replaces it, with the same {shared}")));
     }
     Ok(())

@@ -8,6 +8,7 @@ use crate::cluster::{Api, Detail};
 use crate::config::Config;
 use crate::desired::CLUSTERS;
 use crate::desired::clusters::is_cluster_secret;
+use crate::error::with_hint;
 use crate::json::{Fields, map_at};
 use crate::object::{Kind, ObjectId};
 use crate::state::{State, our_fields};
@@ -34,10 +35,10 @@ pub async fn assess(api: &Api, config: &Config, plan: &mut Plan) -> Result<()> {
         change.action == Action::Keep || (change.action == Action::Prune && plan.next.entry(&change.id).is_some())
     };
     if let Some(change) = plan.changes().find(is_leaving).filter(|_| is_unnamed_guest) {
-        bail!(
-            "the bootstrap `default` here has {}, which this config doesn't\nhint: give this config its own `name`; if that bootstrap is this config's, set `name: default`",
-            change.id
-        );
+        bail!(with_hint(
+            format!("the bootstrap `default` here has {}, which this config doesn't", change.id),
+            "give this config its own `name`; if that bootstrap is this config's, set `name: default`"
+        ));
     }
     let mut dangers: Vec<String> =
         plan.stored.iter().filter_map(|stored| identity_mismatch(&stored.state, config)).collect();

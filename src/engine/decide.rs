@@ -13,6 +13,7 @@ use super::world;
 use crate::argocd::Component;
 use crate::desired::hook::Event;
 use crate::desired::{Object, placeholder_keys};
+use crate::error::with_hint;
 use crate::json::{Fields, remove_pointer};
 use crate::object::{Kind, MANAGER, ObjectId};
 use crate::state::spots::{self, Spot};
@@ -174,8 +175,13 @@ impl Decider<'_> {
         }
         ensure!(
             live.is_none_or(|live| !ownership::is_being_deleted(live)),
-            "{id} is being deleted, and is held by {}\nhint: run this again once it is gone",
-            live.map_or(&Value::Null, |live| live.at("/metadata/finalizers"))
+            with_hint(
+                format!(
+                    "{id} is being deleted, and is held by {}",
+                    live.map_or(&Value::Null, |live| live.at("/metadata/finalizers"))
+                ),
+                "run this again once it is gone"
+            )
         );
         let applied = before.filter(|before| before.hash == entry.hash && before.fingerprint.is_some());
         let (action, reason): (Action, String) = match (live, applied) {

@@ -17,6 +17,7 @@ use crate::argocd::{Apps, Component};
 use crate::cluster::{Api, Detail, Propagation};
 use crate::config::{ARGOCD, Config};
 use crate::desired::{APPS, CLUSTERS, MANIFESTS, REPOSITORIES};
+use crate::error::with_hint;
 use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
 use crate::state::{Address, Lock, State};
@@ -56,14 +57,14 @@ impl Down<'_> {
         let (has_state, mut state, mut live) = (stored.is_some(), stored.unwrap_or_else(State::empty), Live::default());
         live.apps = Apps::unread(status::home_of(&address, &state));
         if let Some(mismatch) = self.config.and_then(|config| consent::identity_mismatch(&state, config)) {
-            bail!("{mismatch}\nhint: pass the -e that it was bootstrapped with");
+            bail!(with_hint(mismatch, "pass the -e that it was bootstrapped with"));
         }
         let is_guest = self.config.is_some_and(|config| !config.installs_argocd());
         if is_guest && state.units.contains_key(ARGOCD) {
-            bail!(
-                "the bootstrap `{}` here installed Argo CD, and this config doesn't\nhint: give this config its own `name`",
-                address.name
-            );
+            bail!(with_hint(
+                format!("the bootstrap `{}` here installed Argo CD, and this config doesn't", address.name),
+                "give this config its own `name`"
+            ));
         }
         // What a state had let go of still has our label: a guest's Argo CD, and whatever Argo CD syncs.
         if !has_state && !is_guest {
@@ -119,7 +120,9 @@ impl Down<'_> {
         } {
             Some(true) => Ok(()),
             Some(false) => bail!("stopped before any change"),
-            None => bail!("`down` asks first, and there is no terminal to ask at. {what}\nhint: pass --yes"),
+            None => {
+                bail!(with_hint(format!("`down` asks first, and there is no terminal to ask at. {what}"), "pass --yes"))
+            }
         }
     }
 
@@ -187,10 +190,13 @@ async fn refuse_if_selected(api: &Api, state: &State, namespace: &str) -> Result
         let is_harmless = state.entry(&all.named(set.name())).is_some()
             || set.at("/spec/syncPolicy/preserveResourcesOnDeletion") == true;
         if !is_harmless && consent::selects(set.items("/spec/generators"), secret.at("/metadata/labels")) {
-            bail!(
-                "Argo CD keeps running, and without the cluster {name} its ApplicationSet {} deletes what it deployed\nhint: if you mean that, pass --cascade",
-                set.name()
-            );
+            bail!(with_hint(
+                format!(
+                    "Argo CD keeps running, and without the cluster {name} its ApplicationSet {} deletes what it deployed",
+                    set.name()
+                ),
+                "if you mean that, pass --cascade"
+            ));
         }
     }
     Ok(())

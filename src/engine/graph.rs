@@ -1,5 +1,6 @@
 //! Steps that wait for each other, run as concurrently as that allows.
 
+use crate::error::with_hint;
 use anyhow::{Result, bail};
 use futures::stream::{FuturesUnordered, StreamExt};
 
@@ -35,10 +36,10 @@ impl<S> Graph<S> {
             if units.len() == 1 {
                 units.push(units[0]);
             }
-            bail!(
-                "there is a cycle, in which each waits for the next: {}\nhint: check their `needs`",
-                units.join(" -> ")
-            );
+            bail!(with_hint(
+                format!("there is a cycle, in which each waits for the next: {}", units.join(" -> ")),
+                "check their `needs`"
+            ));
         }
         self.nodes[later].after.push(earlier);
         Ok(())

@@ -1,6 +1,6 @@
 //! `init --from-cluster`: a config that describes a live install, so that adopting it changes nothing.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use serde_json::{Map, Value, json};
 
 use super::helm_records::HelmRelease;
@@ -8,6 +8,7 @@ use super::ownership::{is_installer, main_entries};
 use super::secret_references::{References, as_template, to_file};
 use crate::argocd::{Apps, Home, IN_CLUSTER, TYPE_LABEL};
 use crate::cluster::{Api, Detail};
+use crate::error::with_hint;
 use crate::json::{Fields, map_at, without_zeros};
 use crate::object::{OWNER_LABEL, ObjectId};
 use crate::yaml::{self, Dialect};
@@ -104,13 +105,15 @@ impl Importer<'_> {
     async fn release_from_labels(&mut self) -> Result<String> {
         let id = ObjectId::new("v1", "ConfigMap", self.namespace, "argocd-cm");
         let settings = self.api.get(&id, Detail::Metadata).await?;
-        let settings = settings
-            .with_context(|| format!("there is no Argo CD in the namespace {}\nhint: pass -n", self.namespace))?;
+        let Some(settings) = settings else {
+            bail!(with_hint(format!("there is no Argo CD in the namespace {}", self.namespace), "pass -n"));
+        };
         let version = settings.label("helm.sh/chart").and_then(|chart| chart.strip_prefix("argo-cd-"));
         let Some((version, release)) = version.zip(settings.label("app.kubernetes.io/instance")) else {
-            bail!(
-                "this Argo CD wasn't installed from the argo-cd chart\nhint: use `argocd.install: false`, and list its manifests under `manifests`"
-            );
+            bail!(with_hint(
+                "this Argo CD wasn't installed from the argo-cd chart",
+                "use `argocd.install: false`, and list its manifests under `manifests`"
+            ));
         };
         self.release = release.into();
         self.notes.push(

@@ -16,6 +16,7 @@ use crate::config::{ARGOCD, Config};
 use crate::desired::check;
 use crate::desired::release::{self, Release};
 use crate::desired::{self, spoke};
+use crate::error::with_hint;
 use crate::object::ObjectId;
 use crate::state::{Address, Entry, State, Unit};
 
@@ -187,7 +188,10 @@ fn refuse_conflicts(conflicts: &[String]) -> Result<()> {
     }
     ensure!(
         conflicts.is_empty(),
-        "these already exist and aren't ours:{lines}\nhint: to take them over, see `plan --adopt`, then run `up --adopt`"
+        with_hint(
+            format!("these already exist and aren't ours:{lines}"),
+            "to take them over, see `plan --adopt`, then run `up --adopt`"
+        )
     );
     Ok(())
 }
@@ -218,13 +222,19 @@ async fn missing_namespaces(api: &Api, plan: &mut Plan, releases: &[Release<'_>]
     for (name, user) in users {
         let id = ObjectId::namespace(&name);
         if let Some(live) = plan.live.get(&id) {
-            ensure!(!ownership::is_being_deleted(live), "{id} is being deleted\nhint: run this again once it is gone");
+            ensure!(
+                !ownership::is_being_deleted(live),
+                with_hint(format!("{id} is being deleted"), "run this again once it is gone")
+            );
         } else if !plan.changes().any(|change| change.id == id && change.action.applies()) {
             let is_hook = plan.units.iter().flat_map(UnitPlan::due_hooks).any(|hook| hook.id == id);
             let is_implied = releases.iter().any(|release| release.namespace == name) || name == plan.address.namespace;
             ensure!(
                 is_implied || is_hook,
-                "{user} needs the namespace {name}, which doesn't exist\nhint: add a Namespace to `manifests`"
+                with_hint(
+                    format!("{user} needs the namespace {name}, which doesn't exist"),
+                    "add a Namespace to `manifests`"
+                )
             );
             missing.insert(name);
         }

@@ -7,6 +7,7 @@ use super::plan::{Action, Change, Plan};
 use super::{consent, diff, order};
 use crate::cluster::Api;
 use crate::desired::Object;
+use crate::error::with_hint;
 use crate::object::{Kind, ObjectId};
 
 /// Returns what would have to be recreated, with its immutable fields, and fails on what can't be applied at all.
@@ -48,7 +49,12 @@ pub fn mark_recreated(plan: &mut Plan, id: &ObjectId, fields: &str) -> Result<()
     let deletes_volumes = plan.live.get(id).is_some_and(consent::deletes_volumes);
     ensure!(
         !id.known_kind().holds_data() && !deletes_volumes,
-        "{id} can't be changed in place, because {fields} is immutable, and recreating it would delete data\nhint: undo that change, or move the data by hand"
+        with_hint(
+            format!(
+                "{id} can't be changed in place, because {fields} is immutable, and recreating it would delete data"
+            ),
+            "undo that change, or move the data by hand"
+        )
     );
     for change in plan.units.iter_mut().flat_map(|unit| &mut unit.changes).filter(|change| change.id == *id) {
         (change.action, change.reason) = (Action::Recreate, format!("{fields} is immutable"));

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::live::Live;
 use crate::cluster::{Api, Detail};
+use crate::error::with_hint;
 use crate::json::Fields;
 use crate::object::{Kind, OWNER_LABEL, ObjectId};
 use crate::state::{Address, Entry, STATE_LABEL, State, Unit, our_fields};
@@ -41,11 +42,10 @@ pub async fn inventory(api: &Api, address: &Address, state: &mut State, live: &m
         for item in items {
             let id = ObjectId::new(&all.api_version, &all.kind, item.text("/metadata/namespace"), item.name());
             if item.label(STATE_LABEL).is_some() && id.namespace != address.namespace {
-                bail!(
-                    "the bootstrap `{}` is already in the namespace {}\nhint: Argo CD can't move in place; run `down` there first, or use another `name`",
-                    address.name,
-                    id.namespace
-                );
+                bail!(with_hint(
+                    format!("the bootstrap `{}` is already in the namespace {}", address.name, id.namespace),
+                    "Argo CD can't move in place; run `down` there first, or use another `name`"
+                ));
             }
             if uids.insert(item.uid().to_owned())
                 && was_applied(Some(&item), &address.name)

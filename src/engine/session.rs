@@ -9,6 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::Instant;
 
 use crate::cluster::{Api, Target};
+use crate::error::with_hint;
 use crate::progress::{Pending, Progress};
 use crate::state::{Address, Stored};
 
@@ -51,8 +52,8 @@ impl Session {
         tokio::select! {
             result = &mut work => result.map(Ended::Finished),
             () = tokio::time::sleep_until(self.deadline) => Ok(Ended::TimedOut(self.progress.pending())),
-            _ = interrupt.recv() => bail!("interrupted\nhint: run it again to go on from here"),
-            _ = terminate.recv() => bail!("terminated\nhint: run it again to go on from here"),
+            _ = interrupt.recv() => bail!(with_hint("interrupted", "run it again to go on from here")),
+            _ = terminate.recv() => bail!(with_hint("terminated", "run it again to go on from here")),
         }
     }
 

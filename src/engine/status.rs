@@ -15,6 +15,7 @@ use crate::cluster::{Api, Detail};
 use crate::config::{ARGOCD, DEFAULT_NAME};
 use crate::desired::check::Check;
 use crate::desired::{APPS, CLUSTERS, REPOSITORIES};
+use crate::error::with_hint;
 use crate::json::Fields;
 use crate::object::{Kind, OWNER_LABEL, ObjectId};
 use crate::ready::tree::{self, Findings, Tree};
@@ -141,10 +142,10 @@ pub async fn locate(
                 address.name = only.into();
                 stored = address.read(api).await?;
             }
-            ref several => anyhow::bail!(
-                "{namespace} has several bootstraps: {}\nhint: choose one with --name",
-                several.join(", ")
-            ),
+            ref several => anyhow::bail!(with_hint(
+                format!("{namespace} has several bootstraps: {}", several.join(", ")),
+                "choose one with --name"
+            )),
         }
     }
     Ok((address, stored.map(|stored| stored.state)))

@@ -18,6 +18,7 @@ use crate::cluster::{Api, Detail};
 use crate::config::Config;
 use crate::desired::check::{Check, Rule};
 use crate::desired::spoke::{self, Unregistered};
+use crate::error::with_hint;
 use crate::object::ObjectId;
 use crate::ready;
 use crate::state::{Address, Lock, State};
@@ -173,10 +174,10 @@ impl Up<'_> {
             match (self.ask)(new.clone(), "This could take workloads down. Go on?".into()).await {
                 Some(true) => {}
                 Some(false) => bail!("stopped before any change"),
-                None => bail!(
-                    "this could take workloads down, so nothing was changed:\n  {}\nhint: if you mean it, pass --allow-destroy",
-                    new.join("\n  ")
-                ),
+                None => bail!(with_hint(
+                    format!("this could take workloads down, so nothing was changed:\n  {}", new.join("\n  ")),
+                    "if you mean it, pass --allow-destroy"
+                )),
             }
         }
         agreed.extend(new);
@@ -198,7 +199,9 @@ impl Run {
         {
             let written = address.write(api, &state, Some(&version)).await;
             saved = written
-                .and_then(|version| version.context("someone changed the state during this run\nhint: run it again"))
+                .and_then(|version| {
+                    version.ok_or_else(|| with_hint("someone changed the state during this run", "run it again"))
+                })
                 .map(drop);
         }
         self.unsaved.take();

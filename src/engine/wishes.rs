@@ -11,6 +11,7 @@ use crate::config::{ARGOCD, Config};
 use crate::desired::check::ARGOCD_SECRET;
 use crate::desired::release::{self, Release};
 use crate::desired::{self, Object, Setting, hook, password};
+use crate::error::with_hint;
 use crate::object::{Kind, ObjectId};
 use crate::state::State;
 
@@ -115,11 +116,10 @@ impl Wishes {
                 let hash = state.key.hash(&object.body);
                 match seen.get(&object.id).filter(|_| object.hook().is_none()) {
                     Some((_, other)) if *other == hash => continue,
-                    Some((source, _)) => bail!(
-                        "{} is defined twice, by {source} and by {}\nhint: remove one of them",
-                        object.id,
-                        object.source
-                    ),
+                    Some((source, _)) => bail!(with_hint(
+                        format!("{} is defined twice, by {source} and by {}", object.id, object.source),
+                        "remove one of them"
+                    )),
                     None if object.hook().is_none() => {
                         drop(seen.insert(object.id.clone(), (object.source.clone(), hash)))
                     }

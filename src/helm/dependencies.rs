@@ -7,6 +7,7 @@ use super::Chart;
 use super::chart::Dependency;
 use super::semver::Constraint;
 use super::values::{Nulls, Table, at_path, coalesce, fill};
+use crate::error::with_hint;
 
 /// Aliases multiply subcharts at each level, so the limit on files doesn't bound them.
 const MAX_SUBCHARTS: usize = 1000;
@@ -15,8 +16,10 @@ pub fn resolve(chart: &mut Chart, given: &Table) -> Result<()> {
     for dependency in chart.metadata.dependencies.iter().flatten() {
         ensure!(
             chart.subcharts.iter().any(|subchart| subchart.metadata.name == dependency.name),
-            "Chart.yaml depends on {}, which is missing from charts/\nhint: run `helm dependency build` on the chart",
-            dependency.name
+            with_hint(
+                format!("Chart.yaml depends on {}, which is missing from charts/", dependency.name),
+                "run `helm dependency build` on the chart"
+            )
         );
     }
     select(chart, given, "", &mut 0)?;

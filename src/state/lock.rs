@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::Address;
 use crate::cluster::{Api, Detail, Propagation};
+use crate::error::with_hint;
 use crate::json::Fields;
 use crate::object::{OWNER_LABEL, ObjectId};
 
@@ -116,7 +117,7 @@ impl Lock {
         match &*self.standing.clone().wait_for(is_settled).await? {
             Standing::RenewedAt(_) => Ok(()),
             Standing::LostTo(other) => {
-                Err(anyhow!("this run lost the lock to {other}, so it stopped\nhint: run it again"))
+                Err(with_hint(format!("this run lost the lock to {other}, so it stopped"), "run it again"))
             }
         }
     }

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::State;
 use super::format::FORMAT;
 use crate::cluster::{Api, Detail};
+use crate::error::with_hint;
 use crate::json::{self, Fields};
 use crate::object::{OWNER_LABEL, ObjectId};
 
@@ -42,17 +43,20 @@ impl Address {
         let format: Option<u32> = secret.secret_text(FORMAT_KEY).and_then(|format| format.trim().parse().ok());
         ensure!(
             format.is_none_or(|format| format <= FORMAT),
-            "the state in {} was written by a newer argoboot, in format {}\nhint: upgrade argoboot",
-            self.secret(),
-            format.unwrap_or_default()
+            with_hint(
+                format!(
+                    "the state in {} was written by a newer argoboot, in format {}",
+                    self.secret(),
+                    format.unwrap_or_default()
+                ),
+                "upgrade argoboot"
+            )
         );
         let packed = format.and(secret.secret_bytes(STATE_KEY));
-        let mut state = packed.and_then(|packed| json::from_gzip(&packed).ok()).with_context(|| {
-            format!(
-                "the state in {} can't be read\nhint: restore it, or delete it and `up` rebuilds it from the cluster",
-                self.secret()
-            )
-        })?;
+        let Some(mut state) = packed.and_then(|packed| json::from_gzip(&packed).ok()) else {
+            let message = format!("the state in {} can't be read", self.secret());
+            return Err(with_hint(message, "restore it, or delete it and `up` rebuilds it from the cluster"));
+        };
         if format == Some(1) {
             super::migrate::from_format_1(&mut state);
         }
@@ -87,13 +91,16 @@ fn pack(state: &State) -> Result<Vec<u8>> {
 impl State {
     /// Checked before any write, so that a run never ends unable to record what it did.
     pub fn check_size(&self) -> Result<()> {
-        let advice = "hint: split it into bootstraps with different `name`s";
+        let hint = "split it into bootstraps with different `name`s";
         let count = self.entries().count();
-        ensure!(count <= MAX_OBJECTS, "the config has {count} objects, past the limit of {MAX_OBJECTS}\n{advice}");
+        ensure!(
+            count <= MAX_OBJECTS,
+            with_hint(format!("the config has {count} objects, past the limit of {MAX_OBJECTS}"), hint)
+        );
         let unwritten = self.entries().filter(|entry| entry.fingerprint.is_none()).count();
         ensure!(
             pack(self)?.len() + unwritten * BYTES_PER_WRITE <= MAX_BYTES,
-            "the inventory wouldn't fit in one Secret\n{advice}"
+            with_hint("the inventory wouldn't fit in one Secret", hint)
         );
         Ok(())
     }

@@ -39,9 +39,7 @@ impl Document {
     }
 
     pub fn of_error(error: &anyhow::Error) -> Self {
-        let text = format!("{error:#}");
-        let (message, hint) =
-            text.split_once("\nhint: ").map_or((&*text, None), |(message, hint)| (message, Some(hint)));
+        let (message, hint) = (format!("{error:#}"), crate::error::hint_of(error));
         Self::masked(&json!({"result": "error", "error": {"message": message, "hint": hint}}))
     }
 

@@ -24,7 +24,8 @@ pub(super) fn to_stderr(text: &str) {
 
 pub fn error(label: Option<&str>, error: &anyhow::Error) {
     let label = label.map(|label| format!("[{label}] ")).unwrap_or_default();
-    let hint = format!("\n{} ", style("hint:").cyan().for_stderr());
-    let text = printable(&format!("{error:#}")).replace("\nhint: ", &hint);
-    to_stderr(&format!("{} {label}{text}\n", style("error:").red().bold().for_stderr()));
+    to_stderr(&format!("{} {label}{}\n", style("error:").red().bold().for_stderr(), printable(&format!("{error:#}"))));
+    if let Some(hint) = crate::error::hint_of(error) {
+        to_stderr(&format!("{} {}\n", style("hint:").cyan().for_stderr(), printable(&hint)));
+    }
 }

@@ -17,12 +17,17 @@ pub use scalar::{Resolved, format_float, format_json_float, parse_integer, resol
 #[derive(Debug)]
 pub struct Error {
     pub message: String,
+    pub hint: Option<String>,
     pub at: Position,
 }
 
 impl Error {
     pub fn new(at: Position, message: impl Into<String>) -> Self {
-        Self { message: message.into(), at }
+        Self { message: message.into(), hint: None, at }
+    }
+
+    pub fn with_hint(self, hint: Option<String>) -> Self {
+        Self { hint, ..self }
     }
 }
 

@@ -221,7 +221,7 @@ fn imports_point_only_down() {
         }
     }
     let layers = ["cli", "ui", "engine", "ready", "state", "desired", "argocd", "cluster", "helm", "config"];
-    let shared = ["aws", "json", "masking", "object", "progress", "retry", "suggest", "yaml"];
+    let shared = ["aws", "error", "json", "masking", "object", "progress", "retry", "suggest", "yaml"];
     for (depth, module) in layers.iter().chain(&shared).enumerate() {
         let code = sources(path("src").join(module));
         let forbidden = layers.iter().take(depth).chain((*module == "helm").then_some(&"config"));

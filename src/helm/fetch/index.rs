@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::error::problem;
 use anyhow::{Context, Result};
 use memchr::memmem;
 use serde::Deserialize;
@@ -30,8 +31,11 @@ pub fn entries(index: &str, chart: &str, version: &str) -> Result<Vec<Entry>> {
         Some(entries) => entries,
         None => parse::<Index>(index).context("its index.yaml is not a chart repository index")?.entries,
     };
-    entries.remove(chart).flatten().with_context(|| {
-        format!("it has no chart named {chart}{}", crate::suggest::hint(chart, entries.keys().map(String::as_str)))
+    entries.remove(chart).flatten().ok_or_else(|| {
+        problem(
+            format!("it has no chart named {chart}"),
+            crate::suggest::hint(chart, entries.keys().map(String::as_str)),
+        )
     })
 }
 

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::semver::{Constraint, Version};
+use crate::error::with_hint;
 
 #[derive(Clone)]
 pub struct Remote {
@@ -69,7 +70,10 @@ impl Remote {
         }
         ensure!(
             pin.is_none_or(|pin| pin.digest == found.digest),
-            "version {version} is no longer the archive that was installed\nhint: if you trust the new one, pass --upgrade"
+            with_hint(
+                format!("version {version} is no longer the archive that was installed"),
+                "if you trust the new one, pass --upgrade"
+            )
         );
         cache::write(&found.digest, &download.archive);
         Ok((found, download.archive))
@@ -86,5 +90,5 @@ fn choose<'v>(wanted: &str, available: impl IntoIterator<Item = &'v str>) -> Res
         return Ok(text);
     }
     let newest: Vec<&str> = versions.iter().take(5).map(|(_, text)| *text).collect();
-    bail!("there is no version {wanted}\nhint: the newest are {}", newest.join(", "))
+    bail!(with_hint(format!("there is no version {wanted}"), format!("the newest are {}", newest.join(", "))))
 }

@@ -13,6 +13,7 @@ use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference};
 
 use super::{Download, Remote, cache, choose, digest};
+use crate::error::with_hint;
 use crate::helm::archive::MAX_BYTES;
 use crate::helm::semver::Constraint;
 
@@ -124,7 +125,10 @@ async fn tags(client: &Client, chart: &Reference, login: &RegistryAuth) -> Resul
         let page = match client.list_tags(chart, login, Some(TAGS_PER_PAGE), Some(last)).await {
             // ECR refuses a tag here, and wants a token of its own. Its pages are as long as we ask.
             Err(_) if tags.len() < TAGS_PER_PAGE && chart.registry().contains("ecr") => break,
-            page => page.context("can't list all its tags\nhint: give an exact version")?.tags,
+            page => {
+                page.map_err(|error| with_hint(format!("can't list all its tags: {error}"), "give an exact version"))?
+                    .tags
+            }
         };
         if page.last().is_none_or(|tag| tags.contains(tag)) {
             break;

@@ -7,6 +7,7 @@ use reqwest::{Certificate, Client, StatusCode, header};
 use url::Url;
 
 use super::{Download, Remote, cache, choose, digest, index};
+use crate::error::with_hint;
 use crate::helm::archive::MAX_BYTES;
 use crate::retry::Backoff;
 
@@ -49,7 +50,10 @@ pub async fn download(remote: &Remote, wanted: &str) -> Result<Download> {
     // Real indexes are sometimes wrong, and a digest in the config is the better evidence.
     ensure!(
         remote.digest.is_some() || listed.is_none_or(|listed| listed == found),
-        "the archive doesn't match the digest in the repository's index\nhint: if you trust it, set `digest: {found}`"
+        with_hint(
+            "the archive doesn't match the digest in the repository's index",
+            format!("if you trust it, set `digest: {found}`")
+        )
     );
     Ok(Download { version: version.into(), archive, manifest_digest: None })
 }
@@ -72,7 +76,7 @@ async fn get(client: &Client, remote: &Remote, url: &Url) -> Result<Vec<u8>> {
         };
         match error.status() {
             Some(status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)) => {
-                bail!("{url} answered {status}\nhint: check the chart's `username` and `password`")
+                bail!(with_hint(format!("{url} answered {status}"), "check the chart's `username` and `password`"))
             }
             Some(status) if !crate::retry::is_transient(status) => bail!("{url} answered {status}"),
             _ if !crate::retry::is_bad_certificate(&error) && backoff.pause(None).await => {}
