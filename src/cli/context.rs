@@ -68,7 +68,7 @@ impl<'c> Context<'c> {
     ) -> Session {
         let cluster = config.map(|config| &config.spec.cluster);
         let target = match cluster.and_then(|cluster| cluster.eks.clone()).filter(|_| self.common.context.is_none()) {
-            Some(eks) => Target::Eks(eks),
+            Some(eks) => Target::Eks { account: eks.account(), name: eks.name },
             None => {
                 let context = self.common.context.clone().or_else(|| cluster?.context.clone());
                 Target::Kubeconfig { file: self.common.kubeconfig.clone(), context }

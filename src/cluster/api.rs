@@ -3,8 +3,8 @@
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-use http::{Method, StatusCode};
+use anyhow::Result;
+use http::Method;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use super::transport::{Request, Transport};
-use super::{ApiError, ApiResult, Discovery, Endpoint, Resource};
+use super::{ApiError, ApiResult, Discovery, Endpoint, ErrorKind, Resource};
 use crate::error::with_hint;
 use crate::json::Fields;
 use crate::object::{MANAGER, ObjectId};
@@ -95,42 +95,37 @@ impl Api {
     /// Runs a command's first reads. Access that was granted a moment ago takes a while to reach the cluster, so a
     /// refusal is waited out, for at most `limit`.
     pub async fn first_contact<T>(&self, limit: Duration, read: impl AsyncFn() -> Result<T>) -> Result<T> {
-        let eks = self.transport.credentials.eks();
-        let mut backoff = Backoff::new(limit.min(Duration::from_secs(if eks.is_some() { 180 } else { 20 })));
+        let provider = &self.transport.credentials.provider;
+        let habits = provider.habits();
+        let mut backoff = Backoff::new(limit.min(habits.refusal));
         let task = self.progress().task("access to the cluster");
-        let mut who: Option<String> = None;
+        let mut caller: Option<String> = None;
         loop {
             let error = match read().await {
                 Ok(value) => return Ok(value),
                 Err(error) => error,
             };
-            let Some(refusal) = error.downcast_ref::<ApiError>().filter(|error| error.is_refusal()) else {
-                if eks.is_some_and(|cluster| cluster.is_private) && error.to_string().starts_with("can't reach") {
-                    bail!(with_hint(
-                        format!("{error}"),
-                        "the cluster's endpoint is private, so run this from inside its VPC"
-                    ));
+            let refusal = match (error.downcast_ref::<ApiError>(), habits.hint_if_silent) {
+                (Some(cause), _) if cause.is_refusal() => cause,
+                (Some(cause), Some(hint)) if cause.kind == ErrorKind::Unreachable => {
+                    return Err(with_hint(error, hint));
                 }
-                return Err(error);
+                _ => return Err(error),
             };
-            if let (Some(cluster), None) = (eks, &who) {
-                who = cluster.caller().await;
+            if caller.is_none() {
+                caller = provider.caller().await;
             }
-            let who = who.clone().unwrap_or_else(|| format!("the user of {}", self.origin));
+            let who = caller.clone().unwrap_or_else(|| format!("the user of {}", self.origin));
             task.pending(format!("{who} is refused: {refusal}"));
             if !backoff.pause(None).await {
-                let advice = match eks {
-                    Some(_) => "give that identity an access entry with AmazonEKSClusterAdminPolicy",
-                    None => "check that the credentials are current, and that their user has the rights",
-                };
-                bail!(with_hint(format!("the cluster refused {who}: {refusal}"), advice));
+                return Err(with_hint(format!("the cluster refused {who}: {refusal}"), habits.hint_if_refused));
             }
         }
     }
 
     pub(super) fn resource(&self, id: &ObjectId) -> ApiResult<Resource> {
         let message = || format!("the cluster doesn't serve {} {}", id.api_version, id.kind);
-        let unknown = || ApiError { status: Some(StatusCode::NOT_FOUND), message: message(), causes: Vec::new() };
+        let unknown = || ApiError::new(ErrorKind::NotFound, message());
         self.discovery().find(id).cloned().ok_or_else(unknown)
     }
 
@@ -203,7 +198,8 @@ impl Api {
         loop {
             let query = query(&[("limit", PAGE_SIZE), ("continue", &token)]);
             let bytes = self.transport.bytes(&self.request(Method::GET, all, &query, Detail::Full, None)?).await?;
-            let page: Page<T> = serde_json::from_slice(&bytes).map_err(ApiError::unanswered)?;
+            let page: Page<T> =
+                serde_json::from_slice(&bytes).map_err(|error| ApiError::new(ErrorKind::Other, error))?;
             items.extend(page.items);
             token = page.metadata.continue_.unwrap_or_default();
             if token.is_empty() {

@@ -1,6 +1,5 @@
 //! From a target to a client for it.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -9,20 +8,10 @@ use kube::client::ConfigExt;
 use kube::config::AuthInfo;
 
 use super::credentials::Credentials;
+use super::providers::Found;
 use super::transport::Transport;
-use super::{Api, eks, kubeconfig};
-use crate::config::spec::Eks;
+use super::{Api, Target};
 use crate::progress::Progress;
-
-/// A new EKS endpoint times out for a while after the cluster is ACTIVE.
-const EKS_FIRST_CONTACT: Duration = Duration::from_secs(120);
-const FIRST_CONTACT: Duration = Duration::from_secs(3);
-
-#[derive(Clone)]
-pub enum Target {
-    Kubeconfig { file: Option<PathBuf>, context: Option<String> },
-    Eks(Eks),
-}
 
 /// Where a cluster is, and how to know it.
 #[derive(Clone, Default)]
@@ -36,20 +25,7 @@ pub struct Endpoint {
 impl Target {
     /// Makes no request to the cluster yet.
     pub async fn connect(&self, progress: &Progress) -> Result<Api> {
-        let (mut config, origin, eks) = match self {
-            Self::Kubeconfig { file, context } => {
-                let (config, origin) = kubeconfig::load(file.as_deref(), context.as_deref()).await?;
-                (config, origin, None)
-            }
-            Self::Eks(eks) => {
-                let cluster = eks::describe(&eks.name, &eks.account(), progress).await?;
-                (
-                    eks_config(&cluster).await?,
-                    format!("EKS cluster {} in {}", cluster.name, cluster.region),
-                    Some(cluster),
-                )
-            }
-        };
+        let Found { config, origin, provider, login } = self.find(progress).await?;
         let roots = config.root_cert.iter().flatten().map(|der| pem::Pem::new("CERTIFICATE", der.clone()));
         let style = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
         let endpoint = Endpoint {
@@ -59,26 +35,10 @@ impl Target {
             server_name: config.tls_server_name.clone(),
             is_insecure: config.accept_invalid_certs,
         };
-        let (first_contact, credentials) = match eks {
-            Some(cluster) => (EKS_FIRST_CONTACT, Credentials::for_eks(cluster)),
-            None => (FIRST_CONTACT, Credentials::for_user(&mut config.auth_info, progress).await?),
-        };
+        let credentials = Credentials::new(provider, login);
         let (http, base_url) = http_client(&config, &endpoint).await.with_context(|| format!("can't use {origin}"))?;
-        Ok(Api::new(Transport::new(http, base_url, credentials, first_contact, progress.clone()), endpoint, origin))
+        Ok(Api::new(Transport::new(http, base_url, credentials, progress.clone()), endpoint, origin))
     }
-}
-
-/// By way of a kubeconfig, so that HTTPS_PROXY and NO_PROXY apply in the same way.
-async fn eks_config(cluster: &eks::Cluster) -> Result<kube::Config> {
-    let kubeconfig = serde_json::from_value(serde_json::json!({
-        "current-context": "eks",
-        "contexts": [{"name": "eks", "context": {"cluster": "eks"}}],
-        "clusters": [{"name": "eks", "cluster": {
-            "server": cluster.endpoint,
-            "certificate-authority-data": crate::json::base64(&cluster.ca_pem),
-        }}],
-    }))?;
-    Ok(kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?)
 }
 
 /// kube's own client speaks HTTP/1.1, which costs a handshake for each concurrent request. This one shares a

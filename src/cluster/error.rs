@@ -1,92 +1,134 @@
-//! Why a request failed.
+//! Why a request failed. The server's words are sorted into a kind here, and nowhere else.
 
 use http::StatusCode;
-use serde_json::Value;
-
-use crate::json::Fields;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Status, StatusCause};
 
 pub type ApiResult<T> = Result<T, ApiError>;
 
 #[derive(Debug)]
 pub struct ApiError {
-    /// None if no answer came.
-    pub status: Option<StatusCode>,
+    pub kind: ErrorKind,
     pub message: String,
-    /// For an invalid object, each field and what is wrong with it.
-    pub causes: Vec<(String, String)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// No answer came.
+    Unreachable,
+    /// The server is overloaded, or has a fault of its own.
+    Busy,
+    Unauthenticated,
+    /// RBAC doesn't allow it.
+    Forbidden,
+    /// Built-in admission wants another object first, such as a pod's service account.
+    LacksPrerequisite,
+    /// Built-in admission refuses it in the cluster's present state, as a quota does.
+    NotAdmitted,
+    /// A webhook or a policy refuses it.
+    Denied,
+    WebhookDown {
+        name: String,
+    },
+    /// A webhook has side effects, and so takes no dry run.
+    NoDryRun,
+    NotFound,
+    Conflict,
+    /// A watch's version is too old.
+    Expired,
+    /// These fields can't be changed in place.
+    Immutable {
+        fields: Vec<String>,
+    },
+    /// The schema has no such field.
+    UnknownField,
+    Invalid,
+    Other,
 }
 
 impl ApiError {
-    pub fn unanswered(message: impl std::fmt::Display) -> Self {
-        Self { status: None, message: format!("{message:#}"), causes: Vec::new() }
+    pub fn new(kind: ErrorKind, message: impl std::fmt::Display) -> Self {
+        Self { kind, message: format!("{message:#}") }
     }
 
-    pub fn from_response(status: StatusCode, body: &[u8]) -> Self {
-        let document: Value = serde_json::from_slice(body).unwrap_or_default();
-        let causes =
-            document.items("/details/causes").iter().map(|c| (c.text("/field").into(), c.text("/message").into()));
-        let message = document["message"].as_str().map_or_else(|| status.to_string(), String::from);
-        Self { status: Some(status), message, causes: causes.collect() }
+    /// For what kept the request from being sent.
+    pub fn unsent(cause: anyhow::Error) -> Self {
+        Self::new(ErrorKind::Other, cause)
     }
 
-    pub fn is(&self, status: StatusCode) -> bool {
-        self.status == Some(status)
+    pub fn from_response(code: StatusCode, body: &[u8]) -> Self {
+        let status: Status = serde_json::from_slice(body).unwrap_or_default();
+        let message = status.message.unwrap_or_else(|| code.to_string());
+        let causes = status.details.and_then(|details| details.causes).unwrap_or_default();
+        Self::new(classify(code, &message, &causes), message)
     }
 
     pub fn is_not_found(&self) -> bool {
-        self.is(StatusCode::NOT_FOUND)
+        self.kind == ErrorKind::NotFound
     }
 
     pub fn is_conflict(&self) -> bool {
-        self.is(StatusCode::CONFLICT)
+        self.kind == ErrorKind::Conflict
     }
 
+    /// The fault is in who we are, and not in what we sent.
     pub fn is_refusal(&self) -> bool {
-        self.is(StatusCode::UNAUTHORIZED) || self.is(StatusCode::FORBIDDEN)
+        matches!(self.kind, ErrorKind::Unauthenticated | ErrorKind::Forbidden)
     }
 
-    pub fn is_denial(&self) -> bool {
-        self.message.contains("denied the request") || self.message.contains("denied request")
-    }
-
-    /// The webhook that the server couldn't call.
-    pub fn unreachable_webhook(&self) -> Option<&str> {
-        let named = || self.message.split("failed calling webhook \"").nth(1)?.split('"').next();
-        let converter = || self.message.contains("conversion webhook for").then_some("for conversion");
-        named().or_else(converter).filter(|_| !self.is_denial())
-    }
-
-    /// The object doesn't fit its schema. Server-side apply reports some of these with status 500.
+    /// The object doesn't fit its schema, or its present self.
     pub fn is_invalid(&self) -> bool {
-        self.is(StatusCode::UNPROCESSABLE_ENTITY)
-            || self.is(StatusCode::BAD_REQUEST)
-            || ["failed to create typed", "failed to convert new object"].iter().any(|text| self.message.contains(text))
+        matches!(self.kind, ErrorKind::Immutable { .. } | ErrorKind::UnknownField | ErrorKind::Invalid)
     }
 
     pub fn is_transient(&self) -> bool {
-        let has_own_cure = self.is_invalid() || self.is_denial() || self.unreachable_webhook().is_some();
-        self.status.is_none_or(crate::retry::is_transient) && !has_own_cure
+        matches!(self.kind, ErrorKind::Unreachable | ErrorKind::Busy)
     }
+}
 
-    /// The fields that can't be changed in place, if there are any.
-    pub fn immutable_fields(&self) -> Option<Vec<&str>> {
-        const PHRASES: [&str; 6] = [
-            "immutable",
-            "cannot change roleRef",
-            "updates to statefulset spec",
-            "may not change",
-            "may not be changed",
-            "updates to parameters",
-        ];
-        let is_immutable = |message: &str| {
-            // The text before the last colon quotes the user's value, which could say anything.
-            let verdict = message.lines().next().and_then(|line| line.rsplit(": ").next()).unwrap_or_default();
-            PHRASES.iter().any(|phrase| verdict.contains(phrase)) || message.starts_with("Forbidden: updates to")
-        };
-        let fields: Vec<&str> =
-            self.causes.iter().filter(|(_, m)| is_immutable(m)).map(|(field, _)| field.as_str()).collect();
-        (self.is(StatusCode::UNPROCESSABLE_ENTITY) && !fields.is_empty()).then_some(fields)
+/// Server-side apply and webhooks report many kinds of failure with status 500, so the words come before the status.
+fn classify(code: StatusCode, message: &str, causes: &[StatusCause]) -> ErrorKind {
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
+    if says(&["denied the request", "denied request"]) {
+        return ErrorKind::Denied;
     }
+    if let Some((name, _)) = message.split_once("failed calling webhook \"").and_then(|(_, rest)| rest.split_once('"'))
+    {
+        return ErrorKind::WebhookDown { name: name.into() };
+    }
+    let immutable: Vec<String> =
+        causes.iter().filter(|cause| is_immutable(cause)).filter_map(|cause| cause.field.clone()).collect();
+    match code {
+        _ if says(&["conversion webhook for"]) => ErrorKind::WebhookDown { name: "for conversion".into() },
+        _ if says(&["does not support dry run"]) => ErrorKind::NoDryRun,
+        _ if says(&["not declared in schema"]) => ErrorKind::UnknownField,
+        _ if says(&["failed to create typed", "failed to convert new object"]) => ErrorKind::Invalid,
+        StatusCode::UNPROCESSABLE_ENTITY if !immutable.is_empty() => ErrorKind::Immutable { fields: immutable },
+        StatusCode::UNPROCESSABLE_ENTITY | StatusCode::BAD_REQUEST => ErrorKind::Invalid,
+        StatusCode::UNAUTHORIZED => ErrorKind::Unauthenticated,
+        StatusCode::FORBIDDEN if !says(&[" is forbidden: "]) || says(&[": User \""]) => ErrorKind::Forbidden,
+        StatusCode::FORBIDDEN if says(&["not found"]) => ErrorKind::LacksPrerequisite,
+        StatusCode::FORBIDDEN => ErrorKind::NotAdmitted,
+        StatusCode::NOT_FOUND => ErrorKind::NotFound,
+        StatusCode::CONFLICT => ErrorKind::Conflict,
+        StatusCode::GONE => ErrorKind::Expired,
+        _ if crate::retry::is_transient(code) => ErrorKind::Busy,
+        _ => ErrorKind::Other,
+    }
+}
+
+fn is_immutable(cause: &StatusCause) -> bool {
+    const PHRASES: [&str; 6] = [
+        "immutable",
+        "cannot change roleRef",
+        "updates to statefulset spec",
+        "may not change",
+        "may not be changed",
+        "updates to parameters",
+    ];
+    let message = cause.message.as_deref().unwrap_or_default();
+    // The text before the last colon quotes the user's value, which could say anything.
+    let verdict = message.lines().next().and_then(|line| line.rsplit(": ").next()).unwrap_or_default();
+    PHRASES.iter().any(|phrase| verdict.contains(phrase)) || message.starts_with("Forbidden: updates to")
 }
 
 impl std::fmt::Display for ApiError {

@@ -4,11 +4,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use http::{HeaderValue, Method, StatusCode, header};
+use http::{HeaderValue, Method, header};
 use tokio::sync::Semaphore;
 
 use super::credentials::Credentials;
-use super::{ApiError, ApiResult};
+use super::{ApiError, ApiResult, ErrorKind};
 use crate::progress::Progress;
 use crate::retry::{self, Backoff};
 
@@ -35,7 +35,7 @@ pub struct Transport {
     pub credentials: Credentials,
     pub progress: Progress,
     slots: Semaphore,
-    /// How long to try a server that has never answered, which more often means a wrong address than an outage.
+    /// How long to try a server that has never answered.
     first_contact: Duration,
     has_answered: AtomicBool,
     last_outage: Mutex<Option<Instant>>,
@@ -44,7 +44,6 @@ pub struct Transport {
 struct Failure {
     error: ApiError,
     retry_after: Option<Duration>,
-    is_final: bool,
 }
 
 impl<'r> Request<'r> {
@@ -54,13 +53,8 @@ impl<'r> Request<'r> {
 }
 
 impl Transport {
-    pub fn new(
-        http: reqwest::Client,
-        base_url: String,
-        credentials: Credentials,
-        first_contact: Duration,
-        progress: Progress,
-    ) -> Self {
+    pub fn new(http: reqwest::Client, base_url: String, credentials: Credentials, progress: Progress) -> Self {
+        let first_contact = credentials.provider.habits().silence;
         let (has_answered, last_outage) = Default::default();
         Self {
             http,
@@ -81,7 +75,7 @@ impl Transport {
     pub async fn json(&self, request: &Request<'_>) -> ApiResult<serde_json::Value> {
         let bytes = self.bytes(request).await?;
         serde_json::from_slice(&bytes)
-            .map_err(|_| ApiError::unanswered(format!("{} is not a Kubernetes API", self.base_url)))
+            .map_err(|_| ApiError::new(ErrorKind::Other, format!("{} is not a Kubernetes API", self.base_url)))
     }
 
     pub async fn stream(&self, request: &Request<'_>) -> ApiResult<reqwest::Response> {
@@ -98,7 +92,7 @@ impl Transport {
         let task = self.progress.task("the API server");
         let mut refused: Option<String> = None;
         loop {
-            let login = self.credentials.header(refused.as_deref()).await.map_err(ApiError::unanswered)?;
+            let login = self.credentials.header(refused.as_deref()).await.map_err(ApiError::unsent)?;
             let slot = self.slots.acquire().await;
             let failure = match self.attempt(request, login.as_deref(), timeout).await {
                 Ok(response) => match read(response).await {
@@ -109,15 +103,15 @@ impl Transport {
             };
             drop(slot);
             let error = failure.error;
-            if error.is(StatusCode::UNAUTHORIZED) && refused.is_none() && login.is_some() {
+            if error.kind == ErrorKind::Unauthenticated && refused.is_none() && login.is_some() {
                 refused = login;
                 continue;
             }
-            refused = refused.filter(|_| error.is(StatusCode::UNAUTHORIZED));
+            refused = refused.filter(|_| error.kind == ErrorKind::Unauthenticated);
             let outage = *self.last_outage.lock().unwrap_or_else(PoisonError::into_inner);
             let is_warming_up = error.is_refusal() && outage.is_some_and(|when| when.elapsed() < WARM_UP);
             let is_patient = self.has_answered.load(Ordering::Relaxed) || started.elapsed() < self.first_contact;
-            if failure.is_final || !is_patient || !(error.is_transient() || is_warming_up) {
+            if !is_patient || !(error.is_transient() || is_warming_up) {
                 return Err(error);
             }
             task.pending(&error.message);
@@ -163,7 +157,7 @@ impl Transport {
             response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         let body = response.bytes().await.map_err(|error| self.lost(&error))?;
         let retry_after = retry_after.map(|seconds: u64| Duration::from_secs(seconds.min(60)));
-        Err(Failure { error: ApiError::from_response(status, &body), retry_after, is_final: false })
+        Err(Failure { error: ApiError::from_response(status, &body), retry_after })
     }
 
     fn lost(&self, error: &reqwest::Error) -> Failure {
@@ -171,6 +165,7 @@ impl Transport {
             *self.last_outage.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
         }
         let message = format!("can't reach {}: {}", self.base_url, retry::root_cause(error));
-        Failure { error: ApiError::unanswered(message), retry_after: None, is_final: retry::is_bad_certificate(error) }
+        let kind = if retry::is_bad_certificate(error) { ErrorKind::Other } else { ErrorKind::Unreachable };
+        Failure { error: ApiError::new(kind, message), retry_after: None }
     }
 }

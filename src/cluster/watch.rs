@@ -10,7 +10,7 @@ use tokio::sync::SemaphorePermit;
 
 use super::api::{JSON, query};
 use super::transport::Request;
-use super::{Api, ApiResult};
+use super::{Api, ApiResult, ErrorKind};
 use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
 use crate::retry::Backoff;
@@ -96,7 +96,7 @@ impl<'a> Watch<'a> {
         let slot = self.api.watch_slots.acquire().await.ok();
         match self.api.transport.stream(&request).await {
             Ok(response) => self.stream = Some((response, slot)),
-            Err(error) if error.is(http::StatusCode::GONE) => self.position = Position::Lost,
+            Err(error) if error.kind == ErrorKind::Expired => self.position = Position::Lost,
             // The kind's CRD isn't established yet.
             Err(error) if error.is_not_found() => drop(backoff.pause(None).await),
             Err(error) => return Err(error),

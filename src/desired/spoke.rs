@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use super::key_material::{certificates, one_line, private_key};
 use crate::aws::Account;
-use crate::cluster::{Api, Detail, Endpoint, Target, eks};
+use crate::cluster::providers::eks;
+use crate::cluster::{Api, Detail, Endpoint, Target};
 use crate::config::Config;
 use crate::config::spec::{Eks, Spoke};
 use crate::json::{Fields, base64};

@@ -5,7 +5,7 @@ use futures::future::try_join_all;
 
 use super::plan::{Action, Change, Plan};
 use super::{consent, diff, order};
-use crate::cluster::Api;
+use crate::cluster::{Api, ErrorKind};
 use crate::desired::Object;
 use crate::error::with_hint;
 use crate::object::{Kind, ObjectId};
@@ -28,19 +28,17 @@ pub async fn check(api: &Api, plan: &Plan) -> Result<Vec<(ObjectId, String)>> {
 async fn check_object(api: &Api, plan: &Plan, object: &Object) -> Result<Option<(ObjectId, String)>> {
     let (id, exists) = (&object.id, plan.live.get(&object.id).is_some());
     let Err(mut error) = api.dry_run(id, &object.body).await else { return Ok(None) };
-    if let Some(fields) = error.immutable_fields().filter(|_| exists).map(|fields| fields.join(", ")) {
+    match &error.kind {
         // An object that is invalid in some other way too would be deleted and never come back.
-        match api.dry_run_create(id, &object.body).await {
-            Ok(()) => return Ok(Some((id.clone(), fields))),
+        ErrorKind::Immutable { fields } if exists => match api.dry_run_create(id, &object.body).await {
+            Ok(()) => return Ok(Some((id.clone(), fields.join(", ")))),
             Err(other) => error = other,
-        }
-    } else if error.unreachable_webhook().is_some()
-        || error.message.contains("dry run")
-        || !(error.is_invalid() || (exists && error.is_denial()))
-    {
-        // These may well pass once the earlier steps are done. A missing right won't.
-        ensure!(!error.is_refusal() || !error.message.contains("cannot patch"), "can't apply {id}: {error}");
-        return Ok(None);
+        },
+        ErrorKind::Forbidden => bail!("can't apply {id}: {error}"),
+        ErrorKind::Denied if exists => {}
+        _ if error.is_invalid() => {}
+        // These may well pass once the earlier steps are done.
+        _ => return Ok(None),
     }
     bail!("{}: the API server rejects {id}, so nothing was changed: {}", object.source, object.scrub(&error.message))
 }

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use crate::argocd::HOOK_FINALIZER;
-use crate::cluster::{Api, Deletion, Detail, Propagation};
+use crate::cluster::{Api, Deletion, Detail, ErrorKind, Propagation};
 use crate::desired::Object;
 use crate::desired::check::Check;
 use crate::desired::hook::{self, Event, Hook};
@@ -39,13 +39,15 @@ impl Writer<'_> {
                 Err(error) => error,
             };
             let message = object.scrub(&error.message);
-            // A changed CRD's new fields reach its endpoint a moment later.
-            let is_early = error.is_not_found()
-                || (error.is_refusal() && message.contains("not found") && !error.is_denial())
-                || (super::order::is_custom(&object.id)
-                    && message.contains("not declared in schema")
-                    && settling.elapsed() < Duration::from_secs(3));
-            if let Some(webhook) = error.unreachable_webhook() {
+            let is_early = match error.kind {
+                ErrorKind::NotFound | ErrorKind::LacksPrerequisite => true,
+                // A changed CRD's new fields reach its endpoint a moment later.
+                ErrorKind::UnknownField => {
+                    super::order::is_custom(&object.id) && settling.elapsed() < Duration::from_secs(3)
+                }
+                _ => false,
+            };
+            if let ErrorKind::WebhookDown { name: webhook } = &error.kind {
                 task.pending(format!(
                     "the webhook {webhook} isn't answering: {}",
                     message.rsplit("\": ").next().unwrap_or_default()

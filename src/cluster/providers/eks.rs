@@ -10,8 +10,12 @@ use aws_sdk_sts::config::endpoint::{DefaultResolver, Params, ResolveEndpoint};
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SignatureLocation, SigningSettings, sign};
 use aws_sigv4::sign::v4;
 use data_encoding::{BASE64, BASE64URL_NOPAD};
+use futures::future::BoxFuture;
 use jiff::Timestamp;
+use serde_json::json;
 
+use super::super::credentials::Login;
+use super::{Habits, Provider};
 use crate::aws::{self, Account};
 use crate::progress::Progress;
 
@@ -19,18 +23,18 @@ use crate::progress::Progress;
 const TOKEN_LIFE: Duration = Duration::from_secs(14 * 60);
 const LONGEST_POLL: Duration = Duration::from_secs(10);
 
-pub struct Cluster {
+pub struct EksCluster {
     pub name: String,
     pub region: String,
     pub account: String,
     pub endpoint: String,
     pub ca_pem: Vec<u8>,
-    pub is_private: bool,
+    is_private: bool,
     settings: SdkConfig,
 }
 
 /// Waits for a cluster that is still being created, for as long as the caller does.
-pub async fn describe(name: &str, account: &Account, progress: &Progress) -> Result<Cluster> {
+pub async fn describe(name: &str, account: &Account, progress: &Progress) -> Result<EksCluster> {
     let settings = account.settings().await?;
     let region = settings.region().map(ToString::to_string).unwrap_or_default();
     let (client, task) = (aws_sdk_eks::Client::new(&settings), progress.task(format!("EKS cluster {name}")));
@@ -53,7 +57,7 @@ pub async fn describe(name: &str, account: &Account, progress: &Progress) -> Res
     };
     task.done();
     let ca = cluster.certificate_authority().and_then(|ca| ca.data()).context("EKS gave no certificate authority")?;
-    Ok(Cluster {
+    Ok(EksCluster {
         name: name.into(),
         region,
         account: cluster.arn().and_then(|arn| arn.split(':').nth(4)).unwrap_or_default().into(),
@@ -64,9 +68,20 @@ pub async fn describe(name: &str, account: &Account, progress: &Progress) -> Res
     })
 }
 
-impl Cluster {
+impl EksCluster {
+    /// By way of a kubeconfig, so that HTTPS_PROXY and NO_PROXY apply in the same way.
+    pub(super) async fn config(&self) -> Result<kube::Config> {
+        let cluster = json!({"server": self.endpoint, "certificate-authority-data": crate::json::base64(&self.ca_pem)});
+        let kubeconfig = serde_json::from_value(json!({
+            "current-context": "eks",
+            "contexts": [{"name": "eks", "context": {"cluster": "eks"}}],
+            "clusters": [{"name": "eks", "cluster": cluster}],
+        }))?;
+        Ok(kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?)
+    }
+
     /// A presigned GetCallerIdentity request, which the cluster replays to learn who we are, and when it expires.
-    pub(super) async fn token(&self) -> Result<(String, Timestamp)> {
+    async fn token(&self) -> Result<(String, Timestamp)> {
         let provider = self.settings.credentials_provider().context("there are no AWS credentials")?;
         let credentials = provider.provide_credentials().await.context("can't get AWS credentials")?;
         let now = SystemTime::now();
@@ -96,9 +111,28 @@ impl Cluster {
             DefaultResolver::new().resolve_endpoint(&params.build()?).await.map_err(anyhow::Error::from_boxed)?;
         Ok(endpoint.url().trim_end_matches('/').into())
     }
+}
 
-    /// The ARN that the cluster sees us as.
-    pub(super) async fn caller(&self) -> Option<String> {
-        Box::pin(aws_sdk_sts::Client::new(&self.settings).get_caller_identity().send()).await.ok()?.arn
+impl Provider for EksCluster {
+    fn log_in(&self) -> BoxFuture<'_, Result<Login>> {
+        Box::pin(async {
+            let (token, expiry) = self.token().await?;
+            Ok(Login::bearer(Some(&token), Some(expiry)))
+        })
+    }
+
+    fn caller(&self) -> BoxFuture<'_, Option<String>> {
+        Box::pin(async { aws_sdk_sts::Client::new(&self.settings).get_caller_identity().send().await.ok()?.arn })
+    }
+
+    /// A new endpoint times out for a while after the cluster is ACTIVE, and a new access entry takes minutes.
+    fn habits(&self) -> Habits {
+        let private = "the cluster's endpoint is private, so run this from inside its VPC";
+        Habits {
+            silence: Duration::from_secs(120),
+            refusal: Duration::from_secs(180),
+            hint_if_silent: self.is_private.then_some(private),
+            hint_if_refused: "give that identity an access entry with AmazonEKSClusterAdminPolicy",
+        }
     }
 }
