@@ -74,7 +74,7 @@ impl ObjectId {
     }
 
     pub fn group(&self) -> &str {
-        group_of(&self.api_version)
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
     }
 
     pub fn known_kind(&self) -> Kind {
@@ -112,10 +112,6 @@ impl ObjectId {
     fn key(&self) -> (&str, &str, &str, &str) {
         (&self.kind, &self.namespace, &self.name, self.group())
     }
-}
-
-pub fn group_of(api_version: &str) -> &str {
-    api_version.split_once('/').map_or("", |(group, _)| group)
 }
 
 impl Kind {

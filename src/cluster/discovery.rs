@@ -1,22 +1,19 @@
 //! Which kinds a cluster serves, and at which paths.
 
 use anyhow::{Result, ensure};
-use serde::Deserialize;
+use kube::core::discovery::v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscovery, APIGroupDiscoveryList};
+use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::Value;
 
 use super::transport::{Request, Transport};
 use crate::json::Fields;
-use crate::object::{ObjectId, group_of};
-
-const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
-    application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json";
+use crate::object::ObjectId;
 
 #[derive(Clone)]
 pub struct Resource {
-    pub api_version: String,
-    pub kind: String,
-    pub plural: String,
+    pub api: ApiResource,
     pub is_namespaced: bool,
+    /// Whether argoboot could have applied one, and can look for it.
     pub can_list: bool,
 }
 
@@ -27,69 +24,38 @@ pub struct Discovery {
     pub resources: Vec<Resource>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct GroupList {
-    kind: String,
-    items: Vec<Group>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Group {
-    metadata: k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta,
-    versions: Vec<GroupVersion>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct GroupVersion {
-    version: String,
-    resources: Vec<Listed>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Listed {
-    resource: String,
-    response_kind: Option<ResponseKind>,
-    scope: String,
-    /// Null for the parent that the server makes up for a lone subresource.
-    verbs: Option<Vec<String>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ResponseKind {
-    kind: String,
-}
-
 impl Resource {
-    fn of<K: k8s_openapi::Resource>(is_namespaced: bool) -> Self {
-        let (api_version, kind, plural) = (K::API_VERSION.into(), K::KIND.into(), K::URL_PATH_SEGMENT.into());
-        Self { api_version, kind, plural, is_namespaced, can_list: true }
+    fn new(group: &str, version: &str, kind: &str, plural: &str, scope: &str) -> Self {
+        let api = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural);
+        Self { api, is_namespaced: scope == "Namespaced", can_list: true }
+    }
+
+    fn of<K: k8s_openapi::Resource>(scope: &str) -> Self {
+        Self::new(K::GROUP, K::VERSION, K::KIND, K::URL_PATH_SEGMENT, scope)
     }
 
     /// What a CRD will serve once it is applied.
     pub fn from_crd(crd: &Value) -> impl Iterator<Item = Self> {
-        crd.items("/spec/versions").iter().filter(|version| version["served"] == true).map(|version| Self {
-            api_version: format!("{}/{}", crd.text("/spec/group"), version.text("/name")),
-            kind: crd.text("/spec/names/kind").into(),
-            plural: crd.text("/spec/names/plural").into(),
-            is_namespaced: crd.text("/spec/scope") == "Namespaced",
-            can_list: true,
-        })
+        let [group, kind, plural, scope] =
+            ["/spec/group", "/spec/names/kind", "/spec/names/plural", "/spec/scope"].map(|field| crd.text(field));
+        let served = crd.items("/spec/versions").iter().filter(|version| version["served"] == true);
+        served.map(move |version| Self::new(group, version.text("/name"), kind, plural, scope))
+    }
+
+    /// Stands for all of its objects.
+    pub fn all(&self) -> ObjectId {
+        ObjectId::all(&self.api.api_version, &self.api.kind, "")
     }
 
     pub fn path(&self, id: &ObjectId) -> String {
         use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
         const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b':');
-        let root = if self.api_version.contains('/') { "apis" } else { "api" };
-        let mut path = format!("/{root}/{}", self.api_version);
+        let root = if self.api.api_version.contains('/') { "apis" } else { "api" };
+        let mut path = format!("/{root}/{}", self.api.api_version);
         if self.is_namespaced && !id.namespace.is_empty() {
             path += &format!("/namespaces/{}", utf8_percent_encode(&id.namespace, ESCAPED));
         }
-        format!("{path}/{}/{}", self.plural, utf8_percent_encode(&id.name, ESCAPED)).trim_end_matches('/').into()
+        format!("{path}/{}/{}", self.api.plural, utf8_percent_encode(&id.name, ESCAPED)).trim_end_matches('/').into()
     }
 }
 
@@ -98,10 +64,10 @@ impl Discovery {
     pub fn built_in() -> Self {
         use k8s_openapi::api::{core::v1 as core, rbac::v1 as rbac};
         let resources = vec![
-            Resource::of::<core::Secret>(true),
-            Resource::of::<core::ServiceAccount>(true),
-            Resource::of::<rbac::ClusterRole>(false),
-            Resource::of::<rbac::ClusterRoleBinding>(false),
+            Resource::of::<core::Secret>("Namespaced"),
+            Resource::of::<core::ServiceAccount>("Namespaced"),
+            Resource::of::<rbac::ClusterRole>("Cluster"),
+            Resource::of::<rbac::ClusterRoleBinding>("Cluster"),
         ];
         Self { kube_version: String::new(), resources }
     }
@@ -109,8 +75,8 @@ impl Discovery {
     /// Three requests at once, however many groups there are. A broken group only comes back empty.
     pub(super) async fn read(transport: &Transport) -> Result<Self> {
         let requests = [
-            Request::get("/api", AGGREGATED),
-            Request::get("/apis", AGGREGATED),
+            Request::get("/api", ACCEPT_AGGREGATED_DISCOVERY_V2),
+            Request::get("/apis", ACCEPT_AGGREGATED_DISCOVERY_V2),
             Request::get("/version", "application/json"),
         ];
         let (core, named, version) = tokio::try_join!(
@@ -120,36 +86,40 @@ impl Discovery {
         )?;
         let mut discovery = Self { kube_version: version.text("/gitVersion").into(), resources: Vec::new() };
         for document in [core, named] {
-            let list: GroupList = serde_json::from_slice(&document)?;
-            ensure!(
-                list.kind == "APIGroupDiscoveryList",
-                "argoboot needs Kubernetes 1.27 or later, and this is {}",
-                discovery.kube_version
-            );
-            list.items.into_iter().for_each(|group| discovery.add_group(group));
+            // The server gives no verbs to the parent that it makes up for a lone subresource, which kube can't read.
+            let text = String::from_utf8(document)?.replace(r#""verbs":null"#, r#""verbs":[]"#);
+            let list: APIGroupDiscoveryList = serde_json::from_str(&text)?;
+            for group in list.items {
+                discovery.add_group(group);
+            }
         }
+        // An older server answers in another form, which has none of these fields.
+        let version = &discovery.kube_version;
+        ensure!(!discovery.resources.is_empty(), "argoboot needs Kubernetes 1.27 or later, and this is {version}");
         Ok(discovery)
     }
 
-    fn add_group(&mut self, group: Group) {
-        let prefix = group.metadata.name.filter(|name| !name.is_empty()).map(|name| name + "/").unwrap_or_default();
-        for version in group.versions {
-            self.resources.extend(version.resources.into_iter().filter_map(|listed| {
-                Some(Resource {
-                    api_version: format!("{prefix}{}", version.version),
-                    kind: listed.response_kind.filter(|response| !response.kind.is_empty())?.kind,
-                    plural: listed.resource,
-                    is_namespaced: listed.scope == "Namespaced",
-                    can_list: ["list", "patch"]
-                        .iter()
-                        .all(|verb| listed.verbs.iter().flatten().any(|known| known == verb)),
-                })
-            }));
+    fn add_group(&mut self, group: APIGroupDiscovery) {
+        let group_name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
+        for served in group.versions {
+            let version = served.version.unwrap_or_default();
+            for listed in served.resources {
+                let kind = listed.response_kind.and_then(|response| response.kind).unwrap_or_default();
+                if kind.is_empty() {
+                    continue;
+                }
+                let (plural, scope) = (listed.resource.unwrap_or_default(), listed.scope.unwrap_or_default());
+                let can_list = ["list", "patch"].iter().all(|verb| listed.verbs.iter().any(|known| known == verb));
+                self.resources
+                    .push(Resource { can_list, ..Resource::new(&group_name, &version, &kind, &plural, &scope) });
+            }
         }
     }
 
     pub fn exact(&self, id: &ObjectId) -> Option<&Resource> {
-        self.resources.iter().find(|resource| resource.kind == id.kind && resource.api_version == id.api_version)
+        self.resources
+            .iter()
+            .find(|resource| resource.api.kind == id.kind && resource.api.api_version == id.api_version)
     }
 
     /// The object's own version, or else the preferred one, since an inventory can outlive a version. An empty
@@ -160,14 +130,14 @@ impl Discovery {
             None => (id.kind.as_str(), Some(id.group()).filter(|_| !id.api_version.is_empty())),
         };
         self.exact(id).or_else(|| {
-            let mut of_kind = self.resources.iter().filter(|resource| resource.kind.eq_ignore_ascii_case(kind));
-            of_kind.find(|resource| group.is_none_or(|group| group_of(&resource.api_version) == group))
+            let mut of_kind = self.resources.iter().filter(|resource| resource.api.kind.eq_ignore_ascii_case(kind));
+            of_kind.find(|resource| group.is_none_or(|group| resource.api.group == group))
         })
     }
 
     /// Returns whether anything was new.
     pub fn add_crd(&mut self, crd: &Value) -> bool {
-        let is_new = |new: &Resource| self.exact(&ObjectId::all(&new.api_version, &new.kind, "")).is_none();
+        let is_new = |new: &Resource| self.exact(&new.all()).is_none();
         let added: Vec<Resource> = Resource::from_crd(crd).filter(is_new).collect();
         self.resources.extend(added.iter().cloned());
         !added.is_empty()
@@ -175,8 +145,10 @@ impl Discovery {
 
     /// As `.Capabilities.APIVersions` lists them.
     pub fn api_versions(&self) -> Vec<String> {
-        let names =
-            self.resources.iter().flat_map(|r| [r.api_version.clone(), format!("{}/{}", r.api_version, r.kind)]);
+        let names = self
+            .resources
+            .iter()
+            .flat_map(|r| [r.api.api_version.clone(), format!("{}/{}", r.api.api_version, r.api.kind)]);
         names.collect::<std::collections::BTreeSet<String>>().into_iter().collect()
     }
 }

@@ -15,7 +15,7 @@ pub struct ApiError {
 pub enum ErrorKind {
     /// No answer came.
     Unreachable,
-    /// The server is overloaded, or has a fault of its own.
+    /// The server, or whatever issues our login, is overloaded or has a fault of its own.
     Busy,
     Unauthenticated,
     /// RBAC doesn't allow it.
@@ -52,7 +52,7 @@ impl ApiError {
 
     /// For what kept the request from being sent.
     pub fn unsent(cause: anyhow::Error) -> Self {
-        Self::new(ErrorKind::Other, cause)
+        Self::new(ErrorKind::Busy, cause)
     }
 
     pub fn from_response(code: StatusCode, body: &[u8]) -> Self {

@@ -73,7 +73,7 @@ impl Check {
         let resource = discovery.find(&self.id)?;
         let namespace = if resource.is_namespaced { &self.id.namespace } else { "" };
         Some(Self {
-            id: ObjectId::new(&resource.api_version, &resource.kind, namespace, &self.id.name),
+            id: ObjectId::new(&resource.api.api_version, &resource.api.kind, namespace, &self.id.name),
             rule: self.rule.clone(),
         })
     }

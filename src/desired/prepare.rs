@@ -88,9 +88,10 @@ pub fn prepare(object: &mut Object, setting: &Setting<'_>) -> Result<()> {
 
 fn unknown_kind(object: &Object, discovery: &Discovery) -> anyhow::Error {
     let id = &object.id;
-    let nearest = crate::suggest::nearest(&id.kind, discovery.resources.iter().map(|resource| resource.kind.as_str()));
-    let advice = match discovery.resources.iter().find(|resource| Some(resource.kind.as_str()) == nearest) {
-        Some(resource) => format!("did you mean {} {}? If not, ", resource.api_version, resource.kind),
+    let nearest =
+        crate::suggest::nearest(&id.kind, discovery.resources.iter().map(|resource| resource.api.kind.as_str()));
+    let advice = match discovery.resources.iter().find(|resource| Some(resource.api.kind.as_str()) == nearest) {
+        Some(resource) => format!("did you mean {} {}? If not, ", resource.api.api_version, resource.api.kind),
         None => String::new(),
     };
     let what = format!("{} {}", id.api_version, id.kind);

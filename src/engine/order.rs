@@ -95,7 +95,7 @@ struct Builder<'p> {
 }
 
 fn crd_of(id: &ObjectId, discovery: &Discovery) -> Option<ObjectId> {
-    let name = format!("{}.{}", discovery.find(id)?.plural, Some(id.group()).filter(|group| group.contains('.'))?);
+    let name = format!("{}.{}", discovery.find(id)?.api.plural, Some(id.group()).filter(|group| group.contains('.'))?);
     Some(ObjectId::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", &name))
 }
 

@@ -23,9 +23,9 @@ pub fn was_applied(live: Option<&Value>, bootstrap: &str) -> bool {
 
 pub async fn inventory(api: &Api, address: &Address, state: &mut State, live: &mut Live) -> Result<()> {
     let (discovery, selector) = (api.discovery(), format!("{OWNER_LABEL}={}", address.name));
-    let listable = discovery.resources.iter().rev().filter(|resource| resource.can_list && resource.kind != "Event");
-    let kinds: BTreeSet<ObjectId> =
-        listable.map(|resource| ObjectId::all(&resource.api_version, &resource.kind, "")).collect();
+    let listable =
+        discovery.resources.iter().rev().filter(|resource| resource.can_list && resource.api.kind != "Event");
+    let kinds: BTreeSet<ObjectId> = listable.map(|resource| resource.all()).collect();
     let lists = kinds.iter().map(|all| async {
         // A broken API group would be retried for minutes, and holds nothing that could be pruned now anyway.
         tokio::time::timeout(std::time::Duration::from_secs(20), api.list(all, &selector, Detail::Metadata)).await
