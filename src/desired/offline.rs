@@ -8,7 +8,7 @@ use super::release::{self, Release, Rendered};
 use super::{Object, Unit, password, spoke};
 use crate::cluster::Discovery;
 use crate::config::{ARGOCD, Config};
-use crate::helm::{Chart, Offline, Seed, World};
+use crate::helm::{Chart, ClusterView, Offline, Seed};
 use crate::object::Kind;
 use crate::progress::Progress;
 

@@ -12,7 +12,7 @@ use crate::config::{ARGOCD, Config, Documents, Place, spec};
 use crate::error::with_hint;
 use crate::helm::fetch::{Login, Pin, Remote};
 use crate::helm::values::{self, Table};
-use crate::helm::{self, Asked, Chart, Files, Seed, World};
+use crate::helm::{self, Asked, Chart, ClusterView, Files, Seed};
 use crate::json::{Fields, map_at};
 
 pub const ARGO_REPOSITORY: &str = "https://argoproj.github.io/argo-helm";
@@ -135,9 +135,9 @@ impl<'c> Release<'c> {
     }
 
     /// The objects as Helm would give them, test hooks left out.
-    pub fn render(&self, chart: Chart, revision: u32, seed: Seed, world: &dyn World) -> Result<Rendered> {
+    pub fn render(&self, chart: Chart, revision: u32, seed: Seed, world: &dyn ClusterView) -> Result<Rendered> {
         let mut findings = lint::before_render(self.layers, &self.values, &chart, self.is_argocd());
-        let release = helm::Release { name: self.name.into(), namespace: self.namespace.into(), revision, seed };
+        let release = helm::Installation { name: self.name.into(), namespace: self.namespace.into(), revision, seed };
         let rendered = helm::render(chart, &self.values, &release, world)
             .with_context(|| format!("can't render {}", self.unit))?;
         let mut objects = Vec::new();

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
 use crate::cluster::{Api, Detail, Discovery};
-use crate::helm::{Lookup, World};
+use crate::helm::{ClusterView, Lookup};
 use crate::json::{Fields, remove_pointer};
 use crate::object::{Kind, ObjectId};
 use crate::state::Key;
@@ -33,7 +33,7 @@ impl<'a> Cluster<'a> {
     }
 }
 
-impl World for Cluster<'_> {
+impl ClusterView for Cluster<'_> {
     fn kube_version(&self) -> &str {
         &self.kube_version
     }

@@ -5,9 +5,9 @@ use serde_json::{Value as Json, json};
 use super::chart::Metadata;
 use super::semver::Version;
 use super::template::value::{ListKind, MapKind, Value};
-use super::{Release, World};
+use super::{ClusterView, Installation};
 
-pub fn release(release: &Release) -> Value {
+pub fn release(release: &Installation) -> Value {
     let fields: [(&str, Value); 6] = [
         ("Name", release.name.as_str().into()),
         ("Namespace", release.namespace.as_str().into()),
@@ -47,9 +47,9 @@ pub fn chart(metadata: &Metadata, is_root: bool) -> Value {
     chart
 }
 
-pub fn capabilities(world: &dyn World, kube_version: &Version) -> Value {
+pub fn capabilities(cluster: &dyn ClusterView, kube_version: &Version) -> Value {
     let kube = vec![
-        ("Version", "Version", world.kube_version().into()),
+        ("Version", "Version", cluster.kube_version().into()),
         ("Major", "Major", kube_version.numbers[0].to_string().into()),
         ("Minor", "Minor", kube_version.numbers[1].to_string().into()),
     ];
@@ -61,7 +61,7 @@ pub fn capabilities(world: &dyn World, kube_version: &Version) -> Value {
         ("GoVersion", "go_version", "go1.26.3".into()),
         ("KubeClientVersion", "kube_client_version", "v1.36".into()),
     ];
-    let apis = Value::list(ListKind::ApiVersions, world.api_versions().iter().map(String::as_str));
+    let apis = Value::list(ListKind::ApiVersions, cluster.api_versions().iter().map(String::as_str));
     let fields = vec![
         ("KubeVersion", "KubeVersion", Value::record("common.KubeVersion", kube)),
         ("APIVersions", "APIVersions", apis),

@@ -15,6 +15,6 @@ mod template;
 pub mod values;
 
 pub use chart::{Chart, Files};
-pub use functions::{Asked, Lookup, Seed, World, names as function_names};
+pub use functions::{Asked, ClusterView, Lookup, Seed, names as function_names};
 pub use offline::{DEFAULT_KUBE_VERSION, Offline};
-pub use render::{Document, Release, Rendered, render};
+pub use render::{Document, Installation, Rendered, render};

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::semver::Version;
-use super::{Lookup, World};
+use super::{ClusterView, Lookup};
 
 pub const DEFAULT_KUBE_VERSION: &str = "1.36.0";
 
@@ -38,7 +38,7 @@ impl Offline {
     }
 }
 
-impl World for Offline {
+impl ClusterView for Offline {
     fn kube_version(&self) -> &str {
         &self.kube_version
     }

@@ -11,13 +11,13 @@ use super::semver::{Constraint, Version};
 use super::template::Engine;
 use super::template::value::{Map, MapKind, Value};
 use super::values::{Nulls, Table, coalesce};
-use super::{Asked, Chart, Seed, World, builtins, dependencies, schema};
+use super::{Asked, Chart, ClusterView, Seed, builtins, dependencies, schema};
 use crate::yaml::{self, Numbers};
 
 /// Address space for the deepest nesting that the evaluator allows. Only what a chart uses is ever touched.
 const STACK_BYTES: usize = 256 << 20;
 
-pub struct Release {
+pub struct Installation {
     pub name: String,
     pub namespace: String,
     /// 1 for an install.
@@ -44,9 +44,9 @@ struct Entry<'c> {
     dot: Value,
 }
 
-pub fn render(mut chart: Chart, given: &Table, release: &Release, world: &dyn World) -> Result<Rendered> {
+pub fn render(mut chart: Chart, given: &Table, release: &Installation, cluster: &dyn ClusterView) -> Result<Rendered> {
     ensure!(chart.metadata.r#type != "library", "a library chart can't be installed");
-    let kube_version: Version = world.kube_version().parse()?;
+    let kube_version: Version = cluster.kube_version().parse()?;
     if !chart.metadata.kube_version.is_empty() {
         // A provider's suffix, as in v1.33.4-eks-1, doesn't make the cluster a pre-release.
         let plain = Version { prerelease: String::new(), ..kube_version.clone() };
@@ -61,7 +61,8 @@ pub fn render(mut chart: Chart, given: &Table, release: &Release, world: &dyn Wo
     let mut crd_files = Vec::new();
     collect_crd_files(&chart, &chart.metadata.name, &mut crd_files);
     let (crds, outputs) = std::thread::scope(|scope| {
-        let run = || run_templates(&chart, &values, release, &kube_version, Host::new(world, &mut asked, release.seed));
+        let run =
+            || run_templates(&chart, &values, release, &kube_version, Host::new(cluster, &mut asked, release.seed));
         let templates = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, run)?;
         let crds = schema::validate(&chart, &values).and_then(|()| parse_all(crd_files));
         anyhow::Ok((crds, templates.join().map_err(|_| anyhow!("the template engine failed"))?))
@@ -88,12 +89,12 @@ fn collect_crd_files<'c>(chart: &'c Chart, path: &str, found: &mut Vec<(String, 
 fn run_templates(
     chart: &Chart,
     values: &Json,
-    release: &Release,
+    release: &Installation,
     kube_version: &Version,
     host: Host<'_>,
 ) -> Result<Vec<(String, String)>> {
     let shared =
-        [("Release", builtins::release(release)), ("Capabilities", builtins::capabilities(host.world, kube_version))];
+        [("Release", builtins::release(release)), ("Capabilities", builtins::capabilities(host.cluster, kube_version))];
     let mut entries = Vec::new();
     collect_templates(chart, &chart.metadata.name, &values.into(), &shared, &mut entries);
     // Helm's order: deeper files first, so that a parent's definitions replace its subcharts'.

@@ -32,7 +32,7 @@ fn lookup(call: &mut Call<'_, '_>) -> Result<Value> {
     let found = match call.host.asked.lookups.entry(lookup) {
         Entry::Occupied(known) => known.into_mut(),
         Entry::Vacant(new) => {
-            let found = call.host.world.lookup(new.key())?;
+            let found = call.host.cluster.lookup(new.key())?;
             new.insert(found)
         }
     };

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 const MAX_STEPS: usize = 30_000_000;
 
 /// The cluster, as a chart sees it.
-pub trait World: Sync {
+pub trait ClusterView: Sync {
     fn kube_version(&self) -> &str;
     /// Each `group/version` and `group/version/Kind`.
     fn api_versions(&self) -> &[String];
@@ -34,6 +34,10 @@ pub struct Lookup {
 #[derive(Default)]
 pub struct Asked {
     pub apis: BTreeMap<String, bool>,
+    /// Whether it may have read the list of APIs in some other way than by asking for one.
+    pub lists_apis: bool,
+    /// Whether it drew from the seed.
+    pub generates: bool,
     pub lookups: BTreeMap<Lookup, serde_json::Value>,
 }
 
@@ -45,7 +49,7 @@ pub struct Seed {
 }
 
 pub struct Host<'w> {
-    pub world: &'w dyn World,
+    pub cluster: &'w dyn ClusterView,
     pub asked: &'w mut Asked,
     pub seed: Seed,
     /// The chart file being rendered, and the place in it or in a helper that is running.
@@ -57,9 +61,9 @@ pub struct Host<'w> {
 }
 
 impl<'w> Host<'w> {
-    pub fn new(world: &'w dyn World, asked: &'w mut Asked, seed: Seed) -> Self {
+    pub fn new(cluster: &'w dyn ClusterView, asked: &'w mut Asked, seed: Seed) -> Self {
         let (patterns, draws) = Default::default();
-        Self { world, asked, seed, file: "".into(), site: ("".into(), 0), patterns, draws, steps_left: MAX_STEPS }
+        Self { cluster, asked, seed, file: "".into(), site: ("".into(), 0), patterns, draws, steps_left: MAX_STEPS }
     }
 
     pub fn spend(&mut self, steps: usize) -> Result<()> {
@@ -69,7 +73,7 @@ impl<'w> Host<'w> {
     }
 
     pub fn has_api(&mut self, api: &str) -> bool {
-        let is_served = self.world.api_versions().iter().any(|served| served == api);
+        let is_served = self.cluster.api_versions().iter().any(|served| served == api);
         self.asked.apis.insert(api.into(), is_served);
         is_served
     }
@@ -77,6 +81,7 @@ impl<'w> Host<'w> {
     /// A stream for this call alone. One shared stream would shift every later value whenever a `lookup` guard
     /// skips an earlier call, as it does on a repair.
     pub fn random(&mut self) -> Result<ChaCha20Rng> {
+        self.asked.generates = true;
         let place = format!("{}\0{}\0{}\0", self.file, self.site.0, self.site.1);
         let mac = Hmac::<sha2::Sha256>::new_from_slice(&self.seed.key)?.chain_update(&place);
         let draw = self.draws.entry(place).or_default();

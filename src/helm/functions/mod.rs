@@ -26,7 +26,7 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result, ensure};
 
 pub use call::Call;
-pub use host::{Asked, Host, Lookup, Seed, World};
+pub use host::{Asked, ClusterView, Host, Lookup, Seed};
 pub use patterns::translate as translate_pattern;
 
 use super::template::MAX_OUTPUT_BYTES;

@@ -292,6 +292,7 @@ impl<'w> Engine<'w> {
             let arguments = if index + 1 == operand.fields.len() { arguments } else { &[] };
             value = fields::field(&value, name, &mut Call { host: &mut self.host, arguments })?;
         }
+        self.host.asked.lists_apis |= value.holds_api_list();
         Ok(value)
     }
 

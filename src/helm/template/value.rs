@@ -97,6 +97,15 @@ impl Value {
         if matches!(self, Self::Absent) { Self::Nil } else { self }
     }
 
+    /// `.Capabilities`, or its `.APIVersions`.
+    pub fn holds_api_list(&self) -> bool {
+        match self {
+            Self::List(list) => list.kind == ListKind::ApiVersions,
+            Self::Record(record) => record.fields.iter().any(|(_, _, value)| value.holds_api_list()),
+            _ => false,
+        }
+    }
+
     pub fn is_nil(&self) -> bool {
         matches!(self, Self::Absent | Self::Nil)
     }
