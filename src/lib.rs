@@ -9,15 +9,23 @@ pub mod cli;
 
 mod ui;
 
-mod engine;
+mod commands;
+
+mod migrate;
+
+mod apply;
+
+mod plan;
 
 mod ready;
 
-mod state;
+mod render;
 
-mod desired;
+mod live;
 
 mod argocd;
+
+mod state;
 
 mod cluster;
 

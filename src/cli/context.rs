@@ -10,10 +10,10 @@ use serde::Serialize;
 use super::args::{Common, Format, Intent, Where};
 use super::{Body, Exit, Reply};
 use crate::cluster::Target;
+use crate::commands::{Asker, Session};
 use crate::config::{ARGOCD, Config, ConfigFile, Inputs, Scope};
-use crate::engine::plan::Options;
-use crate::engine::{Asker, Session};
 use crate::error::with_hint;
+use crate::plan::model::Options;
 use crate::progress::Progress;
 use crate::ui::{Display, Document, Output};
 

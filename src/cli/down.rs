@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::args::{Where, parse_duration};
 use super::{Context, Exit, Reply};
-use crate::engine::down::Down;
+use crate::commands::down::Down;
 use crate::ui;
 
 #[derive(clap::Args)]

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::{Context, Exit, Reply};
 use crate::config::ARGOCD;
-use crate::engine::import::{self, Imported};
 use crate::error::with_hint;
+use crate::migrate::import::{self, Imported};
 use crate::ui::Output;
 
 const CONFIG: &str = include_str!("../../bootstrap/argoboot.yaml");
@@ -83,7 +83,7 @@ fn starter(repo: Option<&str>) -> Result<Imported> {
             "--repo takes a Git URL, such as {EXAMPLE_REPO}"
         );
         config = REPO_LINES.iter().fold(config, |config, line| config.replace(&format!("# {line}"), line));
-        config = config.replace(EXAMPLE_REPO, &Value::from(crate::engine::as_template(repo)).to_string());
+        config = config.replace(EXAMPLE_REPO, &Value::from(crate::migrate::as_template(repo)).to_string());
     }
     let files = [("values.yaml.tera", VALUES), ("bootstrap/addons.yaml", ROOT_APP)]
         .map(|(path, text)| (path.into(), text.into()));

@@ -8,7 +8,7 @@ use super::args::{Intent, parse_duration};
 use super::environments::{Reach, for_each};
 use super::{Context, Exit, Reply};
 use crate::config::Scope;
-use crate::{engine, ui};
+use crate::{commands, ui};
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -26,7 +26,7 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
     for_each(context, Scope::Everything, Reach::Cluster, async |config, progress| {
         // A plan can follow the making of an EKS cluster just as `up` does.
         let session = context.session(Some(config), progress, flags.timeout, config.spec.cluster.eks.is_some());
-        let report = engine::up::plan(&session, config, &context.options(&flags.intent)).await?;
+        let report = commands::up::plan(&session, config, &context.options(&flags.intent)).await?;
         let exit = if report.changed && flags.detailed_exitcode { Exit::NotReady } else { Exit::Done };
         let gist = if report.changed { "changes pending" } else { "no changes" };
         Ok(context.reply(exit, gist, &report, || ui::plan_text(&report, context.common.verbose)))

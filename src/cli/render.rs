@@ -6,8 +6,8 @@ use super::args::Format;
 use super::environments::{Reach, for_each};
 use super::{Body, Context, Exit, Reply};
 use crate::config::{Config, Scope};
-use crate::desired::{self, APPS, CLUSTERS, MANIFESTS, Object, REPOSITORIES, Unit};
 use crate::error::problem;
+use crate::render::{self, APPS, CLUSTERS, MANIFESTS, Object, REPOSITORIES, Unit};
 use crate::ui::objects;
 
 #[derive(clap::Args)]
@@ -25,8 +25,7 @@ pub struct Flags {
 
 pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
     for_each(context, Scope::Everything, Reach::Offline, async |config, progress| {
-        let chosen =
-            choose(desired::offline::units(config, &flags.kube_version, progress).await?, &flags.only, config)?;
+        let chosen = choose(render::offline::units(config, &flags.kube_version, progress).await?, &flags.only, config)?;
         let gist = format!("{} objects", chosen.len());
         let body = match context.common.output {
             Format::Text => Body::Text(objects::as_yaml(chosen, flags.show_secrets)),

@@ -7,8 +7,8 @@ use anyhow::Result;
 use super::args::{Where, parse_duration};
 use super::environments::{Reach, for_each};
 use super::{Context, Exit, Reply};
+use crate::commands::status::{self, Readiness};
 use crate::config::{Config, Scope};
-use crate::engine::status::{self, Standing};
 use crate::progress::Progress;
 use crate::ui;
 
@@ -40,6 +40,6 @@ async fn check(flags: &Flags, context: &Context<'_>, config: Option<&Config>, pr
     let (namespace, name) = flags.place.locate(config);
     let status =
         status::run(&context.session(config, progress, timeout, flags.wait), namespace, name, flags.wait).await?;
-    let exit = if status.status == Standing::Ready { Exit::Done } else { Exit::NotReady };
+    let exit = if status.status == Readiness::Ready { Exit::Done } else { Exit::NotReady };
     Ok(context.reply(exit, status.status, &status, || ui::status_text(&status, context.common.verbose)))
 }

@@ -7,9 +7,9 @@ use anyhow::Result;
 use super::args::{Intent, parse_duration};
 use super::environments::{Reach, for_each};
 use super::{Context, Exit, Reply};
+use crate::commands::report::Outcome;
+use crate::commands::up::Up;
 use crate::config::Scope;
-use crate::engine::report::Outcome;
-use crate::engine::up::Up;
 use crate::ui;
 
 #[derive(clap::Args)]

@@ -7,9 +7,9 @@ use serde_json::Value;
 use super::{Verdict, explanation, pending};
 use crate::argocd::{Application, ApplicationSet, Health, Resource, SyncStatus};
 use crate::cluster::{Api, Detail};
-use crate::desired::check::Check;
 use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
+use crate::render::check::Check;
 
 /// How many of an app's objects are read in search of the unhealthy one.
 const MAX_OBJECTS_READ: usize = 60;

@@ -5,9 +5,9 @@ use serde_json::Value;
 
 use super::{Verdict, explanation, is_owned_by, is_stale, pending};
 use crate::cluster::{Api, Detail};
-use crate::desired::check::host_digest;
 use crate::json::Fields;
 use crate::object::ObjectId;
+use crate::render::check::host_digest;
 
 const API: &str = "cert-manager.io/v1";
 const ACME_API: &str = "acme.cert-manager.io/v1";

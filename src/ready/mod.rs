@@ -16,9 +16,9 @@ pub use application::{Demand, assess as assess_application};
 pub use wait::{Waited, until_gone, wait};
 
 use crate::cluster::Api;
-use crate::desired::check::{Check, Rule};
 use crate::json::Fields;
 use crate::object::Kind;
+use crate::render::check::{Check, Rule};
 
 #[derive(Clone)]
 pub enum Verdict {

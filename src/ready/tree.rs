@@ -10,9 +10,9 @@ use super::application::{self, Demand};
 use super::{Verdict, pending};
 use crate::argocd::{Application, ApplicationSet, Apps, Component, Health, Input, Registration};
 use crate::cluster::{Api, Discovery};
-use crate::desired::check::Depth;
 use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
+use crate::render::check::Depth;
 use crate::state::{State, our_fields};
 
 /// Each diagnosis reads an app's objects, so only this many get one.

@@ -8,10 +8,10 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{Verdict, assess, diagnose};
 use crate::cluster::{Api, Detail, Watch};
-use crate::desired::check::Check;
-use crate::desired::hook;
 use crate::json::Fields;
 use crate::object::ObjectId;
+use crate::render::check::Check;
+use crate::render::hook;
 use crate::retry::Backoff;
 
 const FIRST_DIAGNOSIS: Duration = Duration::from_secs(1);

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Key;
-use crate::desired::{Object, placeholder_keys};
 use crate::json::{self, Fields};
 use crate::object::MANAGER;
+use crate::render::{Object, placeholder_keys};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::spots::Spot;
+use super::secret_location::SecretLocation;
 use super::{Key, Probe};
-use crate::desired::check::Check;
-use crate::desired::hook::Event;
 use crate::helm::Lookup;
 use crate::helm::fetch::Pin;
 use crate::object::ObjectId;
+use crate::render::check::Check;
+use crate::render::hook::Event;
 
 pub const FORMAT: u32 = 2;
 
@@ -82,7 +82,7 @@ pub struct Entry {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<Check>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub secrets: Vec<Spot>,
+    pub secrets: Vec<SecretLocation>,
     /// A Job that the cluster deletes once it has finished.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub expires: bool,

@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::Address;
+use super::Bootstrap;
 use crate::cluster::{Api, Detail, Propagation};
 use crate::error::with_hint;
 use crate::json::Fields;
@@ -21,13 +21,13 @@ const POLL_EVERY: Duration = Duration::from_millis(300);
 const PLAINLY_STALE: SignedDuration = SignedDuration::from_secs(120);
 
 #[derive(Clone)]
-enum Standing {
+enum Tenure {
     /// By the wall clock, which unlike `Instant` goes on while a laptop sleeps.
     RenewedAt(Timestamp),
     LostTo(String),
 }
 
-impl Standing {
+impl Tenure {
     fn is_fresh(&self) -> bool {
         matches!(self, Self::RenewedAt(time) if time.duration_until(Timestamp::now()).unsigned_abs() < DURATION - RENEW_EVERY)
     }
@@ -38,7 +38,7 @@ pub struct Lock {
     id: ObjectId,
     holder: String,
     uid: String,
-    standing: watch::Receiver<Standing>,
+    tenure: watch::Receiver<Tenure>,
     renewer: tokio::task::JoinHandle<()>,
 }
 
@@ -50,7 +50,7 @@ fn micro_time(time: Timestamp) -> String {
     format!("{time:.6}")
 }
 
-impl Address {
+impl Bootstrap {
     pub fn lease(&self) -> ObjectId {
         ObjectId::new("coordination.k8s.io/v1", "Lease", &self.namespace, &self.secret().name)
     }
@@ -65,7 +65,7 @@ impl Address {
 
 impl Lock {
     /// Also returns whether another run had it first, in which case the cluster has to be read afresh.
-    pub async fn acquire(api: &Arc<Api>, address: &Address) -> Result<(Self, bool)> {
+    pub async fn acquire(api: &Arc<Api>, address: &Bootstrap) -> Result<(Self, bool)> {
         let (id, task) = (address.lease(), api.progress().task("the lock"));
         let user = std::env::var("USER").map(|user| user + "@").unwrap_or_default();
         let host = gethostname::gethostname().to_string_lossy().into_owned();
@@ -97,26 +97,26 @@ impl Lock {
                 break lease;
             }
         };
-        let (sender, standing) = watch::channel(Standing::RenewedAt(Timestamp::now()));
+        let (sender, tenure) = watch::channel(Tenure::RenewedAt(Timestamp::now()));
         let uid = lease.uid().into();
         let renewer = tokio::spawn(renew(api.clone(), lease, sender));
-        Ok((Self { api: api.clone(), id, holder, uid, standing, renewer }, sighting.is_some()))
+        Ok((Self { api: api.clone(), id, holder, uid, tenure, renewer }, sighting.is_some()))
     }
 
     /// Returns once the lock is known to be ours still, which after an outage takes a renewal. Call before a write.
     pub async fn confirm(&self) -> Result<()> {
-        self.settle(|standing| standing.is_fresh() || matches!(standing, Standing::LostTo(_))).await
+        self.settle(|tenure| tenure.is_fresh() || matches!(tenure, Tenure::LostTo(_))).await
     }
 
     /// Never returns while the lock is ours.
     pub async fn watch(&self) -> Result<()> {
-        self.settle(|standing| matches!(standing, Standing::LostTo(_))).await
+        self.settle(|tenure| matches!(tenure, Tenure::LostTo(_))).await
     }
 
-    async fn settle(&self, is_settled: impl Fn(&Standing) -> bool) -> Result<()> {
-        match &*self.standing.clone().wait_for(is_settled).await? {
-            Standing::RenewedAt(_) => Ok(()),
-            Standing::LostTo(other) => {
+    async fn settle(&self, is_settled: impl Fn(&Tenure) -> bool) -> Result<()> {
+        match &*self.tenure.clone().wait_for(is_settled).await? {
+            Tenure::RenewedAt(_) => Ok(()),
+            Tenure::LostTo(other) => {
                 Err(with_hint(format!("this run lost the lock to {other}, so it stopped"), "run it again"))
             }
         }
@@ -125,7 +125,7 @@ impl Lock {
     /// A failure is only worth a warning, since the Lease expires by itself.
     pub async fn release(&self) {
         self.renewer.abort();
-        let is_fresh = self.standing.borrow().is_fresh();
+        let is_fresh = self.tenure.borrow().is_fresh();
         let release = async {
             // A run that takes over an expired Lease keeps its UID.
             if is_fresh
@@ -158,7 +158,7 @@ fn has_expired(lease: &Value, sighting: &mut Option<(String, Instant)>) -> bool 
         || age.is_ok_and(|age| age > PLAINLY_STALE && age.unsigned_abs() > duration)
 }
 
-async fn renew(api: Arc<Api>, mut lease: Value, standing: watch::Sender<Standing>) {
+async fn renew(api: Arc<Api>, mut lease: Value, tenure: watch::Sender<Tenure>) {
     loop {
         tokio::time::sleep(RENEW_EVERY).await;
         let now = Timestamp::now();
@@ -166,17 +166,17 @@ async fn renew(api: Arc<Api>, mut lease: Value, standing: watch::Sender<Standing
         match api.put_exclusively(&lease).await {
             Ok(renewed) => {
                 lease = renewed;
-                standing.send_replace(Standing::RenewedAt(now));
+                tenure.send_replace(Tenure::RenewedAt(now));
             }
             Err(error) if error.is_conflict() || error.is_not_found() => {
                 match api.get(&ObjectId::of(&lease), Detail::Full).await {
                     // Our own renewal, whose reply was lost.
                     Ok(Some(live)) if holder_of(&live) == holder_of(&lease) => {
                         lease = live;
-                        standing.send_replace(Standing::RenewedAt(now));
+                        tenure.send_replace(Tenure::RenewedAt(now));
                     }
                     Ok(other) => {
-                        standing.send_replace(Standing::LostTo(
+                        tenure.send_replace(Tenure::LostTo(
                             other.as_ref().map_or("whoever deleted it", holder_of).into(),
                         ));
                         return;

@@ -1,7 +1,7 @@
 //! Brings a state that an earlier release stored up to the current format.
 
 use super::State;
-use crate::desired::check::{Depth, Rule};
+use crate::render::check::{Depth, Rule};
 
 /// Format 2 only added to format 1, so the same types read both.
 pub fn from_format_1(state: &mut State) {

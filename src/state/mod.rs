@@ -5,11 +5,11 @@ mod format;
 mod key;
 mod lock;
 mod migrate;
-pub mod spots;
+pub mod secret_location;
 mod store;
 
 pub use fingerprint::{Probe, our_fields};
 pub use format::{Entry, Release, State, Unit};
 pub use key::Key;
 pub use lock::Lock;
-pub use store::{Address, STATE_LABEL, Stored};
+pub use store::{Bootstrap, STATE_LABEL, Stored};

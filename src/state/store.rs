@@ -21,7 +21,7 @@ const BYTES_PER_WRITE: usize = 64;
 
 /// Which bootstrap, in Argo CD's namespace.
 #[derive(Clone)]
-pub struct Address {
+pub struct Bootstrap {
     pub name: String,
     pub namespace: String,
 }
@@ -33,7 +33,7 @@ pub struct Stored {
     pub version: String,
 }
 
-impl Address {
+impl Bootstrap {
     pub fn secret(&self) -> ObjectId {
         ObjectId::secret(&self.namespace, &format!("argoboot-{}", self.name))
     }

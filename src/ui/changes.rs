@@ -3,9 +3,9 @@
 use console::{Color, style};
 
 use super::{Output, diff, hanging, printable};
-use crate::engine::down::Removal;
-use crate::engine::plan::{Action, NotMade};
-use crate::engine::report::{Login, ObjectReport, Outcome, Report};
+use crate::commands::down::Removal;
+use crate::commands::report::{Login, ObjectReport, Outcome, Report};
+use crate::plan::model::{Action, NotMade};
 
 /// Past this many in one unit, `up` counts what it created or adopted and doesn't list it.
 const MAX_LISTED: usize = 10;
@@ -55,7 +55,7 @@ fn by_unit(report: &Report, is_verbose: bool, describe: impl Fn(&[&ObjectReport]
         let hooks = report
             .hooks
             .iter()
-            .filter(|hook| hook.unit == *unit && (is_verbose || crate::desired::hook::runs(&hook.id)));
+            .filter(|hook| hook.unit == *unit && (is_verbose || crate::render::hook::runs(&hook.id)));
         let hooks: String =
             hooks.map(|hook| format!("  {} {} ({})\n", style("* hook     ").cyan(), hook.id, hook.event)).collect();
         if !shown.is_empty() || !hooks.is_empty() {

@@ -5,7 +5,7 @@ use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
 use super::printable;
-use crate::engine::diff::FieldChange;
+use crate::plan::diff::FieldChange;
 use crate::yaml::{Dialect, emit};
 
 const INDENT: &str = "      ";

@@ -4,9 +4,9 @@ use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use super::{Document, Output};
-use crate::desired::Object;
 use crate::masking::{self, MASK};
 use crate::object::Kind;
+use crate::render::Object;
 use crate::yaml::{Dialect, emit};
 
 fn hide_secrets(object: &mut Object) {

@@ -3,7 +3,7 @@
 use console::{StyledObject, style};
 
 use super::{Output, hanging, printable};
-use crate::engine::status::{Item, Standing, Status, TreeStatus, UnitStatus};
+use crate::commands::status::{Item, Readiness, Status, TreeStatus, UnitStatus};
 
 /// Past this many in one unit, what is ready is counted and not listed.
 const MAX_READY_LISTED: usize = 12;
@@ -11,10 +11,10 @@ const MAX_READY_LISTED: usize = 12;
 const MAX_APPS_LISTED: usize = 50;
 const WIDTH: usize = 80;
 
-fn coloured(standing: Standing, text: String) -> StyledObject<String> {
-    match standing {
-        Standing::Ready => style(text).green(),
-        Standing::Drifted | Standing::Interrupted => style(text).yellow(),
+fn coloured(readiness: Readiness, text: String) -> StyledObject<String> {
+    match readiness {
+        Readiness::Ready => style(text).green(),
+        Readiness::Drifted | Readiness::Interrupted => style(text).yellow(),
         _ => style(text).red(),
     }
 }
@@ -34,20 +34,20 @@ fn unit_lines(unit: &UnitStatus, namespace: &str, is_verbose: bool) -> String {
     let chart = unit.chart.iter().chain(&unit.version).map(|word| format!(" {word}")).collect::<String>();
     let objects = if unit.objects > 0 { format!(", {} object(s)", unit.objects) } else { String::new() };
     let owner = unit.handed_over_to.iter().map(|application| format!(", handed over to the Application {application}"));
-    let standing = coloured(unit.status, unit.status.to_string());
-    let mut text = format!("{}:{chart} {standing}{objects}{}\n", style(&unit.name).bold(), owner.collect::<String>());
-    let ready = unit.items.iter().filter(|item| item.status == Standing::Ready).count();
+    let readiness = coloured(unit.status, unit.status.to_string());
+    let mut text = format!("{}:{chart} {readiness}{objects}{}\n", style(&unit.name).bold(), owner.collect::<String>());
+    let ready = unit.items.iter().filter(|item| item.status == Readiness::Ready).count();
     let lists_ready = is_verbose || ready <= MAX_READY_LISTED;
     text.extend(
         unit.items
             .iter()
-            .filter(|item| lists_ready || item.status != Standing::Ready)
+            .filter(|item| lists_ready || item.status != Readiness::Ready)
             .map(|item| item_line(item, namespace)),
     );
     if !lists_ready {
         text += &format!(
             "  {} {ready} more, which -v lists\n",
-            coloured(Standing::Ready, format!("{:9}", Standing::Ready))
+            coloured(Readiness::Ready, format!("{:9}", Readiness::Ready))
         );
     }
     text
@@ -55,11 +55,11 @@ fn unit_lines(unit: &UnitStatus, namespace: &str, is_verbose: bool) -> String {
 
 fn tree_lines(tree: &TreeStatus, namespace: &str, is_verbose: bool) -> String {
     let total = tree.applications + tree.application_sets;
-    let standing = if tree.ready == total { Standing::Ready } else { Standing::NotReady };
+    let readiness = if tree.ready == total { Readiness::Ready } else { Readiness::NotReady };
     let mut text = format!(
         "{}: {} ({} Application(s), {} ApplicationSet(s))\n",
         style("app tree").bold(),
-        coloured(standing, format!("{} of {total} ready", tree.ready)),
+        coloured(readiness, format!("{} of {total} ready", tree.ready)),
         tree.applications,
         tree.application_sets
     );

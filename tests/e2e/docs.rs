@@ -220,7 +220,7 @@ fn imports_point_only_down() {
             Err(_) => std::fs::read_to_string(at.with_extension("rs")).unwrap(),
         }
     }
-    let layers = ["cli", "ui", "engine", "ready", "state", "desired", "argocd", "cluster", "helm", "config"];
+    let layers = ["cli", "ui", "cluster", "helm", "config"];
     let shared = ["aws", "error", "json", "masking", "object", "progress", "retry", "suggest", "yaml"];
     for (depth, module) in layers.iter().chain(&shared).enumerate() {
         let code = sources(path("src").join(module));

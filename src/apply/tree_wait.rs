@@ -1,0 +1,160 @@
+//! Waits until the tree of apps is ready, by evidence that is newer than the run's writes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::apply::refresh::Refresher;
+use crate::argocd::Apps;
+use crate::cluster::Api;
+use crate::object::{Kind, ObjectId};
+use crate::progress::Task;
+use crate::ready::tree::{self, Evidence, Findings, Tree};
+use crate::ready::{Verdict, assess_application};
+
+/// A proxy can swallow a watch's events, and Argo CD's components aren't watched.
+const LONGEST_SILENCE: Duration = Duration::from_secs(3);
+/// Each reading lists every app, so a large hub is read less often.
+const PAUSE_PER_APP: Duration = Duration::from_millis(3);
+const DIAGNOSIS_GAP: Duration = Duration::from_secs(3);
+const MAX_SHOWN: usize = 20;
+
+pub struct AppWait<'w> {
+    pub api: &'w Api,
+    pub tree: Tree,
+    pub refresher: Refresher,
+    /// The Applications that `--reclaim` has overruled, which can't be in sync until Git is put right.
+    pub overruled: BTreeSet<ObjectId>,
+}
+
+/// What is being waited for, as the progress display shows it.
+struct Board {
+    tasks: BTreeMap<ObjectId, Task>,
+    others: Option<Task>,
+    causes: BTreeMap<ObjectId, String>,
+    next_diagnosis: Instant,
+}
+
+impl AppWait<'_> {
+    /// For `--no-wait`. A later `status` can then tell that the answers are still to come.
+    pub async fn only_ask(mut self, before: &Apps) -> Result<()> {
+        if !self.tree.is_empty() {
+            let apps = self.read(before).await?;
+            self.refresher.ask(self.api, &apps, &self.assess(&apps)).await?;
+        }
+        Ok(())
+    }
+
+    /// `before` was read for the plan, and is still current if the run has written nothing.
+    pub async fn until_ready(mut self, before: &Apps, has_written: bool) -> Result<()> {
+        if self.tree.is_empty() {
+            return Ok(());
+        }
+        let mut reading = if has_written { Some(self.read(before).await?) } else { None };
+        let mut board = Board::new();
+        // A set's answer comes after its Applications are written, so only a later list is sure to show them.
+        let mut sets_were_ready = !has_written;
+        loop {
+            let apps = reading.as_ref().unwrap_or(before);
+            let findings = self.assess(apps);
+            let has_asked = self.refresher.ask(self.api, apps, &findings).await?;
+            let is_ready = !has_asked && findings.values().all(|finding| finding.verdict.is_ready());
+            let sets = || findings.iter().filter(|(id, _)| id.is(Kind::ApplicationSet));
+            if !has_asked {
+                self.refuse_failed(apps, &findings)?;
+                board.show(self.api, apps, &findings).await;
+            }
+            if is_ready && (sets_were_ready || sets().next().is_none()) {
+                self.warn_of_empty_sets(apps, &findings);
+                return Ok(());
+            }
+            sets_were_ready = !has_asked && sets().all(|(_, finding)| finding.verdict.is_ready());
+            if !is_ready {
+                sleep(PAUSE_PER_APP * u32::try_from(apps.applications.len()).unwrap_or(u32::MAX)).await;
+                let _ = timeout(LONGEST_SILENCE, apps.changed(self.api)).await;
+            }
+            reading = Some(self.read(before).await?);
+        }
+    }
+
+    async fn read(&self, before: &Apps) -> Result<Apps> {
+        Apps::read(self.api, &before.home, &self.tree.root_ids()).await
+    }
+
+    fn assess(&self, apps: &Apps) -> Findings {
+        let mut findings = self.tree.assess(apps);
+        findings.retain(|id, _| !self.overruled.contains(id));
+        for (id, finding) in &mut findings {
+            // Argo CD's clock may be behind the API server's, and an answer needs no time stamp.
+            if let Some(application) = apps.applications.get(id)
+                && finding.evidence == Evidence::Outdated
+                && self.refresher.is_answered(apps, id)
+            {
+                finding.evidence = Evidence::Current;
+                finding.verdict = assess_application(application, finding.demand);
+            } else if self.refresher.was_refused(id) && finding.evidence == Evidence::Outdated {
+                self.api.progress().warn(format!("can't tell yet whether Argo CD reaches the cluster of {id}"));
+                finding.verdict = Verdict::Ready(String::new());
+            } else if finding.verdict.is_ready() && self.refresher.is_waiting(apps, id) {
+                finding.verdict = Verdict::Pending("Argo CD hasn't compared it again yet".into());
+            }
+        }
+        findings
+    }
+
+    /// A failure is final only once Argo CD has looked at Git again.
+    fn refuse_failed(&self, apps: &Apps, findings: &Findings) -> Result<()> {
+        for (id, finding) in findings {
+            if let Verdict::Failed(reason) = &finding.verdict
+                && self.refresher.is_answered(apps, id)
+            {
+                bail!("{id} won't become ready by waiting: {reason}");
+            }
+        }
+        Ok(())
+    }
+
+    fn warn_of_empty_sets(&self, apps: &Apps, findings: &Findings) {
+        for id in self.tree.root_ids() {
+            if id.is(Kind::ApplicationSet) && findings.contains_key(&id) && apps.children(&id).is_empty() {
+                self.api.progress().warn(format!("{id} generates no Applications, so it deploys nothing"));
+            }
+        }
+    }
+}
+
+impl Board {
+    fn new() -> Self {
+        let next_diagnosis = Instant::now() + Duration::from_secs(1);
+        Self { tasks: BTreeMap::new(), others: None, causes: BTreeMap::new(), next_diagnosis }
+    }
+
+    async fn show(&mut self, api: &Api, apps: &Apps, findings: &Findings) {
+        if Instant::now() >= self.next_diagnosis {
+            self.causes = tree::causes(api, apps, findings).await;
+            self.next_diagnosis = Instant::now() + DIAGNOSIS_GAP;
+        }
+        let mut unready: Vec<_> = findings.iter().filter(|(_, finding)| !finding.verdict.is_ready()).collect();
+        // What Argo CD has found comes before what it has yet to look at.
+        unready.sort_by_key(|(_, finding)| finding.evidence != Evidence::Current);
+        let mut earlier = std::mem::take(&mut self.tasks);
+        for (id, finding) in unready.iter().take(MAX_SHOWN) {
+            let task = earlier.remove(id).unwrap_or_else(|| api.progress().task(id));
+            task.pending(finding.describe(self.causes.get(id)));
+            self.tasks.insert((*id).clone(), task);
+        }
+        for (id, task) in earlier {
+            if findings.get(&id).is_some_and(|finding| finding.verdict.is_ready()) {
+                task.done();
+            }
+        }
+        if unready.len() > MAX_SHOWN {
+            let others = self.others.get_or_insert_with(|| api.progress().task("other apps"));
+            others.pending(format!("{} more aren't ready", unready.len() - MAX_SHOWN));
+        } else {
+            self.others = None;
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! One command's dealings with one cluster: connecting, the deadline, signals and consent.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use futures::future::LocalBoxFuture;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::Instant;
+
+use crate::cluster::{Api, Target};
+use crate::error::with_hint;
+use crate::progress::{Pending, Progress};
+use crate::state::{Bootstrap, Stored};
+
+/// Puts a question, under a list of what it is about, to whoever is there. `None` means that nobody is.
+pub type Asker = dyn Fn(Vec<String>, String) -> LocalBoxFuture<'static, Option<bool>> + Sync;
+
+pub struct Session {
+    pub target: Target,
+    pub progress: Progress,
+    pub deadline: Instant,
+    /// Whether to wait out a refusal, for access that was granted a moment ago.
+    pub awaits_access: bool,
+}
+
+pub enum Ended<T> {
+    Finished(T),
+    /// With what was being waited for.
+    TimedOut(Vec<Pending>),
+}
+
+impl Session {
+    pub async fn connect(&self) -> Result<Arc<Api>> {
+        let api = self.target.connect(&self.progress).await?;
+        self.progress.info(format!("Target: {} ({})", api.origin, api.endpoint.server));
+        Ok(Arc::new(api))
+    }
+
+    /// Discovery and the state, in one round trip.
+    pub async fn open(&self, api: &Api, address: &Bootstrap) -> Result<Option<Stored>> {
+        // A little short of the deadline, so that a refusal ends as the error that it is.
+        let left = self.deadline.saturating_duration_since(Instant::now() + Duration::from_secs(1));
+        let read = async || tokio::try_join!(address.read(api), api.discover()).map(|(stored, ())| stored);
+        api.first_contact(if self.awaits_access { left } else { Duration::ZERO }, read).await
+    }
+
+    /// Runs `work` until it ends, the deadline passes or a signal comes.
+    pub async fn bounded<T>(&self, work: impl Future<Output = Result<T>>) -> Result<Ended<T>> {
+        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut work = Box::pin(work);
+        tokio::select! {
+            result = &mut work => result.map(Ended::Finished),
+            () = tokio::time::sleep_until(self.deadline) => Ok(Ended::TimedOut(self.progress.pending())),
+            _ = interrupt.recv() => bail!(with_hint("interrupted", "run it again to go on from here")),
+            _ = terminate.recv() => bail!(with_hint("terminated", "run it again to go on from here")),
+        }
+    }
+
+    /// For a command to which a timeout is an error like any other.
+    pub async fn in_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        match self.bounded(work).await? {
+            Ended::Finished(value) => Ok(value),
+            Ended::TimedOut(pending) => {
+                bail!(
+                    "timed out{}",
+                    pending.iter().map(|p| format!("\n  {}: {}", p.subject, p.reason)).collect::<String>()
+                )
+            }
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! Taking over from Helm, Terraform and kubectl.
+
+pub mod adopt;
+pub mod helm_records;
+pub mod import;
+pub mod secret_references;
+pub mod terraform;
+
+pub use secret_references::as_template;

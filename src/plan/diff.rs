@@ -1,0 +1,238 @@
+//! The fields that applying an object would change, worked out from the live object and its `managedFields`.
+//!
+//! This is for showing. Whether an object is written is decided by its hash and its fingerprint.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::argocd::SYNC_MANAGER;
+use crate::json::{Fields, child_pointer, map_at, without_zeros};
+use crate::live::ownership::is_installer;
+use crate::masking::{self, MASK};
+use crate::object::{Kind, MANAGER, OWNER_LABEL};
+use crate::plan::order::is_custom;
+use crate::render::Object;
+use crate::state::secret_location::SecretLocation;
+
+/// A copy of the whole object, secrets and all.
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+#[derive(Serialize)]
+pub struct FieldChange {
+    pub path: String,
+    /// Null if the field is added.
+    pub before: Value,
+    /// Null if it is removed.
+    pub after: Value,
+    /// The other manager that holds it now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub manager: Option<String>,
+}
+
+/// One manager's fields below the current position.
+#[derive(Clone, Copy)]
+struct Holder<'h> {
+    name: &'h str,
+    /// Whether what it holds and we leave out is removed.
+    is_ours: bool,
+    fields: &'h Value,
+}
+
+struct Walk<'w> {
+    object: &'w Object,
+    old_secrets: &'w [SecretLocation],
+    changes: Vec<FieldChange>,
+}
+
+/// With `adopts`, the installers' fields count as ours. `old_secrets` is where the live object holds secrets.
+pub fn fields(object: &Object, live: &Value, adopts: bool, old_secrets: &[SecretLocation]) -> Vec<FieldChange> {
+    let holders =
+        live.items("/metadata/managedFields").iter().filter(|entry| entry["subresource"] != "status").map(|entry| {
+            let name = entry.text("/manager");
+            Holder {
+                name,
+                is_ours: name == MANAGER || (adopts && (is_installer(name) || name == SYNC_MANAGER)),
+                fields: &entry["fieldsV1"],
+            }
+        });
+    let holders: Vec<Holder<'_>> = holders.collect();
+    let mut walk = Walk { object, old_secrets, changes: Vec::new() };
+    walk.compare(&object.body, live, &holders, "", "");
+    walk.changes.retain(|change| !["apiVersion", "kind"].contains(&change.path.as_str()));
+    walk.changes
+}
+
+/// Leaves out of an adoption's changes the marks of ownership, and the removal of what was only ever the server's
+/// default: an installer holds those fields too, and the server puts them straight back.
+pub fn drop_formalities(changes: &mut Vec<FieldChange>, object: &Object, live: &Value, declared: Option<&Value>) {
+    let last_applied = live.annotation(LAST_APPLIED).and_then(|text| serde_json::from_str::<Value>(text).ok());
+    let declared = declared.cloned().or(last_applied).filter(|_| !object.id.is(Kind::Secret));
+    let real: Option<Vec<FieldChange>> = declared.map(|mut declared| {
+        map_at(&mut declared, &["metadata"]).insert("managedFields".into(), live.at("/metadata/managedFields").clone());
+        fields(object, &declared, true, &[])
+    });
+    changes.retain(|change| {
+        let is_mark = [OWNER_LABEL, "meta.helm.sh/", "app.kubernetes.io/managed-by", LAST_APPLIED]
+            .iter()
+            .any(|key| change.path.starts_with("metadata.") && change.path.contains(key));
+        !is_mark
+            && (!change.after.is_null()
+                || real.as_ref().is_none_or(|real| real.iter().any(|other| other.path == change.path)))
+    });
+}
+
+/// A holder of a whole value, written `{}`, holds all that is inside it.
+fn below<'h>(holders: &[Holder<'h>], pick: impl Fn(&str) -> bool) -> Vec<Holder<'h>> {
+    let step = |holder: &Holder<'h>| match holder.fields.as_object() {
+        Some(fields) if fields.is_empty() => Some(*holder),
+        fields => fields?.iter().find(|(key, _)| pick(key)).map(|(_, fields)| Holder { fields, ..*holder }),
+    };
+    holders.iter().filter_map(step).collect()
+}
+
+/// The key in a set member such as `k:{"name":"server"}`.
+fn item_key(member: &str) -> Option<Value> {
+    serde_json::from_str(member.strip_prefix("k:")?).ok()
+}
+
+/// A key's field that `item` leaves out, as a port does its protocol, is a default.
+fn has_key(item: &Value, key: &Value) -> bool {
+    key.entries("").all(|(field, value)| item[field] == *value || item[field].is_null())
+}
+
+impl Walk<'_> {
+    fn compare(&mut self, wanted: &Value, live: &Value, holders: &[Holder<'_>], path: &str, pointer: &str) {
+        match (wanted, live) {
+            _ if wanted == live => {}
+            (Value::Object(_) | Value::Null, Value::Object(_)) | (Value::Object(_), Value::Null)
+                if self.descends(wanted, live, holders, path) =>
+            {
+                self.compare_maps(wanted, live, holders, path, pointer);
+            }
+            (Value::Array(wanted), Value::Array(present)) => {
+                self.compare_lists(wanted, present, holders, path, pointer)
+            }
+            _ if is_same_scalar(wanted, live, path) => {}
+            _ => self.record(wanted, live, holders, path, pointer),
+        }
+    }
+
+    /// A map that is wholly added or removed reads better as one change, unless it is shared or holds secrets.
+    fn descends(&self, wanted: &Value, live: &Value, holders: &[Holder<'_>], path: &str) -> bool {
+        (wanted.is_object() && live.is_object())
+            || path == "data"
+            || path.starts_with("metadata.")
+            || (wanted.is_null() && holders.len() > 1)
+    }
+
+    fn compare_maps(&mut self, wanted: &Value, live: &Value, holders: &[Holder<'_>], path: &str, pointer: &str) {
+        let extra = live.entries("").filter(|(key, _)| wanted.get(key).is_none());
+        for (key, _) in wanted.entries("").chain(extra) {
+            let inner = below(holders, |member| member.strip_prefix("f:") == Some(key));
+            // Inside a whole value of a built-in kind, what we didn't set is the server's default.
+            let is_whole = |holder: &Holder<'_>| holder.fields.entries("").next().is_none();
+            let may_be_default =
+                !is_custom(&self.object.id) && !path.ends_with("matchLabels") && holders.iter().all(is_whole);
+            let is_removed = !may_be_default
+                && inner.iter().any(|holder| holder.is_ours)
+                && (live[key].is_object() || inner.iter().all(|h| h.is_ours));
+            if wanted.get(key).is_some() || is_removed {
+                let is_word = key.chars().all(|c| c.is_alphanumeric() || "-_".contains(c));
+                let path = if is_word { format!("{path}.{key}") } else { format!("{path}[{key:?}]") };
+                self.compare(
+                    &wanted[key],
+                    &live[key],
+                    &inner,
+                    path.trim_start_matches('.'),
+                    &child_pointer(pointer, key),
+                );
+            }
+        }
+    }
+
+    fn compare_lists(&mut self, wanted: &[Value], live: &[Value], holders: &[Holder<'_>], path: &str, pointer: &str) {
+        let keys: Vec<Value> = holders
+            .iter()
+            .flat_map(|holder| holder.fields.entries(""))
+            .filter_map(|(member, _)| item_key(member))
+            .collect();
+        if keys.is_empty() {
+            let is_set = path.ends_with("finalizers") && wanted.iter().all(|item| live.contains(item));
+            if wanted.len() == live.len() && wanted.iter().all(Value::is_object) {
+                for (index, (wanted, live)) in wanted.iter().zip(live).enumerate() {
+                    self.compare(wanted, live, holders, &format!("{path}[{index}]"), &format!("{pointer}/{index}"));
+                }
+            } else if !is_set {
+                self.record(&wanted.into(), &live.into(), holders, path, pointer);
+            }
+            return;
+        }
+        let mut unmatched: Vec<&Value> = wanted.iter().collect();
+        let label = |item: &Value, key: &Value| {
+            let first =
+                key.entries("").map(|(field, _)| &item[field]).find(|value| !value.is_null()).unwrap_or(&Value::Null);
+            format!("{path}[{}]", first.as_str().map_or(first.to_string(), String::from))
+        };
+        for (index, item) in live.iter().enumerate() {
+            let Some(key) = keys.iter().find(|key| has_key(item, key)) else { continue };
+            let inner = below(holders, |member| item_key(member).as_ref() == Some(key));
+            let partner = unmatched.iter().position(|wanted| has_key(wanted, key)).map(|at| unmatched.remove(at));
+            if partner.is_some() || inner.iter().all(|holder| holder.is_ours) {
+                self.compare(
+                    partner.unwrap_or(&Value::Null),
+                    item,
+                    &inner,
+                    &label(item, key),
+                    &format!("{pointer}/{index}"),
+                );
+            }
+        }
+        unmatched.into_iter().for_each(|item| self.record(item, &Value::Null, &[], &label(item, &keys[0]), pointer));
+    }
+
+    fn record(&mut self, wanted: &Value, live: &Value, holders: &[Holder<'_>], path: &str, pointer: &str) {
+        let mut after = wanted.clone();
+        masking::known().mask_value(&mut after);
+        // Items can move, so a secret anywhere in a list hides the old side of all of it.
+        let held_secret = self.old_secrets.iter().any(|spot| {
+            let list: Vec<&str> = spot.pointer.split('/').take_while(|step| step.parse::<usize>().is_err()).collect();
+            let (scope, here) = (format!("{}/", list.join("/")), format!("{pointer}/"));
+            here.starts_with(&scope) || scope.starts_with(&here)
+        });
+        let is_secret_data = self.object.id.is(Kind::Secret) && pointer.starts_with("/data");
+        let is_copy = path.contains(LAST_APPLIED);
+        let hide = |value: &Value| if value.is_null() { Value::Null } else { MASK.into() };
+        self.changes.push(FieldChange {
+            path: path.into(),
+            before: if is_secret_data || is_copy || held_secret || after != *wanted {
+                hide(live)
+            } else {
+                live.clone()
+            },
+            after: if is_secret_data { hide(wanted) } else { after },
+            manager: holders
+                .iter()
+                .find(|holder| holder.name != MANAGER && !live.is_null())
+                .map(|holder| holder.name.into()),
+        });
+    }
+}
+
+/// The server drops zero values, and writes `0.5` CPUs as `500m`.
+fn is_same_scalar(wanted: &Value, live: &Value, path: &str) -> bool {
+    (live.is_null() && without_zeros(wanted).is_null() && !path.starts_with("data"))
+        || (path.contains("resources.") && quantity(wanted).zip(quantity(live)).is_some_and(|(a, b)| a == b))
+}
+
+fn quantity(value: &Value) -> Option<f64> {
+    let text = value.as_str().map_or(value.to_string(), String::from);
+    let (number, suffix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let power =
+        |letter: &str| ["", "k", "m", "g", "t", "p"].iter().position(|known| letter.eq_ignore_ascii_case(known));
+    let scale = match suffix.strip_suffix('i') {
+        _ if suffix == "m" => 1.0,
+        Some(letter) => 1000.0 * 1024f64.powi(power(letter)? as i32),
+        None => 1000.0 * 1000f64.powi(power(suffix)? as i32),
+    };
+    Some((number.parse::<f64>().ok()? * scale).round())
+}

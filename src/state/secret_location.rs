@@ -1,0 +1,46 @@
+//! Where secrets landed in an object. With these, a run that doesn't know a secret, because it has been rotated or
+//! because `status` reads none, can find it in the live object and mask it.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::json::{Fields, visit_scalars};
+use crate::masking;
+use crate::object::{Kind, ObjectId};
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct SecretLocation {
+    pub pointer: String,
+    pub start: usize,
+    pub end: usize,
+}
+
+fn text_at(id: &ObjectId, object: &Value, pointer: &str) -> Option<String> {
+    match (pointer.strip_prefix("/data/").filter(|_| id.is(Kind::Secret)), object.at(pointer)) {
+        (Some(key), _) => object.secret_text(key),
+        (None, Value::Number(number)) => Some(number.to_string()),
+        (None, other) => other.as_str().map(String::from),
+    }
+}
+
+pub fn find(id: &ObjectId, body: &Value) -> Vec<SecretLocation> {
+    let (mut spots, mut known) = (Vec::new(), masking::known());
+    if !id.is(Kind::Crd) {
+        visit_scalars(body, "", &mut |pointer, _| {
+            let ranges = text_at(id, body, pointer).map(|text| known.find(&text)).unwrap_or_default();
+            spots.extend(ranges.into_iter().map(|range| SecretLocation {
+                pointer: pointer.into(),
+                start: range.start,
+                end: range.end,
+            }));
+        });
+    }
+    spots
+}
+
+pub fn learn(id: &ObjectId, spots: &[SecretLocation], live: &Value) {
+    for spot in spots {
+        let text = text_at(id, live, &spot.pointer).unwrap_or_default();
+        text.get(spot.start..spot.end).inspect(|secret| masking::known().add(secret));
+    }
+}
