@@ -109,6 +109,12 @@ impl ObjectId {
         self.known_kind() == kind
     }
 
+    /// Whether a CRD serves it, as far as its group tells.
+    pub fn is_custom(&self) -> bool {
+        let group = self.group();
+        group.contains('.') && (!group.ends_with(".k8s.io") || group.starts_with("gateway."))
+    }
+
     fn key(&self) -> (&str, &str, &str, &str) {
         (&self.kind, &self.namespace, &self.name, self.group())
     }

@@ -1,99 +1,130 @@
-//! Carries out a plan's steps, and notes each success for the state.
+//! Carries out the plan of `up`, and notes each success.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use futures::future::try_join_all;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::apply::refresh::Refresher;
-use crate::apply::remove::Remover;
-use crate::apply::tree_wait::AppWait;
-use crate::apply::writer::Writer;
+use super::prepare::{namespace_object, retire};
+use super::refresh::Refresher;
+use super::remove::Remover;
+use super::tree_wait::TreeWait;
+use super::{Spared, Writer, runner, take_fields};
 use crate::cluster::{Api, Detail, Propagation};
 use crate::json::Fields;
-use crate::live::snapshot::{Live, may_be_input};
-use crate::migrate::adopt;
-use crate::object::{Kind, OWNER_LABEL, ObjectId};
-use crate::plan::model::{Action, Change, Plan, UnitPlan};
-use crate::plan::order::{Step, is_custom};
+use crate::live::{Seen, Snapshot, detail_for};
+use crate::object::{Kind, ObjectId};
+use crate::plan::order::{self, Step};
+use crate::plan::{Action, Change, Effect, Plan, UnitPlan, Warrant};
 use crate::ready::tree::Tree;
 use crate::ready::{self, Waited};
-use crate::render::Object;
-use crate::render::check::Check;
-use crate::render::hook::{self, Event};
-use crate::state::{Lock, State, secret_location};
+use crate::render::{Object, hook};
+use crate::state::{Check, HookEvent, Lifecycle, Lock, State, secret_location};
+
+/// What a run has really done so far.
+pub struct Ledger {
+    pub state: RefCell<State>,
+    pub spared: Spared,
+    /// What our writes returned, which is newer than the snapshot.
+    written: RefCell<BTreeMap<ObjectId, (Detail, Value)>>,
+}
 
 pub struct Executor<'e> {
     pub api: &'e Api,
     pub plan: &'e Plan,
+    pub snapshot: &'e Snapshot,
     /// None for a plan that writes nothing.
     pub lock: Option<&'e Lock>,
-    pub state: &'e RefCell<State>,
-    /// What our writes returned, which is newer than what the plan read.
-    pub written: RefCell<Live>,
+    pub ledger: &'e Ledger,
 }
 
-pub fn namespace_object(name: &str, bootstrap: &str) -> Object {
-    let metadata = json!({"name": name, "labels": {OWNER_LABEL: bootstrap}});
-    Object::new(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}), "the config")
+impl Ledger {
+    pub fn empty() -> Self {
+        Self { state: RefCell::new(State::empty()), spared: Spared::default(), written: RefCell::default() }
+    }
 }
 
 impl Executor<'_> {
-    pub async fn perform(&self, step: &Step<'_>) -> Result<()> {
+    /// Without `waits`, a unit's readiness is waited for only if another needs it.
+    pub async fn run_steps(&self, waits: bool) -> Result<()> {
+        let discovery = self.api.discovery();
+        let graph = order::graph(self.plan, &discovery, waits)?;
+        let steps = runner::run(&graph, async |step| self.perform(step).await);
+        let Some(lock) = self.lock else { return steps.await };
+        let work = async {
+            // First, so that no moment comes at which Helm could uninstall what is already ours.
+            let writer = Writer { api: self.api, lock };
+            try_join_all(self.plan.retired.iter().map(|retirement| retire(writer, retirement))).await?;
+            steps.await
+        };
+        tokio::select! { biased; lost = lock.watch() => lost, done = work => done }
+    }
+
+    /// What may depend on the root apps, and the apps themselves.
+    pub async fn until_ready(&self) -> Result<()> {
+        let checks = order::last_checks(self.plan, &self.api.discovery());
+        let apps = self.tree_wait().until_ready(&self.snapshot.apps, self.plan.writes());
+        tokio::try_join!(apps, try_join_all(checks.iter().map(|check| self.wait(check))))?;
+        Ok(())
+    }
+
+    /// For `--no-wait`.
+    pub async fn ask_for_refreshes(&self) -> Result<()> {
+        self.tree_wait().only_ask(&self.snapshot.apps).await
+    }
+
+    fn tree_wait(&self) -> TreeWait<'_> {
+        let written = self.ledger.written.borrow();
+        let current = |id: &ObjectId| written.get(id).map(|(_, live)| live).or(self.snapshot.if_read(id));
+        TreeWait {
+            api: self.api,
+            tree: Tree::of(&self.ledger.state.borrow(), &self.api.discovery(), &self.plan.bootstrap.namespace, current),
+            refresher: Refresher::new(&self.snapshot.apps, &self.plan.changed_inputs),
+            overruled: self.plan.overruled.clone(),
+        }
+    }
+
+    async fn perform(&self, step: &Step<'_>) -> Result<()> {
         let writer = match (step, self.lock) {
             (Step::Wait(check), _) => return self.wait(check).await,
-            (Step::Milestone, _) | (_, None) => return Ok(()),
+            (_, None) => return Ok(()),
             (_, Some(lock)) => Writer { api: self.api, lock },
         };
+        let bootstrap = &self.plan.bootstrap;
+        let remover =
+            Remover { writer, bootstrap: &bootstrap.name, snapshot: self.snapshot, spared: &self.ledger.spared };
         match step {
-            Step::Milestone | Step::Wait(_) => Ok(()),
+            Step::Milestone | Step::Wait(_) => {}
             // The state's own was made for the lock.
-            Step::Namespace(name) if *name == self.plan.address.namespace => Ok(()),
+            Step::Namespace(name) if *name == bootstrap.namespace => {}
             Step::Namespace(name) => {
-                writer.apply(&namespace_object(name, &self.plan.address.name), Detail::Metadata).await.map(drop)
+                writer.apply(&namespace_object(name, &bootstrap.name), Detail::Metadata).await?;
             }
-            Step::Apply(change, object) => self.apply(writer, change, object).await,
-            Step::SetKeys(id, keys) => writer.edit(id, |_| Some(json!({"data": keys}))).await,
-            Step::Hooks(unit, event) => self.run_hooks(writer, unit, *event).await,
-            Step::Prune(unit) => {
-                // A finalizer may need the project, the Secret or the controller that is about to go too.
-                let is_finalised = |id: &&ObjectId| is_custom(id) && !id.is(Kind::AppProject);
-                let (first, rest): (Vec<&ObjectId>, Vec<&ObjectId>) =
-                    unit.with(Action::Prune).map(|change| &change.id).partition(is_finalised);
-                try_join_all(first.into_iter().map(|id| self.prune(writer, id))).await?;
-                try_join_all(rest.into_iter().map(|id| self.prune(writer, id))).await.map(drop)
-            }
+            Step::Apply(change, object) => self.apply(writer, change, object).await?,
+            Step::SetKeys(id, keys) => writer.edit(id, |_| Some(json!({"data": keys}))).await?,
+            Step::Hooks(unit, event) => self.run_hooks(writer, unit, *event).await?,
+            Step::Prune(unit) => self.prune(remover, unit).await?,
             Step::RemoveReleases => {
-                let leaving = self.plan.units.iter().filter(|unit| unit.is_leaving).map(|unit| unit.name.as_str());
-                let remover =
-                    Remover { writer, address: &self.plan.address, state: &self.plan.next, live: &self.plan.live };
-                remover.remove_units(leaving.clone().collect()).await?;
-                leaving.for_each(|name| drop(self.state.borrow_mut().units.remove(name)));
-                Ok(())
+                let leaving: Vec<&UnitPlan> = self.plan.units.iter().filter(|unit| unit.removal.is_some()).collect();
+                remover.remove_units(leaving.clone()).await?;
+                for unit in leaving {
+                    self.ledger.state.borrow_mut().units.remove(&unit.id);
+                }
             }
         }
+        Ok(())
     }
 
-    /// For after the last write.
-    pub fn app_wait(&self) -> AppWait<'_> {
-        let (plan, written) = (self.plan, self.written.borrow());
-        let current = |id: &ObjectId| written.get(id).or(plan.live.get(id));
-        AppWait {
-            api: self.api,
-            tree: Tree::of(&self.state.borrow(), &self.api.discovery(), &plan.address.namespace, current),
-            refresher: Refresher::new(&plan.live.apps, &plan.changed_inputs()),
-            overruled: plan.overruled(),
-        }
-    }
-
-    pub async fn wait(&self, check: &Check) -> Result<()> {
+    async fn wait(&self, check: &Check) -> Result<()> {
         let id = check.resolved(&self.api.discovery()).map_or(check.id.clone(), |resolved| resolved.id);
-        let seen = {
-            let written = self.written.borrow();
+        let seen = match self.ledger.written.borrow().get(&id) {
+            Some((Detail::Full, live)) => Some(live.clone()),
+            Some((Detail::Metadata, _)) => None,
             // Our writes can undo the readiness of what we don't write, such as a Certificate made from our Ingress.
-            let is_stale = written.get(&id).is_some() || (self.lock.is_some() && self.plan.next.entry(&id).is_none());
-            if is_stale { written.get_full(&id) } else { self.plan.live.get_full(&id) }.cloned()
+            None if self.lock.is_some() && self.plan.next.entry(&id).is_none() => None,
+            None => self.snapshot.if_whole(&id).cloned(),
         };
         match ready::wait(self.api, check, seen).await? {
             Waited::Failed(reason) => bail!("{id} won't become ready by waiting: {reason}"),
@@ -102,86 +133,93 @@ impl Executor<'_> {
     }
 
     async fn apply(&self, writer: Writer<'_>, change: &Change, object: &Object) -> Result<()> {
-        let (id, live) = (&change.id, self.plan.live.get(&change.id));
-        match (change.action, live) {
-            (Action::Adopt, _) => self.take_fields(writer, id).await?,
-            (Action::Recreate, Some(live)) => {
-                // A StatefulSet's pods can pass to its successor, and go on running, if the selector still finds them.
-                let keeps_pods =
-                    id.is(Kind::StatefulSet) && live.at("/spec/selector") == object.body.at("/spec/selector");
-                let propagation = if keeps_pods { Propagation::Orphan } else { Propagation::Background };
-                writer.delete_and_wait(id, Some(live.uid()), propagation).await?;
-            }
-            _ => {}
+        let id = &change.id;
+        if change.action == Action::Adopt {
+            self.take_fields(writer, id).await?;
+        } else if change.action == Action::Recreate
+            && let Some(live) = self.snapshot.whole(id)?
+        {
+            // A StatefulSet's pods can pass to its successor, and go on running, if the selector still finds them.
+            let keeps_pods = id.is(Kind::StatefulSet) && live.at("/spec/selector") == object.body.at("/spec/selector");
+            let propagation = if keeps_pods { Propagation::Orphan } else { Propagation::Background };
+            writer.delete_and_wait(id, Some(live.uid()), propagation).await?;
         }
-        let entry = self.plan.next.entry(id);
-        let needs_content = entry.is_some_and(|entry| entry.probe.needs_content() || !entry.checks.is_empty())
-            || self.plan.live.get_full(id).is_some()
-            || may_be_input(id, &self.plan.address.namespace);
-        let detail = if needs_content && !id.is(Kind::Crd) { Detail::Full } else { Detail::Metadata };
+        let is_looked_at = !object.checks.is_empty() || self.snapshot.if_whole(id).is_some();
+        let detail =
+            if is_looked_at && !id.is(Kind::Crd) { Detail::Full } else { detail_for(id, &self.plan.bootstrap) };
         let applied = writer.apply(object, detail).await?;
-        self.record(id, &applied);
-        self.state
-            .borrow_mut()
-            .entry_mut(id)
-            .into_iter()
-            .for_each(|entry| entry.secrets = secret_location::find(id, &object.body));
-        self.written.borrow_mut().set(id.clone(), detail, Some(applied));
+
+        let mut state = self.ledger.state.borrow_mut();
+        if let Some(entry) = state.entry_mut(id)
+            && let Lifecycle::Pending { hash } = &entry.life
+            && let Effect::Apply(_, probe) = &change.effect
+        {
+            let probe = probe.clone();
+            let fingerprint = probe.fingerprint(&self.plan.next.key, &applied);
+            entry.life = Lifecycle::Applied { hash: hash.clone(), probe, fingerprint };
+            entry.uid = Some(applied.uid().into());
+            entry.secrets = secret_location::find(id, &object.body);
+        }
+        if self.plan.bootstrap.is_seed(id) {
+            state.forget_old_seeds(&self.plan.bootstrap);
+        }
+        self.ledger.written.borrow_mut().insert(id.clone(), (detail, applied));
         Ok(())
     }
 
     async fn take_fields(&self, writer: Writer<'_>, id: &ObjectId) -> Result<()> {
-        writer.lock.confirm().await?;
-        let edit = |live: &serde_json::Value| Some(json!({"metadata": adopt::take_fields(id, live)?}));
-        self.api
-            .edit(id, self.plan.live.get(id), edit)
-            .await
-            .map_err(|error| anyhow::anyhow!("can't adopt {id}: {error}"))
+        let edit = |live: &Value| Some(json!({"metadata": take_fields::metadata_patch(id, live)?}));
+        writer.writes().edit(id, self.snapshot.if_read(id), edit).await.with_context(|| format!("can't adopt {id}"))
     }
 
-    fn record(&self, id: &ObjectId, live: &serde_json::Value) {
-        if let Some(entry) = self.state.borrow_mut().entry_mut(id) {
-            entry.uid = Some(live.uid().into());
-            entry.fingerprint = Some(entry.probe.fingerprint(&self.plan.next.key, live));
-        }
-    }
-
-    async fn run_hooks(&self, writer: Writer<'_>, unit: &UnitPlan, event: Event) -> Result<()> {
-        let live = &self.plan.live;
+    async fn run_hooks(&self, writer: Writer<'_>, unit: &UnitPlan, event: HookEvent) -> Result<()> {
         // Adoption replaces nothing that it can take over as it stands.
-        let is_adopted = |id: &ObjectId| self.plan.options.adopt && !hook::runs(id) && live.get(id).is_some();
-        let adopted =
-            hook::for_event(&unit.hooks, event).into_iter().map(|(object, _)| &object.id).filter(|id| is_adopted(id));
-        try_join_all(adopted.map(|id| self.take_fields(writer, id))).await?;
+        let is_adopted = |id: &ObjectId| {
+            let exists = matches!(self.snapshot.seen(id), Seen::Metadata(_) | Seen::Whole(_));
+            self.plan.intent.adopts && !hook::runs(id) && exists
+        };
+        let ids = hook::for_event(&unit.hooks, event).into_iter().map(|(object, _)| &object.id);
+        try_join_all(ids.filter(|id| is_adopted(id)).map(|id| self.take_fields(writer, id))).await?;
         let is_first = unit.events.first() == Some(&event);
-        writer.run_hooks(&unit.hooks, event, |id| is_adopted(id) || (is_first && live.is_known_absent(id))).await?;
+        writer.run_hooks(&unit.hooks, event, |id| is_adopted(id) || (is_first && self.snapshot.is_absent(id))).await?;
 
-        // A chart's last hook often patches its own webhooks, which is not drift.
-        for change in unit.changes.iter().filter(|change| {
-            change.id.is(Kind::Webhooks) && !event.is_before_objects() && change.action != Action::Prune
-        }) {
-            self.api.get(&change.id, Detail::Metadata).await?.inspect(|live| self.record(&change.id, live));
+        if !event.is_before_objects() {
+            self.accept_patched_webhooks(unit).await?;
         }
-        let mut state = self.state.borrow_mut();
-        state
-            .units
-            .get_mut(&unit.name)
-            .and_then(|unit| unit.release.as_mut())
-            .into_iter()
-            .for_each(|r| r.hooks_due.retain(|due| *due != event));
+        if let Some(record) =
+            self.ledger.state.borrow_mut().units.get_mut(&unit.id).and_then(|unit| unit.release.as_mut())
+        {
+            record.hooks_due.retain(|due| *due != event);
+        }
         Ok(())
     }
 
-    async fn prune(&self, writer: Writer<'_>, id: &ObjectId) -> Result<()> {
-        let uid = self.plan.live.get(id).map(|live| live.uid());
-        if is_custom(id) {
-            writer.delete_with_dependents(id, uid).await?;
-        } else {
-            writer.delete(id, uid, Propagation::Background).await?;
+    /// A chart's last hook often patches its own webhooks, which is not drift.
+    async fn accept_patched_webhooks(&self, unit: &UnitPlan) -> Result<()> {
+        for Change { id, .. } in unit.changes.iter().filter(|change| change.id.is(Kind::Webhooks)) {
+            if let Some(live) = self.api.get(id, Detail::Metadata).await?
+                && let Some(entry) = self.ledger.state.borrow_mut().entry_mut(id)
+                && let Lifecycle::Applied { probe, fingerprint, .. } = &mut entry.life
+            {
+                *fingerprint = probe.fingerprint(&self.plan.next.key, &live);
+                entry.uid = Some(live.uid().into());
+            }
         }
-        let mut state = self.state.borrow_mut();
-        state.forget(id);
-        state.units.retain(|_, unit| !unit.objects.is_empty() || unit.release.is_some());
+        Ok(())
+    }
+
+    async fn prune(&self, remover: Remover<'_>, unit: &UnitPlan) -> Result<()> {
+        // A finalizer may need the project, the Secret or the controller that is about to go too.
+        let (finalised, rest): (Vec<&Warrant>, Vec<&Warrant>) =
+            unit.warrants().partition(|warrant| warrant.id.is_custom() && !warrant.id.is(Kind::AppProject));
+        for group in [finalised, rest] {
+            let prunes = group.into_iter().map(|warrant| async move {
+                remover.prune(warrant).await?;
+                self.ledger.state.borrow_mut().forget(&warrant.id);
+                anyhow::Ok(())
+            });
+            try_join_all(prunes).await?;
+        }
         Ok(())
     }
 }

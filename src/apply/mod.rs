@@ -1,11 +1,20 @@
-//! The only code that writes to a cluster.
+//! The only code that writes to a cluster, the state and its lock apart.
 
-pub mod cascade;
+mod cascade;
 pub mod dry_run;
-pub mod execute;
-pub mod orphan;
+mod execute;
+mod hooks;
+mod orphan;
+pub mod prepare;
 pub mod reclaim;
 pub mod refresh;
-pub mod remove;
-pub mod tree_wait;
-pub mod writer;
+mod remove;
+mod runner;
+mod take_fields;
+pub mod teardown;
+mod tree_wait;
+mod writer;
+
+pub use execute::{Executor, Ledger};
+pub use remove::Spared;
+pub use writer::Writer;

@@ -6,9 +6,9 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
-use crate::apply::writer::Writer;
+use super::Writer;
 use crate::argocd::{Apps, CASCADE_FINALIZER, Home, application_id, project_id};
-use crate::cluster::{Deletion, Detail, Propagation};
+use crate::cluster::{Deletion, Detail, Precondition, Propagation};
 use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
 use crate::ready;
@@ -54,7 +54,7 @@ async fn stop_generating(writer: Writer<'_>, set: &ObjectId) -> Result<()> {
         live.at("/metadata/deletionTimestamp").is_null().then_some(patch)
     };
     writer.edit(set, hold).await?;
-    if let Deletion::Started(live) = writer.delete(set, None, Propagation::Background).await? {
+    if let Deletion::Started(live) = writer.delete(set, Precondition::None, Propagation::Background).await? {
         let is_seen = |now: &Value| !now.items("/metadata/finalizers").contains(&CASCADE_FINALIZER.into());
         let seen = tokio::time::timeout(CONTROLLER_PATIENCE, ready::until_gone(writer.api, set, live, is_seen));
         seen.await.unwrap_or(Ok(()))?;

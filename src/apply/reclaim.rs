@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::apply::refresh::end_sync;
-use crate::apply::writer::Writer;
+use super::refresh::end_sync;
+use super::writer::Writer;
 use crate::argocd::{Application, Apps, Component, Home, Phase};
 use crate::object::{MANAGER, ObjectId};
 
@@ -21,8 +21,7 @@ pub async fn stop_syncs(writer: Writer<'_>, home: &Home, id: &ObjectId) -> Resul
         let apps = Apps::read(writer.api, home, std::slice::from_ref(id)).await?;
         let Some(application) = apps.applications.get(id) else { return Ok(()) };
         if let Some(patch) = next_patch(application) {
-            writer.lock.confirm().await?;
-            match writer.api.patch(id, MANAGER, &patch).await {
+            match writer.writes().patch(id, MANAGER, &patch).await {
                 Err(error) if error.is_conflict() || error.is_not_found() => {}
                 other => other.with_context(|| format!("can't stop the sync of {id}"))?,
             }

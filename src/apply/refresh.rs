@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::argocd::{Application, ApplicationSet, Apps, Input, REFRESH_MANAGER};
-use crate::cluster::Api;
+use crate::cluster::{Api, Gate};
 use crate::object::{Kind, ObjectId};
 use crate::ready::tree::{Evidence, Finding, Findings};
 use crate::ready::{Demand, Verdict};
@@ -49,7 +49,9 @@ impl Refresher {
                 Input::Repository { .. } => Request::HardRefresh,
                 _ => Request::Refresh,
             });
-            due.extend(requests.max().map(|request| (id.clone(), request)));
+            if let Some(request) = requests.max() {
+                due.insert(id.clone(), request);
+            }
         }
         for id in before.sets.keys() {
             if changed.iter().any(|input| input.affects_set(id)) {
@@ -79,7 +81,7 @@ impl Refresher {
     pub async fn ask(&mut self, api: &Api, apps: &Apps, findings: &Findings) -> Result<bool> {
         let requests = self.next_requests(apps, findings);
         let sent = requests.iter().map(|(id, demand, request)| async move {
-            match api.patch(id, REFRESH_MANAGER, &patch(apps, id, *request)).await {
+            match api.for_writing(Gate::Queue).patch(id, REFRESH_MANAGER, &patch(apps, id, *request)).await {
                 Err(error) if error.is_refusal() && *demand == Demand::ReachesCluster => Ok(Some((*id).clone())),
                 // It has changed or gone since it was read, which the next reading shows.
                 Err(error) if error.is_conflict() || error.is_not_found() => Ok(None),

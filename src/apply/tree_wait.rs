@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::apply::refresh::Refresher;
+use super::refresh::Refresher;
 use crate::argocd::Apps;
 use crate::cluster::Api;
 use crate::object::{Kind, ObjectId};
@@ -21,7 +21,7 @@ const PAUSE_PER_APP: Duration = Duration::from_millis(3);
 const DIAGNOSIS_GAP: Duration = Duration::from_secs(3);
 const MAX_SHOWN: usize = 20;
 
-pub struct AppWait<'w> {
+pub struct TreeWait<'w> {
     pub api: &'w Api,
     pub tree: Tree,
     pub refresher: Refresher,
@@ -37,7 +37,7 @@ struct Board {
     next_diagnosis: Instant,
 }
 
-impl AppWait<'_> {
+impl TreeWait<'_> {
     /// For `--no-wait`. A later `status` can then tell that the answers are still to come.
     pub async fn only_ask(mut self, before: &Apps) -> Result<()> {
         if !self.tree.is_empty() {

@@ -9,8 +9,10 @@ use serde::de::DeserializeOwned;
 use super::application::Destination;
 use super::{Application, ApplicationSet, Component, IN_CLUSTER, Metadata, SyncStatus, application_id, set_id};
 use crate::cluster::{Api, Detail};
+use crate::config::Config;
 use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
+use crate::state::State;
 
 /// Where Argo CD is.
 #[derive(Clone, Default)]
@@ -44,6 +46,20 @@ pub struct Apps {
 }
 
 impl Home {
+    pub fn of_config(config: &Config) -> Self {
+        let cluster_name = config.spec.cluster.name.clone();
+        Self { namespace: config.namespace().into(), cluster_name, is_ours: config.installs_argocd() }
+    }
+
+    /// For a command that may have no config.
+    pub fn of_state(namespace: &str, state: &State) -> Self {
+        Self {
+            namespace: namespace.into(),
+            cluster_name: state.cluster_name.clone(),
+            is_ours: state.argocd().is_some(),
+        }
+    }
+
     pub fn is_destination(&self, destination: &Destination) -> bool {
         destination.server.trim_end_matches('/') == IN_CLUSTER
             || destination.name == "in-cluster"

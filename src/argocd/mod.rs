@@ -3,11 +3,16 @@
 mod application;
 mod application_set;
 mod apps;
+pub mod clusters;
 mod component;
 mod hand_over;
 mod input;
+pub mod key_material;
 mod metadata;
+pub mod password;
+pub mod repositories;
 mod source;
+pub mod spoke;
 
 pub use application::{Application, Health, Phase, Resource, SyncStatus};
 pub use application_set::ApplicationSet;
@@ -20,6 +25,8 @@ pub use metadata::{Metadata, REFRESH_MANAGER};
 use crate::object::ObjectId;
 
 pub const API_VERSION: &str = "argoproj.io/v1alpha1";
+pub const ARGOCD_SECRET: &str = "argocd-secret";
+pub const SIGNING_KEY: &str = "server.secretkey";
 /// The address under which Argo CD knows the cluster that it runs on.
 pub const IN_CLUSTER: &str = "https://kubernetes.default.svc";
 /// Says whether a Secret registers a cluster, a repository or a credential template.

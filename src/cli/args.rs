@@ -98,7 +98,7 @@ pub struct Where {
 
 /// What `plan` and `up` share.
 #[derive(Args)]
-pub struct Intent {
+pub struct IntentFlags {
     /// Take over objects that exist and aren't ours
     #[arg(long)]
     pub adopt: bool,

@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::args::{Common, Format, Intent, Where};
+use super::args::{Common, Format, IntentFlags, Where};
 use super::{Body, Exit, Reply};
 use crate::cluster::Target;
+use crate::commands::Options;
 use crate::commands::{Asker, Session};
 use crate::config::{ARGOCD, Config, ConfigFile, Inputs, Scope};
 use crate::error::with_hint;
-use crate::plan::model::Options;
+use crate::plan::Intent;
 use crate::progress::Progress;
 use crate::ui::{Display, Document, Output};
 
@@ -77,14 +78,12 @@ impl<'c> Context<'c> {
         Session { target, progress: progress.clone(), deadline: (self.started + timeout).into(), awaits_access }
     }
 
-    pub fn options(&self, intent: &Intent) -> Options {
-        let Intent { adopt, reclaim, upgrade, .. } = *intent;
+    pub fn options(&self, flags: &IntentFlags) -> Options {
         Options {
-            adopt,
-            reclaim,
-            upgrade,
+            intent: Intent { adopts: flags.adopt, reclaims: flags.reclaim },
+            upgrades: flags.upgrade,
             kubeconfig: self.common.kubeconfig.clone(),
-            terraform_state: intent.tf_state.clone(),
+            terraform_state: flags.tf_state.clone(),
         }
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::args::{Intent, parse_duration};
+use super::args::{IntentFlags, parse_duration};
 use super::environments::{Reach, for_each};
 use super::{Context, Exit, Reply};
 use crate::config::Scope;
@@ -19,14 +19,14 @@ pub struct Flags {
     #[arg(long, default_value = "10m", value_parser = parse_duration, value_name = "TIME")]
     timeout: Duration,
     #[command(flatten)]
-    intent: Intent,
+    intent: IntentFlags,
 }
 
 pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
     for_each(context, Scope::Everything, Reach::Cluster, async |config, progress| {
         // A plan can follow the making of an EKS cluster just as `up` does.
         let session = context.session(Some(config), progress, flags.timeout, config.spec.cluster.eks.is_some());
-        let report = commands::up::plan(&session, config, &context.options(&flags.intent)).await?;
+        let report = commands::plan::run(&session, config, &context.options(&flags.intent)).await?;
         let exit = if report.changed && flags.detailed_exitcode { Exit::NotReady } else { Exit::Done };
         let gist = if report.changed { "changes pending" } else { "no changes" };
         Ok(context.reply(exit, gist, &report, || ui::plan_text(&report, context.common.verbose)))

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::args::{Intent, parse_duration};
+use super::args::{IntentFlags, parse_duration};
 use super::environments::{Reach, for_each};
 use super::{Context, Exit, Reply};
 use crate::commands::report::Outcome;
@@ -24,7 +24,7 @@ pub struct Flags {
     #[arg(long)]
     allow_destroy: bool,
     #[command(flatten)]
-    intent: Intent,
+    intent: IntentFlags,
 }
 
 pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {

@@ -1,4 +1,4 @@
-//! Reading and writing objects of any kind.
+//! Reading objects of any kind.
 
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
@@ -8,10 +8,11 @@ use http::Method;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use super::transport::{Request, Transport};
+use super::writes::{APPLY, Gate};
 use super::{ApiError, ApiResult, Discovery, Endpoint, ErrorKind, Resource};
 use crate::error::with_hint;
 use crate::json::Fields;
@@ -30,20 +31,6 @@ const MAX_WATCHES: usize = 32;
 pub enum Detail {
     Metadata,
     Full,
-}
-
-/// What deleting an object does to those it owns.
-#[derive(Clone, Copy, Debug)]
-pub enum Propagation {
-    Background,
-    Foreground,
-    Orphan,
-}
-
-pub enum Deletion {
-    Gone,
-    /// The object as it stands, held by a finalizer or a grace period.
-    Started(Value),
 }
 
 #[derive(Deserialize)]
@@ -66,7 +53,7 @@ pub(super) fn query<'q>(pairs: impl IntoIterator<Item = &'q (&'q str, &'q str)>)
     form_urlencoded::Serializer::new(String::new()).extend_pairs(present).finish()
 }
 
-fn absent_as_none<T>(result: ApiResult<T>) -> ApiResult<Option<T>> {
+pub(super) fn absent_as_none<T>(result: ApiResult<T>) -> ApiResult<Option<T>> {
     result.map(Some).or_else(|error| if error.is_not_found() { Ok(None) } else { Err(error) })
 }
 
@@ -129,7 +116,7 @@ impl Api {
         self.discovery().find(id).cloned().ok_or_else(unknown)
     }
 
-    fn request<'r>(
+    pub(super) fn request<'r>(
         &self,
         method: Method,
         id: &ObjectId,
@@ -144,7 +131,7 @@ impl Api {
             Detail::Metadata => METADATA,
         };
         let body = body.map(|(content_type, content)| (content_type, content.to_string().into_bytes()));
-        Ok(Request { method, path, accept, body })
+        Ok(Request { method, path, accept, body, gate: Gate::Queue })
     }
 
     async fn send(
@@ -222,23 +209,9 @@ impl Api {
         std::future::pending().await
     }
 
-    /// A merge patch. With a resourceVersion in it, it fails if the object has changed.
-    pub async fn patch(&self, id: &ObjectId, manager: &str, patch: &Value) -> ApiResult<()> {
-        let body = Some(("application/merge-patch+json", patch));
-        self.send(Method::PATCH, id, &query(&[("fieldManager", manager)]), Detail::Metadata, body).await.map(drop)
-    }
-
-    /// A forced server-side apply: a field of ours that someone changed is taken back.
-    pub async fn apply(&self, id: &ObjectId, body: &Value, detail: Detail) -> ApiResult<Value> {
-        let query = query(&[("fieldManager", MANAGER), ("force", "true")]);
-        self.send(Method::PATCH, id, &query, detail, Some(("application/apply-patch+yaml", body))).await
-    }
-
     pub async fn dry_run(&self, id: &ObjectId, body: &Value) -> ApiResult<()> {
         let query = query(&[("fieldManager", MANAGER), ("force", "true"), ("dryRun", "All")]);
-        self.send(Method::PATCH, id, &query, Detail::Metadata, Some(("application/apply-patch+yaml", body)))
-            .await
-            .map(drop)
+        self.send(Method::PATCH, id, &query, Detail::Metadata, Some((APPLY, body))).await.map(drop)
     }
 
     /// Whether the object could be made anew. The server validates before it notices that the name is taken.
@@ -246,51 +219,6 @@ impl Api {
         let query = query(&[("fieldManager", MANAGER), ("dryRun", "All"), ("fieldValidation", "Strict")]);
         let created = self.send(Method::POST, &id.named(""), &query, Detail::Full, Some((JSON, body))).await;
         created.map(drop).or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
-    }
-
-    /// Creates the object, or replaces it if `body` has a resourceVersion. Either fails if someone got there first.
-    pub async fn put_exclusively(&self, body: &Value) -> ApiResult<Value> {
-        let id = ObjectId::of(body);
-        let (method, target) = if body.at("/metadata/resourceVersion").is_null() {
-            (Method::POST, id.named(""))
-        } else {
-            (Method::PUT, id)
-        };
-        self.send(method, &target, &query(&[("fieldManager", MANAGER)]), Detail::Full, Some((JSON, body))).await
-    }
-
-    /// Changes what apply can't reach, reading again if the object changes meanwhile. `edit` sees the metadata, and
-    /// returns a merge patch, or `None` if there is nothing to do.
-    pub async fn edit(
-        &self,
-        id: &ObjectId,
-        known: Option<&Value>,
-        edit: impl Fn(&Value) -> Option<Value>,
-    ) -> ApiResult<()> {
-        let mut live = known.cloned();
-        loop {
-            if live.is_none() {
-                live = self.get(id, Detail::Metadata).await?;
-            }
-            let Some((mut patch, live)) = live.take().and_then(|live| Some((edit(&live)?, live))) else {
-                return Ok(());
-            };
-            patch["metadata"]["resourceVersion"] = live.at("/metadata/resourceVersion").clone();
-            match self.patch(id, MANAGER, &patch).await {
-                Err(error) if error.is_conflict() => {}
-                other => return absent_as_none(other).map(drop),
-            }
-        }
-    }
-
-    /// With a `uid`, an object that has since been replaced by another is left alone, and counts as gone.
-    pub async fn delete(&self, id: &ObjectId, uid: Option<&str>, propagation: Propagation) -> ApiResult<Deletion> {
-        let options = json!({"propagationPolicy": format!("{propagation:?}"), "preconditions": {"uid": uid}});
-        match self.send(Method::DELETE, id, "", Detail::Full, Some((JSON, &options))).await {
-            Ok(object) if object.at("/metadata/deletionTimestamp").is_string() => Ok(Deletion::Started(object)),
-            Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error),
-            _ => Ok(Deletion::Gone),
-        }
     }
 
     pub async fn log_tail(&self, pod: &ObjectId, container: &str, is_previous: bool) -> Option<String> {

@@ -135,12 +135,16 @@ impl Discovery {
         })
     }
 
-    /// Returns whether anything was new.
-    pub fn add_crd(&mut self, crd: &Value) -> bool {
-        let is_new = |new: &Resource| self.exact(&new.all()).is_none();
-        let added: Vec<Resource> = Resource::from_crd(crd).filter(is_new).collect();
-        self.resources.extend(added.iter().cloned());
-        !added.is_empty()
+    pub fn add_crd(&mut self, crd: &Value) {
+        self.add_all(Resource::from_crd(crd));
+    }
+
+    pub fn add_all(&mut self, resources: impl Iterator<Item = Resource>) {
+        for resource in resources {
+            if self.exact(&resource.all()).is_none() {
+                self.resources.push(resource);
+            }
+        }
     }
 
     /// As `.Capabilities.APIVersions` lists them.

@@ -8,10 +8,12 @@ mod error;
 pub mod providers;
 mod transport;
 mod watch;
+mod writes;
 
-pub use api::{Api, Deletion, Detail, Propagation};
+pub use api::{Api, Detail};
 pub use connect::Endpoint;
 pub use discovery::{Discovery, Resource};
 pub use error::{ApiError, ApiResult, ErrorKind};
 pub use providers::Target;
 pub use watch::Watch;
+pub use writes::{Deletion, Gate, Permit, Precondition, Propagation, Writes};

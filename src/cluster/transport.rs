@@ -8,7 +8,7 @@ use http::{HeaderValue, Method, header};
 use tokio::sync::Semaphore;
 
 use super::credentials::Credentials;
-use super::{ApiError, ApiResult, ErrorKind};
+use super::{ApiError, ApiResult, ErrorKind, Gate};
 use crate::progress::Progress;
 use crate::retry::{self, Backoff};
 
@@ -27,6 +27,7 @@ pub struct Request<'r> {
     pub accept: &'r str,
     /// The content type and the content.
     pub body: Option<(&'r str, Vec<u8>)>,
+    pub gate: Gate<'r>,
 }
 
 pub struct Transport {
@@ -48,7 +49,7 @@ struct Failure {
 
 impl<'r> Request<'r> {
     pub fn get(path: impl Into<String>, accept: &'r str) -> Self {
-        Self { method: Method::GET, path: path.into(), accept, body: None }
+        Self { method: Method::GET, path: path.into(), accept, body: None, gate: Gate::Queue }
     }
 }
 
@@ -93,7 +94,10 @@ impl Transport {
         let mut refused: Option<String> = None;
         loop {
             let login = self.credentials.header(refused.as_deref()).await.map_err(ApiError::unsent)?;
-            let slot = self.slots.acquire().await;
+            let slot = if let Gate::Open = request.gate { None } else { Some(self.slots.acquire().await) };
+            if let Gate::Permit(permit) = request.gate {
+                permit.confirm().await.map_err(|reason| ApiError::new(ErrorKind::Other, reason))?;
+            }
             let failure = match self.attempt(request, login.as_deref(), timeout).await {
                 Ok(response) => match read(response).await {
                     Ok(value) => return Ok(value),

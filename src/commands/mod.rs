@@ -2,10 +2,13 @@
 
 pub mod down;
 pub mod password;
-pub mod planning;
+pub mod plan;
+mod planning;
+pub mod render;
 pub mod report;
 pub mod session;
 pub mod status;
 pub mod up;
 
+pub use planning::Options;
 pub use session::{Asker, Session};

@@ -1,249 +1,188 @@
-//! Reads the cluster and builds the plan. Nothing here writes.
+//! The steps that `plan` and `up` share: read the cluster, render, and decide. Nothing here writes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use crate::argocd::Home;
+use super::Session;
+use crate::argocd::spoke::{self, Accesses, Unregistered};
+use crate::argocd::{ARGOCD_SECRET, Home, set_id};
 use crate::cluster::{Api, Detail};
-use crate::commands::Session;
-use crate::commands::password;
-use crate::config::{ARGOCD, Config};
-use crate::error::with_hint;
-use crate::live::ownership;
-use crate::live::recovery as rebuild;
-use crate::live::snapshot::Live;
+use crate::config::Config;
+use crate::live::{Snapshot, Wanted, recovery};
 use crate::migrate::adopt;
 use crate::object::ObjectId;
-use crate::plan::consent;
-use crate::plan::decide::Decider;
-use crate::plan::model::{Action, NotMade, Options, Plan, UnitPlan};
-use crate::plan::order;
-use crate::render::check;
-use crate::render::desired::Desired;
-use crate::render::pipeline::{Outcome, Renderer};
-use crate::render::release::{self, Release};
-use crate::render::{self, spoke};
-use crate::state::{Bootstrap, Entry, State, Unit};
+use crate::plan::{self, Action, Facts, Intent, Plan, Surroundings};
+use crate::render::{self, Against, ConfiguredRelease, Desired, Memory, Object, cluster_view, sections};
+use crate::state::{Bootstrap, State, UnitId, secret_location};
 
-const MAX_CONFLICTS_SHOWN: usize = 10;
+#[derive(Clone, Default)]
+pub struct Options {
+    pub intent: Intent,
+    /// Whether a range of versions is resolved anew.
+    pub upgrades: bool,
+    /// Where the contexts of other clusters are.
+    pub kubeconfig: Option<PathBuf>,
+    pub terraform_state: Option<PathBuf>,
+}
 
-pub async fn plan(session: &Session, api: &Api, config: &Config, options: &Options) -> Result<Plan> {
-    let address = Bootstrap { name: config.name().into(), namespace: config.namespace().into() };
-    let releases = release::all(config)?;
-    let (stored, (spokes, unregistered)) = tokio::try_join!(
-        session.open(api, &address),
-        spoke::resolve(config, options.kubeconfig.as_deref(), api.progress())
-    )?;
-    let mut previous = stored.as_ref().map_or_else(State::empty, |stored| stored.state.clone());
-    let home = Home {
-        namespace: address.namespace.clone(),
-        cluster_name: config.spec.cluster.name.clone(),
-        is_ours: config.installs_argocd(),
-    };
-    let (mut live, steady, mut running, sections) = tokio::try_join!(
-        Live::of_state(api, &address, &previous, home),
-        crate::render::pipeline::unchanged_lookups(api, &previous),
-        adopt::running_under_helm(api, &releases, options),
-        async { render::sections(config, &spokes) }
-    )?;
+/// What was read in order to make a plan.
+pub struct Survey {
+    pub bootstrap: Bootstrap,
+    pub previous: State,
+    /// The resourceVersion of the state's Secret, if there is one.
+    pub version: Option<String>,
+    pub snapshot: Snapshot,
+    pub unregistered: Vec<Unregistered>,
+    pub warnings: Vec<String>,
+    intent: Intent,
+}
 
-    let mut has_searched = stored.is_some();
-    let (wanted, expected) = loop {
-        let renderer = Renderer { api, state: &previous, live: &live, options, running: &running };
-        let (mut wanted, expected) = Desired::render(&renderer, config, &releases, sections.clone(), &steady).await?;
-        live.read(api, &address.name, wanted.reads(&previous, &live, config)).await?;
-        // Objects with our label and no state: it was lost, or Argo CD's namespace has changed.
-        if !has_searched && wanted.objects().any(|object| rebuild::was_applied(live.get(&object.id), &address.name)) {
-            has_searched = true;
-            rebuild::inventory(api, &address, &mut previous, &mut live).await?;
-            let count = running.len();
-            running.extend(wanted.running_units(&previous));
-            if running.len() > count {
+pub async fn make_plan(session: &Session, api: &Api, config: &Config, options: &Options) -> Result<(Plan, Survey)> {
+    let releases = ConfiguredRelease::all(config)?;
+    let (mut survey, spokes) = Survey::open(session, api, config, options).await?;
+    let desired = survey.render(api, config, options, &releases, &spokes).await?;
+    api.set_discovery(desired.discovery.clone());
+
+    let unregistered = survey.unregistered.iter().map(|cluster| cluster.name.clone()).collect();
+    let draft = plan::draft(config, desired, survey.facts(), unregistered)?;
+    if !draft.writes() {
+        return Ok((draft, survey));
+    }
+    let surroundings = survey.read_surroundings(api, &draft).await?;
+    Ok((draft.complete(config, survey.facts(), surroundings)?, survey))
+}
+
+impl Survey {
+    pub fn facts(&self) -> Facts<'_> {
+        Facts {
+            bootstrap: &self.bootstrap,
+            previous: &self.previous,
+            has_stored_state: self.version.is_some(),
+            snapshot: &self.snapshot,
+            intent: self.intent,
+        }
+    }
+
+    /// Reads the state, and how to reach the other clusters.
+    async fn open(session: &Session, api: &Api, config: &Config, options: &Options) -> Result<(Self, Accesses)> {
+        let bootstrap = Bootstrap { name: config.name().into(), namespace: config.namespace().into() };
+        let (stored, (spokes, unregistered)) = tokio::try_join!(
+            session.open(api, &bootstrap),
+            spoke::resolve(config, options.kubeconfig.as_deref(), api.progress())
+        )?;
+        let (previous, version) =
+            stored.map_or_else(|| (State::empty(), None), |stored| (stored.state, Some(stored.version)));
+        let snapshot = Snapshot::empty(&bootstrap.name, Home::of_config(config));
+        let survey =
+            Self { bootstrap, previous, version, snapshot, unregistered, warnings: Vec::new(), intent: options.intent };
+        Ok((survey, spokes))
+    }
+
+    /// Reads the inventory, renders what has to be, and reads what that adds.
+    async fn render(
+        &mut self,
+        api: &Api,
+        config: &Config,
+        options: &Options,
+        releases: &[ConfiguredRelease<'_>],
+        spokes: &Accesses,
+    ) -> Result<Desired> {
+        let (changed_lookups, mut running, sections);
+        (self.snapshot, changed_lookups, running, sections) = tokio::try_join!(
+            Snapshot::of_inventory(api, &self.bootstrap, &self.previous, Home::of_config(config)),
+            cluster_view::changed_lookups(api, &self.previous),
+            adopt::running_under_helm(api, releases, self.intent),
+            async { sections::all(config, spokes) }
+        )?;
+        let mut may_be_lost = self.version.is_none();
+        loop {
+            let memory = Memory {
+                api,
+                bootstrap: &self.bootstrap,
+                state: &self.previous,
+                snapshot: &self.snapshot,
+                changed_lookups: &changed_lookups,
+                running: &running,
+                reclaims: self.intent.reclaims,
+                resolves_ranges: options.upgrades,
+            };
+            let mut desired = render::run(config, releases, &sections, &Against::Cluster(memory)).await?;
+            self.snapshot.read(api, desired.wanted(&self.bootstrap, &self.previous, &self.snapshot)).await?;
+            if std::mem::take(&mut may_be_lost) && self.recover(api, &desired, &mut running).await? {
                 continue;
             }
+            desired.set_admin_password(
+                config,
+                self.snapshot.if_whole(&ObjectId::secret(config.namespace(), ARGOCD_SECRET)),
+            )?;
+            self.warnings = std::mem::take(&mut desired.warnings);
+            return Ok(desired);
         }
-        wanted.finish(config, &releases, &live)?;
-        break (wanted, expected);
-    };
-    wanted.warnings().for_each(|warning| api.progress().warn(warning));
-    api.set_discovery(expected);
+    }
 
-    let mut decider =
-        Decider { bootstrap: &address.name, previous: &previous, live: &live, options, conflicts: Vec::new() };
-    let mut units = Vec::new();
-    for (release, outcome) in releases.iter().zip(wanted.outcomes) {
-        let (mut plan, mut unit) = match outcome {
-            Outcome::Unchanged => decider.settled(release.unit, None),
-            Outcome::Rendered(fresh) => decider.release(release.unit, *fresh)?,
-            Outcome::HandedOver { application, changed, values } => {
-                let (mut plan, mut unit) = decider.settled(release.unit, Some(application.clone()));
-                if let Some(what) = changed {
-                    let (name, change) = (release.unit.into(), format!("{what} of {}", release.unit));
-                    plan.not_made.push(NotMade { unit: name, change, application: application.name });
-                }
-                if let Some(record) = &mut unit.release {
-                    record.values = values.or(record.values.take());
-                }
-                (plan, unit)
-            }
+    /// Objects with our label and no state mean that it was lost, or that Argo CD's namespace has changed. Returns
+    /// whether any release turns out to be running, and so has to be rendered again.
+    async fn recover(&mut self, api: &Api, desired: &Desired, running: &mut BTreeSet<UnitId>) -> Result<bool> {
+        let was_applied = |object: &Object| {
+            self.snapshot.if_read(&object.id).is_some_and(|live| recovery::was_applied(live, &self.bootstrap.name))
         };
-        if let Some(password) = &release.spec.admin_password {
-            let decided = password::plan_after_hand_over(&mut plan, release.namespace, password, &live);
-            config.at(&[ARGOCD, "admin_password"], decided)?;
+        if !desired.objects().any(was_applied) {
+            return Ok(false);
         }
-        // This is no input of the render, so it holds for a release that wasn't rendered too.
-        for entry in unit.objects.iter_mut().filter(|entry| entry.id.known_kind().is_app()) {
-            entry.checks = check::for_app(&entry.id, release.spec.wait_for_apps.unwrap_or_default());
+        let recovered = recovery::inventory(api, &self.bootstrap, &mut self.snapshot).await?;
+        let is_running =
+            |object: &Object| !object.id.known_kind().holds_data() && recovered.entry(&object.id).is_some();
+        let mut has_found = false;
+        for unit in desired.units.iter().filter(|unit| unit.id.is_release() && unit.objects().iter().any(is_running)) {
+            running.insert(unit.id.clone());
+            has_found = true;
         }
-        units.push((UnitPlan { needs: release.spec.needs.clone(), ..plan }, unit));
+        self.previous.units.insert(UnitId::Recovered, recovered);
+        Ok(has_found)
     }
-    for section in wanted.sections {
-        units.push(decider.section(&section.name, section.objects)?);
-    }
-    add_leaving(&decider, config, &mut units);
-    refuse_conflicts(&decider.conflicts)?;
 
-    let (mut next, mut plans) = (State { units: BTreeMap::new(), ..previous.clone() }, Vec::new());
-    (next.cluster_name, next.environment) = (config.spec.cluster.name.clone(), Some(config.environment().into()));
-    next.waits = check::configured(config);
-    for (plan, mut unit) in units {
-        unit.objects.sort_by(|a, b| a.id.cmp(&b.id));
-        next.units.extend((!unit.objects.is_empty() || unit.release.is_some()).then(|| (plan.name.clone(), unit)));
-        plans.push(plan);
-    }
-    let (namespaces, dangers, notes, retired, declared) = Default::default();
-    let options = options.clone();
-    let mut plan = Plan {
-        address,
-        stored,
-        next,
-        changes_state: false,
-        units: plans,
-        namespaces,
-        live,
-        dangers,
-        notes,
-        retired,
-        declared,
-        unregistered,
-        options,
-    };
-    order::record_reliance(&mut plan, &api.discovery());
-    plan.changes_state =
-        plan.stored.as_ref().is_none_or(|stored| without_lookups(&stored.state) != without_lookups(&plan.next));
-    order::graph(&plan, &api.discovery(), true)?;
-    if plan.writes() {
-        plan.next.check_size()?;
-        plan.namespaces = missing_namespaces(api, &mut plan, &releases).await?;
-        adopt::survey(api, &mut plan).await?;
-        consent::assess(api, config, &mut plan).await?;
-    }
-    Ok(plan)
-}
-
-/// Adds what the inventory has and the config doesn't. What is to be pruned stays in the state until it is gone.
-fn add_leaving(decider: &Decider<'_>, config: &Config, units: &mut Vec<(UnitPlan, Unit)>) {
-    let ids = units.iter().flat_map(|(plan, _)| {
-        plan.changes.iter().map(|change| &change.id).chain(plan.hooks.iter().map(|hook| &hook.id))
-    });
-    let wanted: BTreeSet<ObjectId> = ids.cloned().collect();
-    for (name, before) in &decider.previous.units {
-        let stays = match decider.live.unit_synced_by(before) {
-            _ if !config.installs_argocd() && [ARGOCD, rebuild::RECOVERED].contains(&name.as_str()) => {
-                Some("Argo CD is somebody else's now")
-            }
-            Some(_) if !decider.options.reclaim => Some("Argo CD syncs its release"),
-            _ => None,
+    async fn read_surroundings(&mut self, api: &Api, draft: &Plan) -> Result<Surroundings> {
+        let (wanted, needs_sets) = (draft.wanted(self.facts()), draft.may_change_clusters(self.facts())?);
+        let adoption = async {
+            self.snapshot.read(api, wanted).await?;
+            adopt::survey(api, draft, &mut self.snapshot).await
         };
-        let mut plan = UnitPlan { name: name.clone(), ..UnitPlan::default() };
-        let mut unit = Unit::default();
-        for entry in before.objects.iter().filter(|entry| !wanted.contains(&entry.id)) {
-            let Some(change) = decider.leaving(entry, stays) else { continue };
-            unit.objects.extend((change.action == Action::Prune).then(|| Entry {
-                fingerprint: None,
-                checks: Vec::new(),
-                ..entry.clone()
-            }));
-            plan.changes.push(change);
-        }
-        // A release under a new key has the same objects, and must not see its delete hooks run.
-        let has_moved =
-            before.objects.iter().any(|entry| wanted.contains(&entry.id) && !entry.id.known_kind().holds_data());
-        if let Some((current, recorded)) = units.iter_mut().find(|(current, _)| current.name == *name) {
-            current.changes.extend(plan.changes);
-            recorded.objects.extend(unit.objects);
-        } else if !plan.changes.is_empty() {
-            plan.is_leaving = before.release.is_some() && !unit.objects.is_empty() && !has_moved;
-            if plan.is_leaving {
-                (unit.release, unit.after) = (before.release.clone(), before.after.clone());
-                // What is gone already shows a resumed removal that its first hooks have run.
-                unit.objects
-                    .extend(before.objects.iter().filter(|entry| decider.live.get(&entry.id).is_none()).cloned());
+        let sets = async {
+            if !needs_sets {
+                return Ok(Vec::new());
             }
-            units.push((plan, unit));
+            Ok(api.list(&set_id(&draft.bootstrap.namespace, ""), "", Detail::Full).await?)
+        };
+        let (adoption, sets) = tokio::try_join!(adoption, sets)?;
+        Ok(Surroundings { adoption, sets })
+    }
+
+    /// The content of the objects that change. `up` shows no diff, so it reads only what names the cause of drift, and
+    /// what holds secrets that an error might quote.
+    pub async fn read_details(&self, api: &Api, plan: &Plan, for_diff: bool) -> Result<Snapshot> {
+        let secrets = |id: &ObjectId| self.previous.entry(id).map_or(&[][..], |entry| &entry.secrets);
+        let mut wanted = Wanted::new();
+        for change in plan.changes().filter(|change| change.action.applies()) {
+            if for_diff || change.action == Action::Repair || !secrets(&change.id).is_empty() {
+                wanted.push((change.id.clone(), Detail::Full));
+            }
+        }
+        let mut snapshot = self.snapshot.clone();
+        snapshot.read(api, wanted).await?;
+        // After drift, something else stands where the secret did.
+        for change in plan.changes().filter(|change| change.action == Action::Update) {
+            if let Some(live) = snapshot.if_whole(&change.id) {
+                secret_location::learn(&change.id, secrets(&change.id), live);
+            }
+        }
+        Ok(snapshot)
+    }
+
+    pub fn show_warnings(&self, api: &Api) {
+        for warning in &self.warnings {
+            api.progress().warn(warning);
         }
     }
-}
-
-fn refuse_conflicts(conflicts: &[String]) -> Result<()> {
-    let mut lines: String =
-        conflicts.iter().take(MAX_CONFLICTS_SHOWN).map(|conflict| format!("\n  {conflict}")).collect();
-    if conflicts.len() > MAX_CONFLICTS_SHOWN {
-        lines += &format!("\n  and {} more", conflicts.len() - MAX_CONFLICTS_SHOWN);
-    }
-    ensure!(
-        conflicts.is_empty(),
-        with_hint(
-            format!("these already exist and aren't ours:{lines}"),
-            "to take them over, see `plan --adopt`, then run `up --adopt`"
-        )
-    );
-    Ok(())
-}
-
-/// A lookup whose answer changed, and changed no object, isn't worth a write.
-fn without_lookups(state: &State) -> State {
-    let mut state = state.clone();
-    state.units.values_mut().filter_map(|unit| unit.release.as_mut()).for_each(|release| release.lookups.clear());
-    state
-}
-
-/// A release's namespace is made for it. Any other that is missing is more likely a typo.
-async fn missing_namespaces(api: &Api, plan: &mut Plan, releases: &[Release<'_>]) -> Result<BTreeSet<String>> {
-    let objects = plan
-        .units
-        .iter()
-        .flat_map(|unit| unit.changes.iter().filter_map(|change| change.object.as_ref()).chain(unit.due_hooks()));
-    let mut users: BTreeMap<String, String> =
-        objects.map(|object| (object.id.namespace.clone(), format!("{}: {}", object.source, object.id))).collect();
-    users.entry(plan.address.namespace.clone()).or_default();
-    users.retain(|name, _| {
-        !name.is_empty() && !plan.live.has_any_in(name) && (*name != plan.address.namespace || plan.stored.is_none())
-    });
-    plan.live
-        .read(api, &plan.address.name, users.keys().map(|name| (ObjectId::namespace(name), Detail::Metadata)))
-        .await?;
-    let mut missing = BTreeSet::new();
-    for (name, user) in users {
-        let id = ObjectId::namespace(&name);
-        if let Some(live) = plan.live.get(&id) {
-            ensure!(
-                !ownership::is_being_deleted(live),
-                with_hint(format!("{id} is being deleted"), "run this again once it is gone")
-            );
-        } else if !plan.changes().any(|change| change.id == id && change.action.applies()) {
-            let is_hook = plan.units.iter().flat_map(UnitPlan::due_hooks).any(|hook| hook.id == id);
-            let is_implied = releases.iter().any(|release| release.namespace == name) || name == plan.address.namespace;
-            ensure!(
-                is_implied || is_hook,
-                with_hint(
-                    format!("{user} needs the namespace {name}, which doesn't exist"),
-                    "add a Namespace to `manifests`"
-                )
-            );
-            missing.insert(name);
-        }
-    }
-    Ok(missing)
 }

@@ -5,20 +5,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use serde::Serialize;
 
+use super::Options;
 use crate::apply::refresh::Refresher;
-use crate::cluster::{Api, Detail, Discovery};
-use crate::config::{ARGOCD, Config};
-use crate::live::snapshot::Live;
+use crate::cluster::{Api, Discovery};
+use crate::config::Config;
+use crate::live::Snapshot;
 use crate::migrate::terraform;
 use crate::object::{Kind, ObjectId};
-use crate::plan::decide;
 use crate::plan::diff::{self, FieldChange};
-use crate::plan::model::{Action, Change, HandedOverPassword, NotMade, Plan, UnitPlan};
-use crate::plan::order;
+use crate::plan::{self, Action, Change, Facts, NotMade, Plan, UnitPlan, order};
 use crate::progress::Pending;
 use crate::ready::tree::Tree;
-use crate::render::hook::{self, Event};
-use crate::state::{State, secret_location};
+use crate::render::hook;
+use crate::state::{HookEvent, State, UnitId};
 
 /// Past this, a CRD's changes are counted and not listed.
 const MAX_CRD_FIELDS: usize = 8;
@@ -68,7 +67,9 @@ pub struct ObjectReport {
 #[derive(Serialize)]
 pub struct HookReport {
     pub unit: String,
-    pub event: Event,
+    pub event: HookEvent,
+    #[serde(skip)]
+    release: UnitId,
     #[serde(flatten)]
     pub id: ObjectId,
 }
@@ -81,25 +82,6 @@ pub struct Login {
     pub has_own_password: bool,
     #[serde(skip)]
     pub password_is_in_git: bool,
-}
-
-/// The plan's live objects, with the content of those that change. `up` shows no diff, so it reads only what names the
-/// cause of drift, and what holds secrets that an error might quote.
-pub async fn read_details(api: &Api, plan: &Plan, for_diff: bool) -> Result<Live> {
-    let secrets = |id: &ObjectId| {
-        plan.stored.as_ref().and_then(|stored| stored.state.entry(id)).map_or(&[][..], |entry| &entry.secrets)
-    };
-    let is_wanted = |change: &&Change| {
-        change.action.applies() && (for_diff || change.action == Action::Repair || !secrets(&change.id).is_empty())
-    };
-    let ids: Vec<&ObjectId> = plan.changes().filter(is_wanted).map(|change| &change.id).collect();
-    let mut live = plan.live.clone();
-    live.read(api, &plan.address.name, ids.iter().map(|id| ((*id).clone(), Detail::Full))).await?;
-    // After drift, something else stands where the secret did.
-    for change in plan.changes().filter(|change| change.action == Action::Update) {
-        live.get_full(&change.id).inspect(|object| secret_location::learn(&change.id, secrets(&change.id), object));
-    }
-    Ok(live)
 }
 
 impl Report {
@@ -124,59 +106,57 @@ impl Report {
         }
     }
 
-    pub fn of(api: &Api, plan: &Plan, config: &Config, result: Outcome) -> Result<Self> {
+    pub fn of(
+        api: &Api,
+        plan: &Plan,
+        facts: Facts<'_>,
+        config: &Config,
+        options: &Options,
+        result: Outcome,
+    ) -> Result<Self> {
         let mut report = Self {
             result,
             server: api.endpoint.server.clone(),
             changed: plan.changes_cluster(),
+            dangers: plan.dangers.clone(),
+            notes: notes(&api.discovery(), plan, facts.snapshot, result),
+            argocd: login(plan, config),
+            terraform: terraform::removed_blocks(plan, facts.snapshot, options.terraform_state.as_deref())?,
             ..Self::empty(config)
         };
-        let namespaces: Vec<Change> =
-            plan.namespaces.iter().map(|name| Change::new(&ObjectId::namespace(name), Action::Create, "")).collect();
-        let changes = plan.units.iter().flat_map(|unit| unit.changes.iter().map(|change| (unit.name.as_str(), change)));
-        report.objects = namespaces
-            .iter()
-            .map(|change| ("namespaces", change))
-            .chain(changes)
-            .map(|(unit, change)| object(plan, unit, change, result))
-            .collect();
-        report.count();
-        for (unit, event) in plan.units.iter().flat_map(|unit| unit.events.iter().map(move |event| (unit, *event))) {
-            let hooks = hook::for_event(&unit.hooks, event).into_iter();
-            report.hooks.extend(hooks.map(|(hook, _)| HookReport {
-                unit: unit.name.clone(),
-                event,
-                id: hook.id.clone(),
-            }));
+        for name in &plan.namespaces {
+            let change = Change::new(&ObjectId::namespace(name), Action::Create, "");
+            report.objects.push(object(plan, facts, "namespaces", &change, result));
         }
-        (report.dangers, report.notes) = (plan.dangers.clone(), notes(api, plan, result));
-        report.not_made = plan.units.iter().flat_map(|unit| unit.not_made.clone()).collect();
-        let password_is_in_git =
-            plan.units.iter().any(|unit| matches!(unit.password, Some(HandedOverPassword::HeldInGit)));
-        report.terraform = terraform::removed_blocks(plan)?;
-        report.argocd = plan.next.release(ARGOCD).map(|release| Login {
-            url: release.url.clone(),
-            port_forward: release
-                .service
-                .as_ref()
-                .map(|name| format!("kubectl -n {} port-forward service/{name} 8080:443", release.namespace)),
-            has_own_password: config.spec.argocd.admin_password.is_some() && !password_is_in_git,
-            password_is_in_git,
-        });
+        for unit in &plan.units {
+            for change in &unit.changes {
+                report.objects.push(object(plan, facts, &unit.label, change, result));
+            }
+            for event in &unit.events {
+                for (hook, _) in hook::for_event(&unit.hooks, *event) {
+                    let (label, release) = (unit.label.clone(), unit.id.clone());
+                    report.hooks.push(HookReport { unit: label, event: *event, release, id: hook.id.clone() });
+                }
+            }
+            report.not_made.extend(unit.not_made.iter().cloned());
+        }
+        report.count();
         Ok(report)
     }
 
     fn count(&mut self) {
         self.summary.clear();
-        self.objects.iter().for_each(|object| *self.summary.entry(object.action).or_default() += 1);
+        for object in &self.objects {
+            *self.summary.entry(object.action).or_default() += 1;
+        }
     }
 
     /// Leaves only what was really done before the deadline.
     pub fn mark_unfinished(&mut self, state: &State, pending: Vec<Pending>) {
         let count = self.objects.len();
-        self.objects.retain(|object| state.entry(&object.id).is_none_or(|entry| entry.fingerprint.is_some()));
+        self.objects.retain(|object| state.entry(&object.id).is_none_or(|entry| !entry.is_unfinished()));
         self.hooks
-            .retain(|hook| state.release(&hook.unit).is_none_or(|release| !release.hooks_due.contains(&hook.event)));
+            .retain(|hook| state.release(&hook.release).is_none_or(|release| !release.hooks_due.contains(&hook.event)));
         if self.objects.len() < count {
             self.notes
                 .push(format!("{} change(s) weren't made yet; run `up` again to go on", count - self.objects.len()));
@@ -184,20 +164,43 @@ impl Report {
         (self.result, self.pending) = (Outcome::TimedOut, pending);
         self.count();
     }
+
+    /// For the objects that had changed by the time they were to be pruned.
+    pub fn mark_spared(&mut self, spared: &BTreeMap<ObjectId, &str>) {
+        for object in self.objects.iter_mut().filter(|object| object.action == Action::Prune) {
+            if let Some(reason) = spared.get(&object.id) {
+                (object.action, object.reason) = (Action::Keep, (*reason).into());
+            }
+        }
+        self.count();
+    }
 }
 
-fn object(plan: &Plan, unit: &str, change: &Change, result: Outcome) -> ObjectReport {
-    let before = plan.stored.as_ref().and_then(|stored| stored.state.entry(&change.id));
-    let pair = change
-        .object
-        .as_ref()
-        .zip(plan.live.get_full(&change.id))
-        .filter(|_| result == Outcome::Planned || change.action == Action::Repair);
-    let mut fields = pair.map_or_else(Vec::new, |(object, live)| {
-        diff::fields(object, live, change.action == Action::Adopt, before.map_or(&[], |e| &e.secrets))
-    });
-    if let Some((object, live)) = pair.filter(|_| change.action == Action::Adopt) {
-        diff::drop_formalities(&mut fields, object, live, plan.declared.get(&change.id));
+fn login(plan: &Plan, config: &Config) -> Option<Login> {
+    let (_, unit) = plan.next.argocd()?;
+    let (release, namespace) = (unit.release.as_ref()?, &plan.bootstrap.namespace);
+    let password_is_in_git = plan.units.iter().any(|unit| unit.password_is_in_git);
+    Some(Login {
+        url: release.url.clone(),
+        port_forward: release
+            .service
+            .as_ref()
+            .map(|name| format!("kubectl -n {namespace} port-forward service/{name} 8080:443")),
+        has_own_password: config.spec.argocd.admin_password.is_some() && !password_is_in_git,
+        password_is_in_git,
+    })
+}
+
+fn object(plan: &Plan, facts: Facts<'_>, unit: &str, change: &Change, result: Outcome) -> ObjectReport {
+    let mut fields = Vec::new();
+    if let Some((object, live)) = change.object().zip(facts.snapshot.if_whole(&change.id))
+        && (result == Outcome::Planned || change.action == Action::Repair)
+    {
+        let old_secrets = facts.previous.entry(&change.id).map_or(&[][..], |entry| &entry.secrets);
+        fields = diff::fields(object, live, change.action == Action::Adopt, old_secrets);
+        if change.action == Action::Adopt {
+            diff::drop_formalities(&mut fields, object, live, plan.declared.get(&change.id));
+        }
     }
     let managers: BTreeSet<&str> = fields.iter().filter_map(|field| field.manager.as_deref()).collect();
     let reason = match change.action {
@@ -206,7 +209,7 @@ fn object(plan: &Plan, unit: &str, change: &Change, result: Outcome) -> ObjectRe
             let who = Some(managers.into_iter().collect::<Vec<&str>>().join(", ")).filter(|who| !who.is_empty());
             format!(
                 "{}: {}{}",
-                decide::drift(who.as_deref()),
+                plan::drift(who.as_deref()),
                 paths.join(", "),
                 if fields.len() > 3 { ", ..." } else { "" }
             )
@@ -229,47 +232,46 @@ fn object(plan: &Plan, unit: &str, change: &Change, result: Outcome) -> ObjectRe
     }
 }
 
-fn notes(api: &Api, plan: &Plan, result: Outcome) -> Vec<String> {
+fn notes(discovery: &Discovery, plan: &Plan, snapshot: &Snapshot, result: Outcome) -> Vec<String> {
     let mut notes = plan.notes.clone();
     for unit in &plan.units {
-        notes.extend(hand_over_notes(plan, unit));
+        notes.extend(hand_over_notes(snapshot, unit));
     }
-    for ObjectId { name, .. } in plan.overruled() {
+    for ObjectId { name, .. } in &plan.overruled {
         notes.push(format!(
             "Argo CD's Application {name} is stopped from syncing its current commit; its next sync hands over again, so put Git right first"
         ));
     }
-    notes.extend(
-        plan.retired
-            .iter()
-            .map(|release| format!("the Helm release {release} is retired, with a backup of its records")),
-    );
-    notes.extend(
-        plan.unregistered
-            .iter()
-            .map(|cluster| format!("Argo CD's service account is made on the cluster {}", cluster.name)),
-    );
-    let discovery = api.discovery();
-    if result == Outcome::Planned {
-        notes.extend(refresh_note(plan, &discovery));
+    for retired in &plan.retired {
+        notes.push(format!("the Helm release {} is retired, with a backup of its records", retired.release));
     }
-    let unchecked =
-        plan.changes().filter(|change| change.action.applies() && order::awaits_crd(plan, &change.id, &discovery));
-    let unchecked: Vec<String> = unchecked.map(|change| change.id.to_string()).collect();
-    if result == Outcome::Planned && !unchecked.is_empty() {
-        let more = if unchecked.len() > 5 { format!(" and {} more", unchecked.len() - 5) } else { String::new() };
-        notes.push(format!(
-            "these can't be validated until their CRDs are applied: {}{more}",
-            unchecked[..unchecked.len().min(5)].join(", ")
-        ));
+    for cluster in &plan.unregistered {
+        notes.push(format!("Argo CD's service account is made on the cluster {cluster}"));
+    }
+    if result == Outcome::Planned {
+        notes.extend(refresh_note(plan, snapshot, discovery));
+        notes.extend(unvalidated_note(plan, discovery));
     }
     notes
 }
 
-fn refresh_note(plan: &Plan, discovery: &Discovery) -> Option<String> {
-    let tree = Tree::of(&plan.next, discovery, &plan.address.namespace, |id| plan.live.get(id));
-    let mut refresher = Refresher::new(&plan.live.apps, &plan.changed_inputs());
-    let count = refresher.next_requests(&plan.live.apps, &tree.assess(&plan.live.apps)).len();
+fn unvalidated_note(plan: &Plan, discovery: &Discovery) -> Option<String> {
+    const MAX_NAMED: usize = 5;
+    let waiting =
+        plan.changes().filter(|change| change.action.applies() && order::awaits_crd(plan, &change.id, discovery));
+    let mut names: Vec<String> = waiting.map(|change| change.id.to_string()).collect();
+    if names.is_empty() {
+        return None;
+    }
+    let more = if names.len() > MAX_NAMED { format!(" and {} more", names.len() - MAX_NAMED) } else { String::new() };
+    names.truncate(MAX_NAMED);
+    Some(format!("these can't be validated until their CRDs are applied: {}{more}", names.join(", ")))
+}
+
+fn refresh_note(plan: &Plan, snapshot: &Snapshot, discovery: &Discovery) -> Option<String> {
+    let tree = Tree::of(&plan.next, discovery, &plan.bootstrap.namespace, |id| snapshot.if_read(id));
+    let mut refresher = Refresher::new(&snapshot.apps, &plan.changed_inputs);
+    let count = refresher.next_requests(&snapshot.apps, &tree.assess(&snapshot.apps)).len();
     (count > 0).then(|| {
         format!(
             "Argo CD will be asked to refresh {count} app(s), and to end any sync that is retrying a replaced source"
@@ -277,16 +279,16 @@ fn refresh_note(plan: &Plan, discovery: &Discovery) -> Option<String> {
     })
 }
 
-fn hand_over_notes(plan: &Plan, unit: &UnitPlan) -> Vec<String> {
+fn hand_over_notes(snapshot: &Snapshot, unit: &UnitPlan) -> Vec<String> {
     let Some(application) = &unit.handed_over_to else {
         let singles = unit.with(Action::HandedOver);
         return singles.map(|change| format!("{} is handed over: {}", change.id, change.reason)).collect();
     };
-    let (name, syncer) = (&unit.name, &application.name);
+    let (name, syncer) = (&unit.label, &application.name);
     let mut notes =
         vec![format!("{name} is handed over: Argo CD's Application {syncer} syncs it, so argoboot leaves it alone")];
     for Change { id, .. } in unit.with(Action::HandedOver) {
-        if id.known_kind().is_workload() && plan.live.get(id).is_none() && plan.live.apps.still_wants(application, id) {
+        if id.known_kind().is_workload() && snapshot.is_absent(id) && snapshot.apps.still_wants(application, id) {
             notes.push(format!("{id} was deleted; if Argo CD can't put it back, `up --reclaim` does"));
         }
     }

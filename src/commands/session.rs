@@ -8,10 +8,13 @@ use futures::future::LocalBoxFuture;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::Instant;
 
-use crate::cluster::{Api, Target};
+use crate::cluster::{Api, Detail, Target};
+use crate::config::DEFAULT_NAME;
 use crate::error::with_hint;
+use crate::json::Fields;
+use crate::object::OWNER_LABEL;
 use crate::progress::{Pending, Progress};
-use crate::state::{Bootstrap, Stored};
+use crate::state::{Bootstrap, STATE_LABEL, State, Stored};
 
 /// Puts a question, under a list of what it is about, to whoever is there. `None` means that nobody is.
 pub type Asker = dyn Fn(Vec<String>, String) -> LocalBoxFuture<'static, Option<bool>> + Sync;
@@ -38,11 +41,29 @@ impl Session {
     }
 
     /// Discovery and the state, in one round trip.
-    pub async fn open(&self, api: &Api, address: &Bootstrap) -> Result<Option<Stored>> {
+    pub async fn open(&self, api: &Api, bootstrap: &Bootstrap) -> Result<Option<Stored>> {
         // A little short of the deadline, so that a refusal ends as the error that it is.
         let left = self.deadline.saturating_duration_since(Instant::now() + Duration::from_secs(1));
-        let read = async || tokio::try_join!(address.read(api), api.discover()).map(|(stored, ())| stored);
+        let read = async || tokio::try_join!(bootstrap.read(api), api.discover()).map(|(stored, ())| stored);
         api.first_contact(if self.awaits_access { left } else { Duration::ZERO }, read).await
+    }
+
+    /// For a command that may have no config. With no `name`, it is `default`, or else the only one in the namespace.
+    pub async fn locate(&self, api: &Api, namespace: &str, name: Option<&str>) -> Result<(Bootstrap, Option<State>)> {
+        let mut bootstrap = Bootstrap { name: name.unwrap_or(DEFAULT_NAME).into(), namespace: namespace.into() };
+        let mut stored = self.open(api, &bootstrap).await?;
+        if stored.is_none() && name.is_none() {
+            let secrets = api.list(&bootstrap.secret().named(""), STATE_LABEL, Detail::Metadata).await?;
+            let names: Vec<&str> = secrets.iter().filter_map(|secret| secret.label(OWNER_LABEL)).collect();
+            if let [only] = names[..] {
+                bootstrap.name = only.into();
+                stored = bootstrap.read(api).await?;
+            } else if !names.is_empty() {
+                let message = format!("{namespace} has several bootstraps: {}", names.join(", "));
+                bail!(with_hint(message, "choose one with --name"));
+            }
+        }
+        Ok((bootstrap, stored.map(|stored| stored.state)))
     }
 
     /// Runs `work` until it ends, the deadline passes or a signal comes.

@@ -7,22 +7,16 @@ use anyhow::Result;
 use futures::future::join_all;
 use serde::Serialize;
 
+use super::Session;
+use super::session::Ended;
 use crate::argocd::Home;
-use crate::cluster::{Api, Detail};
-use crate::commands::Session;
-use crate::commands::session::Ended;
-use crate::config::{ARGOCD, DEFAULT_NAME};
-use crate::error::with_hint;
-use crate::json::Fields;
-use crate::live::ownership;
-use crate::live::snapshot::Live;
-use crate::object::{Kind, OWNER_LABEL, ObjectId};
-use crate::plan::decide;
+use crate::cluster::{Api, Detail, Discovery};
+use crate::live::{Snapshot, Syncing, ownership};
+use crate::object::{Kind, ObjectId};
+use crate::plan;
 use crate::ready::tree::{self, Findings, Tree};
 use crate::ready::{self, Verdict};
-use crate::render::check::Check;
-use crate::render::{APPS, CLUSTERS, REPOSITORIES};
-use crate::state::{Bootstrap, Entry, STATE_LABEL, State, Unit, secret_location};
+use crate::state::{Check, Entry, State, Unit, UnitId, secret_location};
 
 /// With `--wait`: how long to follow one reading of the state, and how often to look for what no watch can tell.
 const ROUND: Duration = Duration::from_secs(15);
@@ -116,7 +110,9 @@ pub async fn run(session: &Session, namespace: &str, name: Option<&str>, waits: 
                 tokio::time::sleep(POLL).await;
             }
             let waits = futures::future::try_join_all(unmet.iter().map(|check| ready::wait(&api, check, None)));
-            tokio::time::timeout(ROUND, waits).await.ok().transpose()?;
+            if let Ok(waited) = tokio::time::timeout(ROUND, waits).await {
+                waited?;
+            }
             status = read(session, &api, namespace, name).await?;
         }
         Ok(())
@@ -127,46 +123,12 @@ pub async fn run(session: &Session, namespace: &str, name: Option<&str>, waits: 
     Ok(status)
 }
 
-/// The address and state of a bootstrap, for a command that may have no config to name it.
-pub async fn locate(
-    session: &Session,
-    api: &Api,
-    namespace: &str,
-    name: Option<&str>,
-) -> Result<(Bootstrap, Option<State>)> {
-    let mut address = Bootstrap { name: name.unwrap_or(DEFAULT_NAME).into(), namespace: namespace.into() };
-    let mut stored = session.open(api, &address).await?;
-    if stored.is_none() && name.is_none() {
-        let secrets = api.list(&address.secret().named(""), STATE_LABEL, Detail::Metadata).await?;
-        match secrets.iter().filter_map(|secret| secret.label(OWNER_LABEL)).collect::<Vec<&str>>()[..] {
-            [] => {}
-            [only] => {
-                address.name = only.into();
-                stored = address.read(api).await?;
-            }
-            ref several => anyhow::bail!(with_hint(
-                format!("{namespace} has several bootstraps: {}", several.join(", ")),
-                "choose one with --name"
-            )),
-        }
-    }
-    Ok((address, stored.map(|stored| stored.state)))
-}
-
-pub fn home_of(address: &Bootstrap, state: &State) -> Home {
-    Home {
-        namespace: address.namespace.clone(),
-        cluster_name: state.cluster_name.clone(),
-        is_ours: state.units.contains_key(ARGOCD),
-    }
-}
-
 async fn read(session: &Session, api: &Api, namespace: &str, name: Option<&str>) -> Result<Status> {
-    let (address, state) = locate(session, api, namespace, name).await?;
+    let (bootstrap, state) = session.locate(api, namespace, name).await?;
     let (units, notes, server) = (Vec::new(), Vec::new(), api.endpoint.server.clone());
     let mut status = Status {
         status: Readiness::NotInstalled,
-        name: address.name.clone(),
+        name: bootstrap.name.clone(),
         namespace: namespace.into(),
         server,
         url: None,
@@ -175,31 +137,27 @@ async fn read(session: &Session, api: &Api, namespace: &str, name: Option<&str>)
         notes,
     };
     let Some(state) = state else { return Ok(status) };
-    let mut live = Live::of_state(api, &address, &state, home_of(&address, &state)).await?;
+    let mut live = Snapshot::of_inventory(api, &bootstrap, &state, Home::of_state(namespace, &state)).await?;
     let apps = AppReport::read(api, &state, &live).await;
 
-    status.url = state.release(ARGOCD).and_then(|release| release.url.clone());
-    let mut ordered: Vec<(&String, &Unit)> = state.units.iter().collect();
-    ordered.sort_by_key(|(name, unit)| (unit.release.is_none(), *name == APPS));
-    status.units = ordered.into_iter().map(|(name, unit)| unit_status(name, unit, &state, &live, &apps)).collect();
+    status.url = state.argocd().and_then(|(_, unit)| unit.release.as_ref()?.url.clone());
+    let mut ordered: Vec<(&UnitId, &Unit)> = state.units.iter().collect();
+    ordered.sort_by_cached_key(|(id, unit)| (unit.release.is_none(), **id == UnitId::Apps, state.label(id)));
+    for (id, unit) in ordered {
+        status.units.push(unit_status(id, unit, &state, &live, &apps)?);
+    }
     if !state.waits.is_empty() {
-        let discovery = api.discovery();
-        let items = state
-            .waits
-            .iter()
-            .map(|check| assess(&check.resolved(&discovery).unwrap_or(check.clone()), &live, &apps))
-            .collect();
-        status.units.push(UnitStatus { items, ..unit_status("wait", &Unit::default(), &state, &live, &apps) });
+        status.units.push(waits_status(&state, &api.discovery(), &live, &apps));
     }
     status.tree = apps.tree_status(&status);
-    diagnose(api, &address, &state, &mut live, &mut status).await?;
+    diagnose(api, &state, &mut live, &mut status).await?;
     for unit in &mut status.units {
         unit.status = unit.items.iter().map(|item| item.status).fold(unit.status, Readiness::max);
     }
     let of_units = status.units.iter().map(|unit| unit.status);
     status.status = of_units.chain(status.items().map(|item| item.status)).max().unwrap_or(Readiness::Ready);
     if status.status == Readiness::Interrupted {
-        let holder = address.lock_holder(api).await;
+        let holder = bootstrap.lock_holder(api).await;
         status.notes.push(holder.map_or("the last `up` didn't finish; run it again".into(), |holder| {
             format!("{holder} is running `up` now")
         }));
@@ -209,20 +167,18 @@ async fn read(session: &Session, api: &Api, namespace: &str, name: Option<&str>)
     Ok(status)
 }
 
-fn unit_status(name: &str, unit: &Unit, state: &State, live: &Live, apps: &AppReport) -> UnitStatus {
-    let application = live.unit_synced_by(unit);
+fn unit_status(id: &UnitId, unit: &Unit, state: &State, live: &Snapshot, apps: &AppReport) -> Result<UnitStatus> {
+    let application = live.unit_synced_by(unit)?;
+    let lists_all = matches!(id, UnitId::Apps | UnitId::Clusters | UnitId::Repositories);
     let mut items: Vec<Item> = Vec::new();
-    let mut is_unfinished = application.is_none() && unit.release.iter().any(|release| !release.hooks_due.is_empty());
+    let mut is_unfinished = application.is_none() && unit.has_hooks_due();
     for entry in &unit.objects {
-        let object = live.get(&entry.id);
-        let syncer = application.clone().or_else(|| live.synced_by(&entry.id));
-        is_unfinished |= syncer.is_none() && entry.fingerprint.is_none();
-        let before = items.len();
+        let (exists, count) = (live.exists(&entry.id)?, items.len());
+        let syncer = application.clone().or(live.syncing(&entry.id)?.application());
         match &syncer {
-            None => items.extend(problem(entry, state, live)),
-            Some(syncer)
-                if object.is_none() && !entry.checks.is_empty() && live.apps.still_wants(syncer, &entry.id) =>
-            {
+            None if entry.is_unfinished() => is_unfinished = true,
+            None => items.extend(problem(entry, state, live)?),
+            Some(syncer) if !exists && !entry.checks.is_empty() && live.apps.still_wants(syncer, &entry.id) => {
                 let detail = format!(
                     "it was deleted; if the Application {} can't put it back, `up --reclaim` does",
                     syncer.name
@@ -231,73 +187,77 @@ fn unit_status(name: &str, unit: &Unit, state: &State, live: &Live, apps: &AppRe
             }
             Some(_) => {}
         }
-        if object.is_some() {
+        if exists {
             items.extend(entry.checks.iter().map(|check| assess(check, live, apps)));
         }
-        let handed_over =
-            syncer.filter(|_| application.is_none()).map(|application| format!("handed over to {}", application.name));
-        let is_listed = [APPS, CLUSTERS, REPOSITORIES].contains(&name) && object.is_some() && items.len() == before;
-        if let Some(detail) = handed_over {
+        if let Some(syncer) = syncer.filter(|_| application.is_none()) {
+            items.push(item(&entry.id, Readiness::Ready, format!("handed over to {}", syncer.name)));
+        } else if lists_all && exists && items.len() == count {
+            let detail = apps.contacts.get(&entry.id).map_or("in place", String::as_str);
             items.push(item(&entry.id, Readiness::Ready, detail));
-        } else if is_listed {
-            items.push(item(
-                &entry.id,
-                Readiness::Ready,
-                apps.contacts.get(&entry.id).map_or("in place", String::as_str),
-            ));
         }
     }
-    UnitStatus {
-        name: name.into(),
+    Ok(UnitStatus {
+        name: state.label(id),
         status: if is_unfinished { Readiness::Interrupted } else { Readiness::Ready },
         chart: unit.release.as_ref().map(|release| release.chart.clone()),
         version: unit.release.as_ref().map(|release| release.pin.version.clone()),
         handed_over_to: application.map(|id| id.name),
         objects: unit.objects.len(),
         items,
-    }
+    })
 }
 
-fn problem(entry: &Entry, state: &State, live: &Live) -> Option<Item> {
-    let expected = entry.fingerprint.as_ref()?;
-    match live.get(&entry.id) {
-        None if entry.expires => None,
-        None => Some(item(&entry.id, Readiness::Missing, "it was deleted")),
-        Some(object) if ownership::is_being_deleted(object) => {
-            Some(item(&entry.id, Readiness::Missing, "it is being deleted"))
-        }
-        Some(_) if live.is_marked(&entry.id) => {
-            Some(item(&entry.id, Readiness::Drifted, "it was handed over, and no Application syncs it any more"))
-        }
-        Some(object) if entry.probe.fingerprint(&state.key, object) == *expected => None,
-        Some(object) => Some(item(&entry.id, Readiness::Drifted, decide::drift(ownership::last_writer(object)))),
+/// The config's `wait` entries, shown as a unit.
+fn waits_status(state: &State, discovery: &Discovery, live: &Snapshot, apps: &AppReport) -> UnitStatus {
+    let mut items = Vec::new();
+    for check in &state.waits {
+        items.push(assess(&check.resolved(discovery).unwrap_or(check.clone()), live, apps));
     }
+    let (chart, version, handed_over_to) = (None, None, None);
+    UnitStatus { name: "wait".into(), status: Readiness::Ready, chart, version, handed_over_to, objects: 0, items }
 }
 
-fn assess(check: &Check, live: &Live, apps: &AppReport) -> Item {
+fn problem(entry: &Entry, state: &State, live: &Snapshot) -> Result<Option<Item>> {
+    let (readiness, detail): (Readiness, String) = match live.metadata(&entry.id)? {
+        None if entry.expires => return Ok(None),
+        None => (Readiness::Missing, "it was deleted".into()),
+        Some(object) if ownership::is_being_deleted(object) => (Readiness::Missing, "it is being deleted".into()),
+        Some(_) if live.syncing(&entry.id)? == Syncing::Ended => {
+            (Readiness::Drifted, "it was handed over, and no Application syncs it any more".into())
+        }
+        Some(object) if entry.is_intact(&state.key, object) => return Ok(None),
+        Some(object) => (Readiness::Drifted, plan::drift(ownership::last_writer(object))),
+    };
+    Ok(Some(item(&entry.id, readiness, detail)))
+}
+
+fn assess(check: &Check, live: &Snapshot, apps: &AppReport) -> Item {
     if let Some(item) = apps.item(&check.id).filter(|_| check.is_for_tree()) {
         return item;
     }
-    match ready::assess(check, live.get_full(&check.id)) {
+    match ready::assess(check, live.if_whole(&check.id)) {
         Verdict::Ready(detail) => item(&check.id, Readiness::Ready, detail),
         other => Item { unmet: Some(check.clone()), ..item(&check.id, Readiness::NotReady, other.text()) },
     }
 }
 
-async fn diagnose(api: &Api, address: &Bootstrap, state: &State, live: &mut Live, status: &mut Status) -> Result<()> {
+async fn diagnose(api: &Api, state: &State, live: &mut Snapshot, status: &mut Status) -> Result<()> {
     if status.items().all(|item| item.status != Readiness::NotReady) {
         return Ok(());
     }
     // A log or a condition may quote a secret, and this command was given none.
     let holders = || state.entries().filter(|entry| !entry.secrets.is_empty());
-    live.read(api, &address.name, holders().map(|entry| (entry.id.clone(), Detail::Full))).await?;
+    live.read(api, holders().map(|entry| (entry.id.clone(), Detail::Full)).collect()).await?;
     for entry in holders() {
-        live.get(&entry.id).inspect(|object| secret_location::learn(&entry.id, &entry.secrets, object));
+        if let Some(object) = live.if_whole(&entry.id) {
+            secret_location::learn(&entry.id, &entry.secrets, object);
+        }
     }
     let live = &*live;
     let diagnoses = status.units.iter_mut().flat_map(|unit| &mut unit.items).map(|item| async move {
         if let Some(check) = &item.unmet {
-            let verdict = ready::diagnose(api, check, live.get_full(&check.id)).await;
+            let verdict = ready::diagnose(api, check, live.if_whole(&check.id)).await;
             (item.is_final, item.detail) = (matches!(verdict, Verdict::Failed(_)), verdict.text().into());
         }
     });
@@ -313,9 +273,9 @@ impl Status {
 }
 
 impl AppReport {
-    async fn read(api: &Api, state: &State, live: &Live) -> Self {
+    async fn read(api: &Api, state: &State, live: &Snapshot) -> Self {
         let apps = &live.apps;
-        let tree = Tree::of(state, &api.discovery(), &apps.home.namespace, |id| live.get(id));
+        let tree = Tree::of(state, &api.discovery(), &apps.home.namespace, |id| live.if_read(id));
         let (findings, bound) = (tree.assess(apps), tree.bound_applications(apps));
         let mut contacts = BTreeMap::new();
         for secret in tree.spokes.keys() {

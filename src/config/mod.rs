@@ -4,6 +4,7 @@ mod check;
 mod decode;
 mod files;
 mod load;
+mod manifest;
 pub mod names;
 mod overlay;
 mod renderer;
@@ -23,6 +24,7 @@ use anyhow::Result;
 
 pub use files::Documents;
 pub use load::{ConfigFile, Inputs, Scope};
+pub use manifest::Manifest;
 pub use schema::json_schema;
 pub use source::{Place, Source, read_file};
 pub use template::{Context, Template};

@@ -29,13 +29,6 @@ impl Offline {
         let kube_version = format!("v{}", kube_version.trim_start_matches('v'));
         Ok(Self { kube_version, api_versions: std::iter::once("v1".into()).chain(named).collect() })
     }
-
-    pub fn with_apis(&self, extra: impl IntoIterator<Item = String>) -> Self {
-        Self {
-            kube_version: self.kube_version.clone(),
-            api_versions: self.api_versions.iter().cloned().chain(extra).collect(),
-        }
-    }
 }
 
 impl ClusterView for Offline {

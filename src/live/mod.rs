@@ -1,5 +1,11 @@
-//! The cluster as it is, and whose each object is.
+//! The cluster as it is, and whose each object is. Nothing here writes.
 
+mod hand_over;
 pub mod ownership;
+mod reading;
 pub mod recovery;
-pub mod snapshot;
+mod snapshot;
+
+pub use hand_over::Syncing;
+pub use reading::{Wanted, detail_for};
+pub use snapshot::{Seen, Snapshot};

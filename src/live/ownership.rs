@@ -4,7 +4,6 @@ use serde_json::Value;
 
 use crate::json::Fields;
 use crate::object::{MANAGER, OWNER_LABEL, ObjectId};
-use crate::state::Entry;
 
 /// The entries of `managedFields` for the object itself, and not for its status or scale.
 pub fn main_entries(live: &Value) -> impl Iterator<Item = &Value> {
@@ -12,10 +11,10 @@ pub fn main_entries(live: &Value) -> impl Iterator<Item = &Value> {
 }
 
 /// The label can be removed by hand, which is only drift, so without one the UID decides.
-pub fn is_ours(live: &Value, bootstrap: &str, entry: Option<&Entry>) -> bool {
+pub fn is_ours(live: &Value, bootstrap: &str, known_uid: Option<&str>) -> bool {
     match live.label(OWNER_LABEL) {
         Some(owner) => owner == bootstrap,
-        None => entry.is_some_and(|entry| entry.uid.as_deref() == Some(live.uid())),
+        None => known_uid == Some(live.uid()),
     }
 }
 

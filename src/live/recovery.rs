@@ -1,65 +1,74 @@
 //! Recovers the inventory from the cluster when the state is gone.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use futures::future::join_all;
 use serde_json::Value;
 
+use super::{Seen, Snapshot, Wanted, detail_for};
 use crate::cluster::{Api, Detail};
 use crate::error::with_hint;
 use crate::json::Fields;
-use crate::live::snapshot::Live;
 use crate::object::{Kind, OWNER_LABEL, ObjectId};
-use crate::state::{Bootstrap, Entry, STATE_LABEL, State, Unit, our_fields};
+use crate::state::{Bootstrap, Entry, Lifecycle, STATE_LABEL, Unit, our_fields};
 
-/// The unit of recovered objects. Each moves to its own unit once the config claims it.
-pub const RECOVERED: &str = "(recovered)";
+/// A broken API group would be retried for minutes, and holds nothing that could be pruned now anyway.
+const LIST_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Controllers copy labels to what they make, so the label alone doesn't show that we applied an object.
-pub fn was_applied(live: Option<&Value>, bootstrap: &str) -> bool {
-    live.is_some_and(|live| live.label(OWNER_LABEL) == Some(bootstrap) && !our_fields(live).is_null())
+pub fn was_applied(live: &Value, bootstrap: &str) -> bool {
+    live.label(OWNER_LABEL) == Some(bootstrap) && !our_fields(live).is_null()
 }
 
-pub async fn inventory(api: &Api, address: &Bootstrap, state: &mut State, live: &mut Live) -> Result<()> {
-    let (discovery, selector) = (api.discovery(), format!("{OWNER_LABEL}={}", address.name));
+/// Every object that the bootstrap has applied, which are added to the snapshot.
+pub async fn inventory(api: &Api, bootstrap: &Bootstrap, snapshot: &mut Snapshot) -> Result<Unit> {
+    let (mut objects, mut uids, mut wanted) = (Vec::new(), BTreeSet::new(), Wanted::new());
+    for (id, item) in labelled_objects(api, &bootstrap.name).await {
+        if item.label(STATE_LABEL).is_some() && id.namespace != bootstrap.namespace {
+            return Err(with_hint(
+                format!("the bootstrap `{}` is already in the namespace {}", bootstrap.name, id.namespace),
+                "Argo CD can't move in place; run `down` there first, or use another `name`",
+            ));
+        }
+        let is_new = uids.insert(item.uid().to_owned());
+        let is_hook = item.annotation("helm.sh/hook").is_some();
+        if is_new && was_applied(&item, &bootstrap.name) && !is_hook && !id.is(Kind::Namespace) {
+            wanted.push((id.clone(), detail_for(&id, bootstrap)));
+            objects.push(Entry::new(&id, Some(item.uid().into()), Lifecycle::Recovered));
+            if let Seen::NotRead | Seen::Absent = snapshot.seen(&id) {
+                snapshot.set(id, Detail::Metadata, Some(item));
+            }
+        }
+    }
+    snapshot.read(api, wanted).await?;
+    objects.sort_by(|a, b| a.id.cmp(&b.id));
+    Ok(Unit { objects, ..Unit::default() })
+}
+
+/// Built-in kinds come first, since some clusters serve an object under a second kind too, as OpenShift does a Namespace.
+async fn labelled_objects(api: &Api, bootstrap: &str) -> Vec<(ObjectId, Value)> {
+    let (discovery, selector) = (api.discovery(), format!("{OWNER_LABEL}={bootstrap}"));
     let listable =
         discovery.resources.iter().rev().filter(|resource| resource.can_list && resource.api.kind != "Event");
-    let kinds: BTreeSet<ObjectId> = listable.map(|resource| resource.all()).collect();
-    let lists = kinds.iter().map(|all| async {
-        // A broken API group would be retried for minutes, and holds nothing that could be pruned now anyway.
-        tokio::time::timeout(std::time::Duration::from_secs(20), api.list(all, &selector, Detail::Metadata)).await
-    });
-    let (mut objects, mut uids) = (Vec::new(), BTreeSet::new());
-    let mut listings: Vec<_> = kinds.iter().zip(join_all(lists).await).collect();
-    // Some clusters serve an object under a second kind too, as OpenShift does a Namespace. The built-in one counts.
-    listings.sort_by_key(|(all, _)| crate::plan::order::is_custom(all));
-    for (all, listed) in listings {
+    let mut kinds: Vec<ObjectId> =
+        listable.map(|resource| resource.all()).collect::<BTreeSet<_>>().into_iter().collect();
+    kinds.sort_by_key(ObjectId::is_custom);
+    let lists = kinds.iter().map(|all| tokio::time::timeout(LIST_TIMEOUT, api.list(all, &selector, Detail::Metadata)));
+
+    let mut found = Vec::new();
+    for (all, listed) in kinds.iter().zip(join_all(lists).await) {
         let Ok(Ok(items)) = listed else {
             api.progress().warn(format!("can't list {all}, so any that have left the config won't be pruned"));
             continue;
         };
         for item in items {
-            let id = ObjectId::new(&all.api_version, &all.kind, item.text("/metadata/namespace"), item.name());
-            if item.label(STATE_LABEL).is_some() && id.namespace != address.namespace {
-                bail!(with_hint(
-                    format!("the bootstrap `{}` is already in the namespace {}", address.name, id.namespace),
-                    "Argo CD can't move in place; run `down` there first, or use another `name`"
-                ));
-            }
-            if uids.insert(item.uid().to_owned())
-                && was_applied(Some(&item), &address.name)
-                && item.annotation("helm.sh/hook").is_none()
-                && !id.is(Kind::Namespace)
-            {
-                objects.push(Entry::bare(id.clone(), Some(item.uid().into())));
-                if live.get(&id).is_none() {
-                    live.set(id, Detail::Metadata, Some(item));
-                }
-            }
+            found.push((
+                ObjectId::new(&all.api_version, &all.kind, item.text("/metadata/namespace"), item.name()),
+                item,
+            ));
         }
     }
-    objects.sort_by(|a, b| a.id.cmp(&b.id));
-    state.units.insert(RECOVERED.into(), Unit { objects, ..Unit::default() });
-    live.read_syncers(api).await
+    found
 }

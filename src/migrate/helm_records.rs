@@ -1,15 +1,15 @@
-//! Helm's release records: reading them, and retiring them so that Helm can no longer uninstall what is ours.
+//! Reads Helm's release records.
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::cluster::{Api, Detail, Propagation};
-use crate::json::{self, Fields, map_at};
+use crate::cluster::{Api, Detail};
+use crate::json::{self, Fields};
 use crate::object::ObjectId;
+use crate::plan::Retirement;
+use crate::state::ReleaseId;
 use crate::yaml::{self, Numbers};
-
-const BACKUP_PREFIX: &str = "argoboot-backup.";
 
 pub struct HelmRelease {
     pub name: String,
@@ -62,20 +62,8 @@ impl HelmRelease {
         decode().with_context(|| format!("can't read the record of the Helm release {self}"))
     }
 
-    /// Copies each record to a Secret that Helm doesn't see, then deletes it.
-    pub async fn retire(&self, api: &Api) -> Result<()> {
-        let moves = self.records.iter().map(|record| async move {
-            let backup = ObjectId::secret(&self.namespace, &format!("{BACKUP_PREFIX}{}", record.name()));
-            let metadata = json!({"name": backup.name, "namespace": backup.namespace, "labels": record.at("/metadata/labels")});
-            let mut body = json!({"apiVersion": "v1", "kind": "Secret", "type": record["type"], "metadata": metadata, "data": record["data"]});
-            map_at(&mut body, &["metadata", "labels"]).insert("owner".into(), "argoboot-backup".into());
-            api.apply(&backup, &body, Detail::Metadata).await?;
-            api.delete(&backup.named(record.name()), Some(record.uid()), Propagation::Background).await
-        });
-        futures::future::try_join_all(moves)
-            .await
-            .map(drop)
-            .with_context(|| format!("can't retire the Helm release {self}"))
+    pub fn into_retirement(self) -> Retirement {
+        Retirement { release: ReleaseId { namespace: self.namespace, name: self.name }, records: self.records }
     }
 }
 

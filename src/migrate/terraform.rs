@@ -7,21 +7,23 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::json::Fields;
+use crate::live::Snapshot;
 use crate::live::ownership::main_entries;
 use crate::object::{Kind, ObjectId};
-use crate::plan::model::{Action, Plan};
+use crate::plan::{Action, Plan};
+use crate::state::UnitId;
 
 const LOCAL_STATE: &str = "terraform.tfstate";
 
-pub fn removed_blocks(plan: &Plan) -> Result<Option<String>> {
+pub fn removed_blocks(plan: &Plan, snapshot: &Snapshot, state_file: Option<&Path>) -> Result<Option<String>> {
     let by_terraform = |id: &&ObjectId| {
         let is_terraform = |entry: &Value| {
             ["terraform", "hashicorp"].iter().any(|name| entry.text("/manager").to_lowercase().starts_with(name))
         };
-        plan.live.get(id).is_some_and(|live| main_entries(live).any(is_terraform))
+        snapshot.if_read(id).is_some_and(|live| main_entries(live).any(is_terraform))
     };
     let taken = plan.changes().filter(|change| {
-        plan.options.adopt
+        plan.intent.adopts
             && matches!(change.action, Action::Adopt | Action::Recreate | Action::HandedOver | Action::Prune)
     });
     let taken: Vec<&ObjectId> = taken.map(|change| &change.id).filter(by_terraform).collect();
@@ -29,11 +31,11 @@ pub fn removed_blocks(plan: &Plan) -> Result<Option<String>> {
         return Ok(None);
     }
     let local = Some(Path::new(LOCAL_STATE)).filter(|path| path.exists());
-    let (heading, addresses) = match plan.options.terraform_state.as_deref().or(local) {
+    let (heading, addresses) = match state_file.or(local) {
         Some(path) => ("", from_state(plan, &taken, path)?),
         None => (
             "# These addresses are guesses: check them with `terraform state list`, or pass --tf-state to `plan --adopt`.\n",
-            guessed(plan, &taken),
+            guessed(plan, snapshot, &taken),
         ),
     };
     let blocks = addresses
@@ -54,7 +56,10 @@ fn from_state(plan: &Plan, taken: &[&ObjectId], path: &Path) -> Result<BTreeSet<
                 || kind.replace('_', "").trim_end_matches("v1") == format!("kubernetes{}", id.kind.to_lowercase())
         };
         match kind {
-            "helm_release" => plan.retired.iter().any(|release| release.name == name && release.namespace == namespace),
+            "helm_release" => plan
+                .retired
+                .iter()
+                .any(|retired| retired.release.name == name && retired.release.namespace == namespace),
             // Destroying a namespace destroys everything in it.
             "kubernetes_namespace" | "kubernetes_namespace_v1" => {
                 taken.iter().any(|id| id.namespace == name || (id.is(Kind::Namespace) && id.name == name))
@@ -78,16 +83,15 @@ fn from_state(plan: &Plan, taken: &[&ObjectId], path: &Path) -> Result<BTreeSet<
 }
 
 /// With the names that the gitops-bridge module uses.
-fn guessed(plan: &Plan, taken: &[&ObjectId]) -> BTreeSet<String> {
+fn guessed(plan: &Plan, snapshot: &Snapshot, taken: &[&ObjectId]) -> BTreeSet<String> {
     let addresses = taken.iter().filter_map(|id| {
-        let release = plan.live.get(id)?.annotation("meta.helm.sh/release-name");
+        let release = snapshot.if_read(id)?.annotation("meta.helm.sh/release-name");
         let unit = plan
-            .next
             .units
             .iter()
-            .find(|(_, unit)| unit.release.as_ref().is_some_and(|own| Some(own.name.as_str()) == release));
+            .find(|unit| matches!(&unit.id, UnitId::Release(own) if Some(own.name.as_str()) == release));
         Some(match (release, unit, id.known_kind()) {
-            (_, Some((name, _)), _) => format!("helm_release.{}", name.replace('-', "_")),
+            (_, Some(unit), _) => format!("helm_release.{}", unit.label.replace('-', "_")),
             (Some(_), None, _) => "helm_release.bootstrap".into(),
             (None, _, Kind::Secret) => "kubernetes_secret_v1.cluster".into(),
             _ => format!("kubernetes_manifest.{}", id.name.replace(['-', '.'], "_")),

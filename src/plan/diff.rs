@@ -10,7 +10,6 @@ use crate::json::{Fields, child_pointer, map_at, without_zeros};
 use crate::live::ownership::is_installer;
 use crate::masking::{self, MASK};
 use crate::object::{Kind, MANAGER, OWNER_LABEL};
-use crate::plan::order::is_custom;
 use crate::render::Object;
 use crate::state::secret_location::SecretLocation;
 
@@ -132,7 +131,7 @@ impl Walk<'_> {
             // Inside a whole value of a built-in kind, what we didn't set is the server's default.
             let is_whole = |holder: &Holder<'_>| holder.fields.entries("").next().is_none();
             let may_be_default =
-                !is_custom(&self.object.id) && !path.ends_with("matchLabels") && holders.iter().all(is_whole);
+                !self.object.id.is_custom() && !path.ends_with("matchLabels") && holders.iter().all(is_whole);
             let is_removed = !may_be_default
                 && inner.iter().any(|holder| holder.is_ours)
                 && (live[key].is_object() || inner.iter().all(|h| h.is_ours));
@@ -187,15 +186,18 @@ impl Walk<'_> {
                 );
             }
         }
-        unmatched.into_iter().for_each(|item| self.record(item, &Value::Null, &[], &label(item, &keys[0]), pointer));
+        for item in unmatched {
+            self.record(item, &Value::Null, &[], &label(item, &keys[0]), pointer);
+        }
     }
 
     fn record(&mut self, wanted: &Value, live: &Value, holders: &[Holder<'_>], path: &str, pointer: &str) {
         let mut after = wanted.clone();
         masking::known().mask_value(&mut after);
         // Items can move, so a secret anywhere in a list hides the old side of all of it.
-        let held_secret = self.old_secrets.iter().any(|spot| {
-            let list: Vec<&str> = spot.pointer.split('/').take_while(|step| step.parse::<usize>().is_err()).collect();
+        let held_secret = self.old_secrets.iter().any(|location| {
+            let list: Vec<&str> =
+                location.pointer.split('/').take_while(|step| step.parse::<usize>().is_err()).collect();
             let (scope, here) = (format!("{}/", list.join("/")), format!("{pointer}/"));
             here.starts_with(&scope) || scope.starts_with(&here)
         });
@@ -235,4 +237,58 @@ fn quantity(value: &Value) -> Option<f64> {
         None => 1000.0 * 1000f64.powi(power(suffix)? as i32),
     };
     Some((number.parse::<f64>().ok()? * scale).round())
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng};
+    use serde_json::json;
+
+    use super::*;
+    use crate::plan::examples::{applied, body};
+
+    fn with(kind: &str, key: &str, value: Value) -> Value {
+        let mut object = body("v1", kind, "a");
+        object[key] = value;
+        object
+    }
+
+    fn diff(wanted: Value, live: &Value) -> Vec<(String, Value, Value)> {
+        let changes = fields(&Object::new(wanted, "a test"), live, false, &[]);
+        changes.into_iter().map(|change| (change.path, change.before, change.after)).collect()
+    }
+
+    #[test]
+    fn what_the_server_rewrites_is_no_change_and_a_secret_is_never_shown() {
+        let cpu = |amount: Value| with("Pod", "spec", json!({"resources": {"limits": {"cpu": amount}}}));
+        assert_eq!(diff(cpu(json!(0.5)), &applied(&cpu(json!("500m")))), []);
+        assert_eq!(diff(cpu(json!(1)), &applied(&cpu(json!("500m")))).len(), 1);
+        assert_eq!(diff(with("Pod", "spec", json!({"hostPID": false})), &applied(&with("Pod", "spec", json!({})))), []);
+        let secret = |value: &str| with("Secret", "data", json!({"k": value}));
+        assert_eq!(diff(secret("bmV3"), &applied(&secret("b2xk"))), [("data.k".into(), MASK.into(), MASK.into())]);
+    }
+
+    #[test]
+    fn the_diff_is_exactly_the_keys_of_ours_that_differ() {
+        for seed in 0..200 {
+            let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(seed);
+            let (mut before, mut after) = (json!({"same": "1"}), json!({"same": "1"}));
+            let mut expected = Vec::new();
+            for key in ["a", "b", "c", "d"] {
+                for side in [&mut before, &mut after] {
+                    if random.random_bool(0.7) {
+                        side[key] = random.random_range(1..3).to_string().into();
+                    }
+                }
+                if before[key] != after[key] {
+                    expected.push((format!("data.{key}"), before[key].clone(), after[key].clone()));
+                }
+            }
+            let mut live = applied(&with("ConfigMap", "data", before));
+            live["data"]["theirs"] = "1".into();
+            let mut found = diff(with("ConfigMap", "data", after), &live);
+            found.sort_by(|a, b| a.0.cmp(&b.0));
+            assert_eq!(found, expected, "seed {seed}");
+        }
+    }
 }

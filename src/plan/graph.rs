@@ -1,8 +1,8 @@
-//! Steps that wait for each other, run as concurrently as that allows.
+//! Steps that wait for each other.
+
+use anyhow::{Result, bail};
 
 use crate::error::with_hint;
-use anyhow::{Result, bail};
-use futures::stream::{FuturesUnordered, StreamExt};
 
 pub type NodeId = usize;
 
@@ -72,55 +72,8 @@ impl<S> Graph<S> {
         None
     }
 
-    /// Stops at the first failure.
-    pub async fn run(&self, perform: impl AsyncFn(&S) -> Result<()>) -> Result<()> {
-        let mut blockers: Vec<usize> = self.nodes.iter().map(|node| node.after.len()).collect();
-        let mut followers: Vec<Vec<NodeId>> = vec![Vec::new(); self.nodes.len()];
-        for (id, node) in self.nodes.iter().enumerate() {
-            node.after.iter().for_each(|earlier| followers[*earlier].push(id));
-        }
-        let perform = &perform;
-        let start = |id: NodeId| async move { perform(&self.nodes[id].step).await.map(|()| id) };
-        let mut running: FuturesUnordered<_> =
-            (0..self.nodes.len()).filter(|id| blockers[*id] == 0).map(start).collect();
-        while let Some(finished) = running.next().await {
-            for follower in &followers[finished?] {
-                blockers[*follower] -= 1;
-                running.extend((blockers[*follower] == 0).then(|| start(*follower)));
-            }
-        }
-        Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::cell::RefCell;
-
-    use rand::{RngExt, SeedableRng};
-
-    use super::*;
-
-    #[test]
-    fn every_step_runs_once_and_after_all_that_it_requires() {
-        for seed in 0..200 {
-            let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(seed);
-            let (mut graph, count) = (Graph::new(), random.random_range(1..20));
-            for step in 0..count {
-                graph.add(&step.to_string(), step, []);
-            }
-            let mut edges: Vec<(usize, usize)> =
-                (0..40).map(|_| (random.random_range(0..count), random.random_range(0..count))).collect();
-            edges.retain(|(later, earlier)| graph.require(*later, *earlier).is_ok());
-
-            let order = RefCell::new(Vec::new());
-            let outcome = futures::executor::block_on(graph.run(async |step| {
-                order.borrow_mut().push(*step);
-                Ok(())
-            }));
-            let position = |step: usize| order.borrow().iter().position(|ran| *ran == step);
-            assert!(outcome.is_ok() && order.borrow().len() == count, "seed {seed}");
-            assert!(edges.iter().all(|(later, earlier)| position(*earlier) < position(*later)), "seed {seed}");
-        }
+    /// Each step, and the steps that it waits for, by position.
+    pub fn steps(&self) -> Vec<(&S, &[NodeId])> {
+        self.nodes.iter().map(|node| (&node.step, &node.after[..])).collect()
     }
 }

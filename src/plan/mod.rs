@@ -1,8 +1,25 @@
-//! What a run will do, and the decisions behind it.
+//! What a run will do, and the decisions behind it. Nothing here does I/O.
 
+pub mod cascade;
+mod complete;
 pub mod consent;
-pub mod decide;
+mod decide;
 pub mod diff;
+mod draft;
+#[cfg(test)]
+mod examples;
 pub mod graph;
-pub mod model;
+mod hooks;
+pub mod immutable;
+mod model;
+mod namespaces;
 pub mod order;
+mod password;
+mod prune;
+pub mod teardown;
+
+pub use complete::{Adoption, Surroundings};
+pub use decide::drift;
+pub use draft::draft;
+pub use model::{Action, Change, Effect, Facts, Intent, NotMade, Plan, Removal, Retirement, UnitPlan};
+pub use prune::Warrant;

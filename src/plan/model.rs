@@ -1,27 +1,33 @@
-//! What a run would do. `plan` shows it and `up` carries it out.
+//! What a run would do, as plain data. `plan` shows it, and `up` or `down` carries it out.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
 
 use serde::Serialize;
+use serde_json::Value;
 
+use super::Warrant;
 use crate::argocd::Input;
-use crate::live::snapshot::Live;
-use crate::migrate::helm_records::HelmRelease;
+use crate::live::Snapshot;
 use crate::object::ObjectId;
 use crate::render::Object;
-use crate::render::hook::Event;
-use crate::render::spoke::Unregistered;
-use crate::state::{Bootstrap, State, Stored};
+use crate::state::{Bootstrap, Check, HookEvent, Probe, ReleaseId, State, UnitId};
 
-#[derive(Clone, Default)]
-pub struct Options {
-    pub adopt: bool,
-    pub reclaim: bool,
-    pub upgrade: bool,
-    /// Where the contexts of other clusters are.
-    pub kubeconfig: Option<PathBuf>,
-    pub terraform_state: Option<PathBuf>,
+/// What the flags allow a run to take over.
+#[derive(Clone, Copy, Default)]
+pub struct Intent {
+    pub adopts: bool,
+    pub reclaims: bool,
+}
+
+/// What decisions are made from, the desired objects apart.
+#[derive(Clone, Copy)]
+pub struct Facts<'f> {
+    pub bootstrap: &'f Bootstrap,
+    /// With what was recovered, if the state was lost.
+    pub previous: &'f State,
+    pub has_stored_state: bool,
+    pub snapshot: &'f Snapshot,
+    pub intent: Intent,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -43,8 +49,17 @@ pub struct Change {
     pub id: ObjectId,
     pub action: Action,
     pub reason: String,
-    /// What to apply, for an action that does.
-    pub object: Option<Object>,
+    pub effect: Effect,
+}
+
+/// The write that a change takes.
+pub enum Effect {
+    None,
+    /// With how drift from it will be told.
+    Apply(Box<Object>, Probe),
+    /// Sets these keys of a Secret that is otherwise Argo CD's.
+    SetKeys(Value),
+    Delete(Warrant),
 }
 
 /// A change in the config that isn't made, because Argo CD syncs what it is for.
@@ -55,33 +70,48 @@ pub struct NotMade {
     pub application: String,
 }
 
-/// What becomes of the config's `admin_password` while Argo CD syncs its own release.
-pub enum HandedOverPassword {
-    /// These keys are set in this Secret.
-    Rotate(ObjectId, serde_json::Value),
-    HeldInGit,
-}
-
-#[derive(Default)]
 pub struct UnitPlan {
-    pub name: String,
-    pub needs: Vec<String>,
+    pub id: UnitId,
+    /// What the output calls it.
+    pub label: String,
+    pub needs: Vec<UnitId>,
     pub changes: Vec<Change>,
     /// The chart's hooks, if it was rendered.
     pub hooks: Vec<Object>,
     /// The hook events to run.
-    pub events: Vec<Event>,
-    /// A release that has left the config.
-    pub is_leaving: bool,
+    pub events: Vec<HookEvent>,
+    /// What has to hold for it to be ready.
+    pub checks: Vec<Check>,
+    /// For a unit that goes as a whole.
+    pub removal: Option<Removal>,
     /// The Application that syncs this release.
     pub handed_over_to: Option<ObjectId>,
     pub not_made: Vec<NotMade>,
-    pub password: Option<HandedOverPassword>,
+    /// Whether Argo CD sets the admin's password, so that the config's isn't used.
+    pub password_is_in_git: bool,
+}
+
+/// What removing a whole unit takes, beyond deleting its objects.
+pub struct Removal {
+    /// The units that it relies on, and so goes before.
+    pub relies_on: Vec<UnitId>,
+    /// The Secret that holds its delete hooks, if that exists.
+    pub delete_hooks: Option<ObjectId>,
+    /// False on a second try, when their work is done and what they need may be gone.
+    pub runs_first_hooks: bool,
+    /// What its install and upgrade hooks may have left behind.
+    pub leftovers: Vec<Warrant>,
+}
+
+/// A Helm release whose records are put out of Helm's sight.
+pub struct Retirement {
+    pub release: ReleaseId,
+    pub records: Vec<Value>,
 }
 
 pub struct Plan {
-    pub address: Bootstrap,
-    pub stored: Option<Stored>,
+    pub bootstrap: Bootstrap,
+    pub intent: Intent,
     /// The state to save before any object is written.
     pub next: State,
     /// Whether `next` is worth saving even if no object changes.
@@ -89,15 +119,18 @@ pub struct Plan {
     pub units: Vec<UnitPlan>,
     /// Those that must be made, and that the config doesn't list as objects.
     pub namespaces: BTreeSet<String>,
-    pub live: Live,
     /// What could take workloads down, and so needs a yes.
     pub dangers: Vec<String>,
     pub notes: Vec<String>,
-    pub retired: Vec<HelmRelease>,
+    pub retired: Vec<Retirement>,
     /// The objects of those releases, as their charts wrote them.
-    pub declared: BTreeMap<ObjectId, serde_json::Value>,
-    pub unregistered: Vec<Unregistered>,
-    pub options: Options,
+    pub declared: BTreeMap<ObjectId, Value>,
+    /// The other clusters on which Argo CD's service account is made.
+    pub unregistered: Vec<String>,
+    /// The Applications that `--reclaim` takes objects from.
+    pub overruled: BTreeSet<ObjectId>,
+    /// What the run changes of all that comparisons depend on, both as it was and as it will be.
+    pub changed_inputs: Vec<Input>,
 }
 
 impl Action {
@@ -112,26 +145,80 @@ impl Action {
 
 impl Change {
     pub fn new(id: &ObjectId, action: Action, reason: impl Into<String>) -> Self {
-        Self { id: id.clone(), action, reason: reason.into(), object: None }
+        Self { id: id.clone(), action, reason: reason.into(), effect: Effect::None }
+    }
+
+    pub fn object(&self) -> Option<&Object> {
+        if let Effect::Apply(object, _) = &self.effect { Some(object) } else { None }
+    }
+
+    pub fn warrant(&self) -> Option<&Warrant> {
+        if let Effect::Delete(warrant) = &self.effect { Some(warrant) } else { None }
     }
 }
 
 impl UnitPlan {
+    pub fn empty(id: &UnitId, label: &str) -> Self {
+        Self {
+            id: id.clone(),
+            label: label.into(),
+            needs: Vec::new(),
+            changes: Vec::new(),
+            hooks: Vec::new(),
+            events: Vec::new(),
+            checks: Vec::new(),
+            removal: None,
+            handed_over_to: None,
+            not_made: Vec::new(),
+            password_is_in_git: false,
+        }
+    }
+
     pub fn with(&self, action: Action) -> impl Iterator<Item = &Change> {
         self.changes.iter().filter(move |change| change.action == action)
     }
 
+    pub fn warrants(&self) -> impl Iterator<Item = &Warrant> {
+        self.changes.iter().filter_map(Change::warrant)
+    }
+
     /// The hooks that this run creates.
     pub fn due_hooks(&self) -> impl Iterator<Item = &Object> {
-        self.hooks
-            .iter()
-            .filter(|object| object.hook().is_some_and(|hook| hook.events.iter().any(|e| self.events.contains(e))))
+        let is_due = |event: &HookEvent| self.events.contains(event);
+        self.hooks.iter().filter(move |object| object.hook().is_some_and(|hook| hook.events.iter().any(is_due)))
+    }
+
+    pub(super) fn leave_unmade(&mut self, change: impl std::fmt::Display, application: &ObjectId) {
+        let (unit, application) = (self.label.clone(), application.name.clone());
+        self.not_made.push(NotMade { unit, change: change.to_string(), application });
     }
 }
 
 impl Plan {
+    pub(super) fn new(facts: Facts<'_>, next: State, units: Vec<UnitPlan>) -> Self {
+        Self {
+            bootstrap: facts.bootstrap.clone(),
+            intent: facts.intent,
+            next,
+            changes_state: true,
+            units,
+            namespaces: BTreeSet::new(),
+            dangers: Vec::new(),
+            notes: Vec::new(),
+            retired: Vec::new(),
+            declared: BTreeMap::new(),
+            unregistered: Vec::new(),
+            overruled: BTreeSet::new(),
+            changed_inputs: Vec::new(),
+        }
+    }
+
     pub fn changes(&self) -> impl Iterator<Item = &Change> {
         self.units.iter().flat_map(|unit| &unit.changes)
+    }
+
+    pub fn unit(&self, id: &UnitId) -> Option<&UnitPlan> {
+        self.units.iter().find(|unit| unit.id == *id)
     }
 
     /// Whether anything but the state would be written.
@@ -140,24 +227,6 @@ impl Plan {
             || self.units.iter().any(|unit| unit.due_hooks().next().is_some())
             || !self.retired.is_empty()
             || !self.unregistered.is_empty()
-    }
-
-    /// The Applications that `--reclaim` takes objects from.
-    pub fn overruled(&self) -> BTreeSet<ObjectId> {
-        let taken = self.changes().filter(|change| self.options.reclaim && change.action.applies());
-        taken.filter_map(|change| self.live.synced_by(&change.id)).collect()
-    }
-
-    /// What the run changes of all that comparisons depend on, both as it was and as it will be.
-    pub fn changed_inputs(&self) -> Vec<Input> {
-        let mut inputs = Vec::new();
-        for change in self.changes().filter(|change| change.action.writes()) {
-            let sides = [self.live.get(&change.id), change.object.as_ref().map(|object| &object.body)];
-            for side in sides.into_iter().flatten() {
-                inputs.extend(Input::of(&change.id, side, &self.address.namespace));
-            }
-        }
-        inputs
     }
 
     pub fn writes(&self) -> bool {

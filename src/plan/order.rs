@@ -1,18 +1,17 @@
-//! Infers what has to come before what. No I/O.
+//! Infers what has to come before what.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
+use super::graph::{Graph, NodeId};
+use super::{Action, Change, Effect, Plan, UnitPlan};
 use crate::argocd::Component;
 use crate::cluster::Discovery;
 use crate::config::ARGOCD;
 use crate::object::{Kind, ObjectId};
-use crate::plan::graph::{Graph, NodeId};
-use crate::plan::model::{Action, Change, HandedOverPassword, Plan, UnitPlan};
-use crate::render::check::Check;
-use crate::render::hook::Event;
-use crate::render::{APPS, CLUSTERS, MANIFESTS, Object, REPOSITORIES, Role};
+use crate::render::{Object, Role, checks};
+use crate::state::{Check, Entry, HookEvent, State, Unit, UnitId};
 
 pub enum Step<'p> {
     Milestone,
@@ -20,7 +19,7 @@ pub enum Step<'p> {
     Apply(&'p Change, &'p Object),
     /// Sets these keys of a Secret that is otherwise Argo CD's.
     SetKeys(&'p ObjectId, &'p serde_json::Value),
-    Hooks(&'p UnitPlan, Event),
+    Hooks(&'p UnitPlan, HookEvent),
     Wait(Check),
     Prune(&'p UnitPlan),
     RemoveReleases,
@@ -60,24 +59,24 @@ enum Tier {
     Apps,
 }
 
-fn tier_of(object: &Object, unit: &str) -> Tier {
+fn tier_of(object: &Object, unit: &UnitPlan) -> Tier {
     match object.id.known_kind() {
         Kind::Webhooks | Kind::ApiService => Tier::Webhooks,
-        Kind::AppProject if unit == APPS => Tier::Support,
+        Kind::AppProject if unit.id == UnitId::Apps => Tier::Support,
         Kind::Job | Kind::Pod | Kind::Ingress => Tier::Workloads,
         kind if kind.is_app() => Tier::Apps,
         kind if kind.is_workload() => match Component::of(&object.body) {
-            Some(component) if unit == ARGOCD && component.needs_signing_key() => Tier::Controllers,
+            Some(component) if unit.label == ARGOCD && component.needs_signing_key() => Tier::Controllers,
             _ => Tier::Workloads,
         },
-        _ if is_custom(&object.id) => Tier::Workloads,
+        _ if object.id.is_custom() => Tier::Workloads,
         _ => Tier::Support,
     }
 }
 
 fn in_tier(unit: &UnitPlan, tier: Tier) -> impl Iterator<Item = (&Change, &Object)> {
-    let applied = unit.changes.iter().filter_map(|change| Some((change, change.object.as_ref()?)));
-    applied.filter(move |(_, object)| tier_of(object, &unit.name) == tier)
+    let applied = unit.changes.iter().filter_map(|change| Some((change, change.object()?)));
+    applied.filter(move |(_, object)| tier_of(object, unit) == tier)
 }
 
 fn has_apps(unit: &UnitPlan) -> bool {
@@ -88,7 +87,7 @@ struct Builder<'p> {
     plan: &'p Plan,
     discovery: &'p Discovery,
     graph: Graph<Step<'p>>,
-    stages: BTreeMap<&'p str, Stages>,
+    stages: BTreeMap<&'p UnitId, Stages>,
     /// The step after which a namespace or a CRD can be used.
     providers: BTreeMap<ObjectId, NodeId>,
     users: Vec<(NodeId, &'p UnitPlan, &'p ObjectId)>,
@@ -99,58 +98,46 @@ fn crd_of(id: &ObjectId, discovery: &Discovery) -> Option<ObjectId> {
     Some(ObjectId::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", &name))
 }
 
-pub fn is_custom(id: &ObjectId) -> bool {
-    id.group().contains('.') && (!id.group().ends_with(".k8s.io") || id.group().starts_with("gateway."))
-}
-
 /// Whether this run creates or changes the object's CRD, so that it can't be validated yet.
 pub fn awaits_crd(plan: &Plan, id: &ObjectId, discovery: &Discovery) -> bool {
-    crd_of(id, discovery).and_then(|crd| plan.next.entry(&crd)).is_some_and(|entry| entry.fingerprint.is_none())
+    crd_of(id, discovery).and_then(|crd| plan.next.entry(&crd)).is_some_and(Entry::is_unfinished)
 }
 
 /// The unit whose CRD `id` is an object of.
-fn provider_unit<'p>(plan: &'p Plan, id: &ObjectId, discovery: &Discovery) -> Option<&'p str> {
+fn provider_unit<'s>(state: &'s State, id: &ObjectId, discovery: &Discovery) -> Option<(&'s UnitId, &'s Unit)> {
     let crd = crd_of(id, discovery)?;
-    let provides = |unit: &crate::state::Unit| unit.objects.binary_search_by(|entry| entry.id.cmp(&crd)).is_ok();
-    plan.next.units.iter().find(|(_, unit)| provides(unit)).map(|(name, _)| name.as_str())
+    state.units.iter().find(|(_, unit)| unit.entry(&crd).is_some())
 }
 
-/// Stores which units each relies on, since `down` has no config to infer it from.
-pub fn record_reliance(plan: &mut Plan, discovery: &Discovery) {
-    let reliance = plan.units.iter().filter(|unit| !unit.is_leaving).map(|unit| {
+/// Which units each relies on. The state keeps that, since `down` has no config to infer it from.
+pub(super) fn reliance(units: &[UnitPlan], next: &State, discovery: &Discovery) -> Vec<(UnitId, Vec<UnitId>)> {
+    let mut reliance = Vec::new();
+    for unit in units.iter().filter(|unit| unit.removal.is_none()) {
         let kinds: BTreeSet<ObjectId> =
             unit.changes.iter().map(|change| ObjectId::all(&change.id.api_version, &change.id.kind, "")).collect();
-        let providers =
-            kinds.iter().filter_map(|kind| provider_unit(plan, kind, discovery)).filter(|name| *name != unit.name);
-        (unit.name.clone(), providers.map(String::from).chain(unit.needs.clone()).collect::<BTreeSet<String>>())
-    });
-    for (name, after) in reliance.collect::<Vec<_>>() {
-        plan.next.units.entry(name).and_modify(|unit| unit.after = after.into_iter().collect());
+        let mut after: BTreeSet<UnitId> = unit.needs.iter().cloned().collect();
+        for (provider, _) in kinds.iter().filter_map(|kind| provider_unit(next, kind, discovery)) {
+            after.insert(provider.clone());
+        }
+        after.remove(&unit.id);
+        reliance.push((unit.id.clone(), after.into_iter().collect()));
     }
+    reliance
 }
 
-/// What may depend on the root apps. These are waited for after everything else, beside the tree of apps.
+/// Whether a check may depend on the root apps, so that nothing may wait behind it.
+fn is_late(unit: &UnitPlan, check: &Check) -> bool {
+    check.comes_last() || unit.id == UnitId::Manifests
+}
+
+/// What is waited for after everything else, beside the tree of apps.
 pub fn last_checks(plan: &Plan, discovery: &Discovery) -> BTreeSet<Check> {
-    let late = plan
-        .units
-        .iter()
-        .flat_map(|unit| checks(plan, unit).filter(|check| check.comes_last() || unit.name == MANIFESTS));
-    let is_for_tree = |check: &Check| check.resolved(discovery).is_some_and(|check| check.is_for_tree());
-    late.chain(&plan.next.waits).filter(|check| !is_for_tree(check)).cloned().collect()
-}
-
-fn checks<'p>(plan: &'p Plan, unit: &'p UnitPlan) -> impl Iterator<Item = &'p Check> {
-    // Git may have dropped part of a release that Argo CD syncs.
-    let was_pruned = |change: &&Change| {
-        let application = unit.handed_over_to.as_ref();
-        plan.live.get(&change.id).is_none()
-            && application.is_some_and(|app| !plan.live.apps.still_wants(app, &change.id))
-    };
-    unit.changes
-        .iter()
-        .filter(move |change| !was_pruned(change))
-        .filter_map(|change| plan.next.entry(&change.id))
-        .flat_map(|entry| &entry.checks)
+    let mut late: BTreeSet<Check> = plan.next.waits.iter().cloned().collect();
+    for unit in &plan.units {
+        late.extend(unit.checks.iter().filter(|check| is_late(unit, check)).cloned());
+    }
+    late.retain(|check| !check.resolved(discovery).is_some_and(|check| check.is_for_tree()));
+    late
 }
 
 /// Without `waits`, a unit's readiness is waited for only if another `needs` it.
@@ -166,8 +153,8 @@ pub fn graph<'p>(plan: &'p Plan, discovery: &'p Discovery, waits: bool) -> Resul
     for name in &plan.namespaces {
         builder.providers.insert(ObjectId::namespace(name), builder.graph.add(name, Step::Namespace(name), []));
     }
-    for unit in plan.units.iter().filter(|unit| !unit.is_leaving) {
-        builder.add_unit(unit, waits || plan.units.iter().any(|other| other.needs.contains(&unit.name)))?;
+    for unit in plan.units.iter().filter(|unit| unit.removal.is_none()) {
+        builder.add_unit(unit, waits || plan.units.iter().any(|other| other.needs.contains(&unit.id)))?;
     }
     builder.link_units()?;
     builder.link_objects()?;
@@ -177,15 +164,17 @@ pub fn graph<'p>(plan: &'p Plan, discovery: &'p Discovery, waits: bool) -> Resul
 
 impl<'p> Builder<'p> {
     fn add_unit(&mut self, unit: &'p UnitPlan, waits: bool) -> Result<()> {
-        let name = unit.name.as_str();
+        let name = unit.label.as_str();
         let hooks = |is_early: bool| {
             let event = unit.events.iter().find(|event| event.is_before_objects() == is_early);
             event.map_or(Step::Milestone, |event| Step::Hooks(unit, *event))
         };
         let start = self.graph.add(name, Step::Milestone, []);
         let early_hooks = self.graph.add(name, hooks(true), [start]);
-        if let Some(HandedOverPassword::Rotate(id, keys)) = &unit.password {
-            self.graph.add(name, Step::SetKeys(id, keys), []);
+        for change in &unit.changes {
+            if let Effect::SetKeys(keys) = &change.effect {
+                self.graph.add(name, Step::SetKeys(&change.id, keys), []);
+            }
         }
         let opening = Opening { start, early_hooks };
         let support = self.add_tier(unit, Tier::Support, opening, early_hooks)?;
@@ -193,13 +182,13 @@ impl<'p> Builder<'p> {
 
         // The other waits don't wait for the controllers, or a server that never writes its key would go undiagnosed.
         let is_controller = |id: &ObjectId| in_tier(unit, Tier::Controllers).any(|(change, _)| change.id == *id);
-        let blocking = checks(self.plan, unit).filter(|check| waits && !check.comes_last() && name != MANIFESTS);
+        let blocking = unit.checks.iter().filter(|check| waits && !is_late(unit, check));
         let (of_controllers, of_others): (Vec<&Check>, Vec<&Check>) =
             blocking.partition(|check| is_controller(&check.id));
         let (mut waited, mut has_key) = (Vec::new(), workloads);
         for check in of_others {
             let node = self.graph.add(name, Step::Wait(check.clone()), [workloads]);
-            if *check == Check::signing_key(&check.id.namespace) {
+            if *check == checks::signing_key(&check.id.namespace) {
                 has_key = node;
             }
             waited.push(node);
@@ -215,15 +204,19 @@ impl<'p> Builder<'p> {
 
         let before_apps = self.graph.add(name, Step::Milestone, [ready]);
         let apps = self.add_tier(unit, Tier::Apps, opening, before_apps)?;
-        let done = self.graph.add(name, hooks(false), [apps]);
         let prune = self.graph.add(name, Step::Prune(unit), [if has_apps(unit) { apps } else { webhooks }]);
+        // As under Helm, the last hooks find the release as the upgrade leaves it.
+        let done = match hooks(false) {
+            Step::Milestone => self.graph.add(name, Step::Milestone, [apps]),
+            late_hooks => self.graph.add(name, late_hooks, [apps, prune]),
+        };
         for hook in unit.due_hooks() {
             let is_early = hook
                 .hook()
                 .is_some_and(|hook| hook.events.iter().any(|e| e.is_before_objects() && unit.events.contains(e)));
             self.users.push((if is_early { early_hooks } else { done }, unit, &hook.id));
         }
-        self.stages.insert(name, Stages { start, ready, before_apps, done, prune });
+        self.stages.insert(&unit.id, Stages { start, ready, before_apps, done, prune });
         Ok(())
     }
 
@@ -239,10 +232,10 @@ impl<'p> Builder<'p> {
                 _ if is_prerequisite => Some(opening.start),
                 _ => Some(after),
             };
-            let mut usable = self.graph.add(&unit.name, Step::Apply(change, object), earlier);
+            let mut usable = self.graph.add(&unit.label, Step::Apply(change, object), earlier);
             self.users.push((usable, unit, &change.id));
             if change.id.is(Kind::Crd) {
-                usable = self.graph.add(&unit.name, Step::Wait(Check::own(&change.id)), [usable]);
+                usable = self.graph.add(&unit.label, Step::Wait(Check::own(&change.id)), [usable]);
             }
             if is_prerequisite {
                 self.graph.require(opening.early_hooks, usable)?;
@@ -250,15 +243,15 @@ impl<'p> Builder<'p> {
             self.providers.insert(change.id.clone(), usable);
             steps.push(usable);
         }
-        Ok(self.graph.add(&unit.name, Step::Milestone, steps))
+        Ok(self.graph.add(&unit.label, Step::Milestone, steps))
     }
 
     /// The apps of a chart, or among `manifests`, follow everything else as root apps do, unless that needs them.
     fn link_apps(&mut self) {
-        for unit in self.plan.units.iter().filter(|unit| unit.name != APPS && has_apps(unit)) {
-            let Some(own) = self.stages.get(unit.name.as_str()) else { continue };
-            for other in self.plan.units.iter().filter(|other| other.name != unit.name && other.name != APPS) {
-                if let Some(stages) = self.stages.get(other.name.as_str()) {
+        let units = || self.plan.units.iter().filter(|unit| unit.id != UnitId::Apps);
+        for unit in units().filter(|unit| has_apps(unit)) {
+            for other in units().filter(|other| other.id != unit.id) {
+                if let Some((own, stages)) = self.stages.get(&unit.id).zip(self.stages.get(&other.id)) {
                     self.graph.prefer(own.before_apps, if has_apps(other) { stages.ready } else { stages.done });
                 }
             }
@@ -267,25 +260,25 @@ impl<'p> Builder<'p> {
 
     fn link_units(&mut self) -> Result<()> {
         for unit in &self.plan.units {
-            let Some(own) = self.stages.get(unit.name.as_str()) else { continue };
-            for needed in unit.needs.iter().filter_map(|name| self.stages.get(name.as_str())) {
+            let Some(own) = self.stages.get(&unit.id) else { continue };
+            for needed in unit.needs.iter().filter_map(|id| self.stages.get(id)) {
                 self.graph.require(own.start, needed.done)?;
             }
         }
-        let apps = self.plan.units.iter().find(|unit| unit.name == APPS).zip(self.stages.get(APPS));
-        for (name, other) in self.stages.iter().filter(|(name, _)| **name != APPS) {
-            if let Some((_, apps)) = apps.filter(|(unit, _)| unit.changes.iter().any(|change| change.action.applies()))
-            {
-                self.graph.require(apps.start, other.done)?;
-            }
-            // Argo CD needs a cluster and a repository in order to clean up after an app.
-            if let Some((_, apps)) = apps.filter(|(unit, _)| {
-                unit.with(Action::Prune).next().is_some() && [CLUSTERS, REPOSITORIES].contains(name)
-            }) {
-                self.graph.require(other.prune, apps.prune)?;
+        if let Some((unit, apps)) = self.plan.unit(&UnitId::Apps).zip(self.stages.get(&UnitId::Apps)) {
+            let applies = unit.changes.iter().any(|change| change.action.applies());
+            let prunes = unit.with(Action::Prune).next().is_some();
+            for (id, other) in self.stages.iter().filter(|(id, _)| ***id != UnitId::Apps) {
+                if applies {
+                    self.graph.require(apps.start, other.done)?;
+                }
+                // Argo CD needs a cluster and a repository in order to clean up after an app.
+                if prunes && matches!(id, UnitId::Clusters | UnitId::Repositories) {
+                    self.graph.require(other.prune, apps.prune)?;
+                }
             }
         }
-        if self.plan.units.iter().any(|unit| unit.is_leaving) {
+        if self.plan.units.iter().any(|unit| unit.removal.is_some()) {
             self.graph.add("", Step::RemoveReleases, self.stages.values().map(|stages| stages.prune));
         }
         Ok(())
@@ -294,24 +287,104 @@ impl<'p> Builder<'p> {
     fn link_objects(&mut self) -> Result<()> {
         for (node, _, id) in &self.users {
             let needed = [Some(ObjectId::namespace(&id.namespace)), crd_of(id, self.discovery)];
-            needed
-                .iter()
-                .flatten()
-                .filter_map(|id| self.providers.get(id))
-                .try_for_each(|provider| self.graph.require(*node, *provider))?;
+            for provider in needed.iter().flatten().filter_map(|id| self.providers.get(id)) {
+                self.graph.require(*node, *provider)?;
+            }
         }
         // An object that is applied before its controller's webhook is registered would skip its validation.
-        for (node, unit, id) in &self.users {
-            let provider = provider_unit(self.plan, id, self.discovery).filter(|name| *name != unit.name);
-            let has_webhook = |name: &&str| {
-                self.plan.next.units.get(*name).is_some_and(|unit| unit.objects.iter().any(|e| e.id.is(Kind::Webhooks)))
-            };
+        for (node, user, id) in &self.users {
+            let Some((provider, unit)) = provider_unit(&self.plan.next, id, self.discovery) else { continue };
+            let is_argocd = unit.release.as_ref().is_some_and(|release| release.key == ARGOCD);
+            let has_webhook = unit.objects.iter().any(|entry| entry.id.is(Kind::Webhooks));
             if let Some(stages) =
-                provider.filter(|name| *name == ARGOCD || has_webhook(name)).and_then(|name| self.stages.get(name))
+                self.stages.get(provider).filter(|_| *provider != user.id && (is_argocd || has_webhook))
             {
                 self.graph.prefer(*node, stages.done);
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+    use crate::plan::examples::{Example, body, change};
+    use crate::state::ReleaseId;
+
+    /// In the order that a unit applies them.
+    const KINDS: [(&str, &str); 4] = [
+        ("v1", "ConfigMap"),
+        ("apps/v1", "Deployment"),
+        ("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration"),
+        ("argoproj.io/v1alpha1", "Application"),
+    ];
+
+    fn release(number: usize) -> UnitId {
+        UnitId::Release(ReleaseId { namespace: "argocd".into(), name: number.to_string() })
+    }
+
+    fn unit(number: usize, needs: Vec<UnitId>) -> UnitPlan {
+        let name = number.to_string();
+        let changes = KINDS.map(|(api_version, kind)| change(Action::Create, &body(api_version, kind, &name))).into();
+        let events = HookEvent::UPGRADE.into();
+        UnitPlan { needs, changes, events, ..UnitPlan::empty(&release(number), &name) }
+    }
+
+    /// For each step that has a name, the names of all that it waits for.
+    fn waits(graph: &Graph<Step<'_>>) -> BTreeMap<String, BTreeSet<String>> {
+        let steps = graph.steps();
+        let name = |node: NodeId| match steps[node].0 {
+            Step::Apply(change, _) => format!("{} {}", change.id.name, change.id.kind),
+            Step::Hooks(unit, event) => format!("{} {event}", unit.label),
+            Step::Prune(unit) => format!("{} prune", unit.label),
+            _ => String::new(),
+        };
+        let mut waits = BTreeMap::new();
+        for (node, (_, after)) in steps.iter().enumerate() {
+            let (mut reached, mut pending) = (BTreeSet::new(), after.to_vec());
+            while let Some(earlier) = pending.pop() {
+                if reached.insert(earlier) {
+                    pending.extend(steps[earlier].1);
+                }
+            }
+            assert!(!reached.contains(&node), "{} waits for itself", name(node));
+            waits.insert(name(node), reached.into_iter().map(name).collect());
+        }
+        waits
+    }
+
+    #[test]
+    fn hooks_tiers_prunes_and_needs_keep_their_order_in_any_config() -> Result<()> {
+        for seed in 0..100 {
+            let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(seed);
+            let mut units = Vec::new();
+            for number in 0..random.random_range(1..6) {
+                units.push(unit(number, (0..number).filter(|_| random.random_bool(0.3)).map(release).collect()));
+            }
+            let (plan, discovery) = (Example::new().plan(units), Discovery::built_in());
+            let waits = waits(&graph(&plan, &discovery, true)?);
+            for unit in &plan.units {
+                let order = [&["pre-upgrade"][..], &KINDS.map(|(_, kind)| kind), &["prune", "post-upgrade"]].concat();
+                let names: Vec<String> = order.iter().map(|step| format!("{} {step}", unit.label)).collect();
+                for pair in names.windows(2) {
+                    assert!(waits[&pair[1]].contains(&pair[0]), "seed {seed}: {pair:?}");
+                }
+                for needed in unit.needs.iter().filter_map(|id| plan.unit(id)) {
+                    assert!(waits[&names[0]].contains(&format!("{} post-upgrade", needed.label)), "seed {seed}");
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_cycle_of_needs_is_shown() {
+        let (plan, discovery) =
+            (Example::new().plan(vec![unit(0, vec![release(1)]), unit(1, vec![release(0)])]), Discovery::built_in());
+        let message = graph(&plan, &discovery, true).err().map(|error| error.to_string()).unwrap_or_default();
+        assert!(message.contains("1 -> 0 -> 1"), "{message}");
     }
 }

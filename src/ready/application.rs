@@ -9,7 +9,7 @@ use crate::argocd::{Application, ApplicationSet, Health, Resource, SyncStatus};
 use crate::cluster::{Api, Detail};
 use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
-use crate::render::check::Check;
+use crate::state::Check;
 
 /// How many of an app's objects are read in search of the unhealthy one.
 const MAX_OBJECTS_READ: usize = 60;

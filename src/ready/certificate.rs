@@ -7,7 +7,7 @@ use super::{Verdict, explanation, is_owned_by, is_stale, pending};
 use crate::cluster::{Api, Detail};
 use crate::json::Fields;
 use crate::object::ObjectId;
-use crate::render::check::host_digest;
+use crate::state::Rule;
 
 const API: &str = "cert-manager.io/v1";
 const ACME_API: &str = "acme.cert-manager.io/v1";
@@ -33,7 +33,7 @@ pub fn assess(live: &Value) -> Verdict {
 /// Until ingress-shim follows a changed Ingress, its Certificate is Ready for the old hosts.
 pub fn assess_hosts(live: &Value, wanted: &[String]) -> Verdict {
     let hosts: Vec<String> =
-        live.items("/spec/dnsNames").iter().chain(live.items("/spec/ipAddresses")).map(host_digest).collect();
+        live.items("/spec/dnsNames").iter().chain(live.items("/spec/ipAddresses")).map(Rule::host_digest).collect();
     let is_shims = live.items("/metadata/ownerReferences").iter().any(|owner| owner["kind"] == "Ingress");
     if is_shims && !wanted.iter().all(|host| hosts.contains(host)) {
         pending("it isn't for the Ingress's hosts yet")

@@ -18,7 +18,7 @@ pub use wait::{Waited, until_gone, wait};
 use crate::cluster::Api;
 use crate::json::Fields;
 use crate::object::Kind;
-use crate::render::check::{Check, Rule};
+use crate::state::{Check, Rule};
 
 #[derive(Clone)]
 pub enum Verdict {

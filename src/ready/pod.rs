@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{Verdict, explanation, pending};
+use crate::argocd::ARGOCD_SECRET;
 use crate::cluster::{Api, Detail};
 use crate::json::{Fields, visit_scalars};
 use crate::masking::Secrets;
 use crate::object::ObjectId;
-use crate::render::check::ARGOCD_SECRET;
 
 /// A hook has to finish. Any other pod has to be ready.
 pub fn assess(live: &Value) -> Verdict {

@@ -12,7 +12,7 @@ use crate::argocd::{Application, ApplicationSet, Apps, Component, Health, Input,
 use crate::cluster::{Api, Discovery};
 use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
-use crate::render::check::Depth;
+use crate::state::Depth;
 use crate::state::{State, our_fields};
 
 /// Each diagnosis reads an app's objects, so only this many get one.
@@ -83,24 +83,6 @@ impl Level {
     }
 }
 
-/// The apps in the inventory, and those that the config's `wait` entries name.
-fn roots_of(state: &State, discovery: &Discovery) -> Vec<(ObjectId, Option<Depth>)> {
-    let mut roots = Vec::new();
-    for entry in state.entries().filter(|entry| entry.id.known_kind().is_app()) {
-        roots.push((entry.id.clone(), entry.checks.iter().find_map(|check| check.rule.depth())));
-    }
-    for check in state.waits.iter().filter_map(|check| check.resolved(discovery)) {
-        if check.is_for_tree() {
-            roots.push((check.id, Some(Depth::Root)));
-        }
-    }
-    roots
-}
-
-pub fn root_ids(state: &State, discovery: &Discovery) -> Vec<ObjectId> {
-    roots_of(state, discovery).into_iter().map(|(id, _)| id).collect()
-}
-
 impl Tree {
     /// `current` gives an object of the inventory as it is now. `namespace` is Argo CD's.
     pub fn of<'v>(
@@ -109,7 +91,7 @@ impl Tree {
         namespace: &str,
         current: impl Fn(&ObjectId) -> Option<&'v Value>,
     ) -> Self {
-        let mut tree = Self { roots: roots_of(state, discovery), spokes: BTreeMap::new(), writes: Vec::new() };
+        let mut tree = Self { roots: state.root_apps(discovery), spokes: BTreeMap::new(), writes: Vec::new() };
         for id in state.entries().map(|entry| &entry.id) {
             let Some(object) = current(id) else { continue };
             let Some(input) = Input::of(id, object, namespace) else { continue };

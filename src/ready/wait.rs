@@ -10,9 +10,9 @@ use super::{Verdict, assess, diagnose};
 use crate::cluster::{Api, Detail, Watch};
 use crate::json::Fields;
 use crate::object::ObjectId;
-use crate::render::check::Check;
 use crate::render::hook;
 use crate::retry::Backoff;
+use crate::state::Check;
 
 const FIRST_DIAGNOSIS: Duration = Duration::from_secs(1);
 const LONGEST_GAP: Duration = Duration::from_secs(5);

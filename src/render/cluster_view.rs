@@ -1,41 +1,48 @@
-//! The live cluster, as a chart sees it.
+//! The cluster as a chart sees it, and whether it still gives the answers that it gave.
+
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
+use futures::future::try_join_all;
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
-use crate::cluster::{Api, Detail, Discovery};
-use crate::helm::{ClusterView, Lookup};
-use crate::json::{Fields, remove_pointer};
+use crate::cluster::{Api, Detail};
+use crate::helm::{Asked, ClusterView, Lookup};
+use crate::json::{Fields, map_at};
 use crate::object::{Kind, ObjectId};
-use crate::state::Key;
+use crate::state::{Answers, Key, State, UnitId};
 
-pub struct Cluster<'a> {
-    api: &'a Api,
-    runtime: Handle,
-    kube_version: String,
-    api_versions: Vec<String>,
+pub(super) struct View<'v> {
+    pub kube_version: &'v str,
+    pub api_versions: Vec<String>,
+    /// With none, every `lookup` finds nothing, as under `helm template`.
+    pub api: Option<(&'v Api, Handle)>,
 }
 
-impl<'a> Cluster<'a> {
-    /// `expected` includes the CRDs that this run installs.
-    pub fn new(api: &'a Api, expected: &Discovery) -> Self {
-        Self {
-            api,
-            runtime: Handle::current(),
-            kube_version: expected.kube_version.clone(),
-            api_versions: expected.api_versions(),
+impl View<'_> {
+    fn api_list_hash(&self, key: &Key) -> String {
+        key.hash(&json!(self.api_versions))
+    }
+
+    pub fn answers_to(&self, asked: &Asked, key: &Key) -> Answers {
+        Answers {
+            apis: asked.apis.clone(),
+            api_list: asked.lists_apis.then(|| self.api_list_hash(key)),
+            lookups: asked.lookups.iter().map(|(lookup, found)| (id_of(lookup), lookup_hash(key, found))).collect(),
         }
     }
 
-    pub fn answers_alike<'q>(&self, asked: impl IntoIterator<Item = (&'q String, &'q bool)>) -> bool {
-        asked.into_iter().all(|(api, was_served)| self.api_versions.binary_search(api).is_ok() == *was_served)
+    /// Lookups apart.
+    pub fn answers_alike(&self, answers: &Answers, key: &Key) -> bool {
+        answers.apis.iter().all(|(api, was_served)| self.api_versions.contains(api) == *was_served)
+            && answers.api_list.as_ref().is_none_or(|hash| *hash == self.api_list_hash(key))
     }
 }
 
-impl ClusterView for Cluster<'_> {
+impl ClusterView for View<'_> {
     fn kube_version(&self) -> &str {
-        &self.kube_version
+        self.kube_version
     }
 
     fn api_versions(&self) -> &[String] {
@@ -43,43 +50,60 @@ impl ClusterView for Cluster<'_> {
     }
 
     fn lookup(&self, lookup: &Lookup) -> Result<Value> {
-        self.runtime.block_on(look_up(self.api, lookup))
+        match &self.api {
+            Some((api, runtime)) => runtime.block_on(look_up(api, &id_of(lookup))),
+            None => Ok(Value::Null),
+        }
     }
 }
 
-pub fn id_of(lookup: &Lookup) -> ObjectId {
+fn id_of(lookup: &Lookup) -> ObjectId {
     ObjectId::new(&lookup.api_version, &lookup.kind, &lookup.namespace, &lookup.name)
 }
 
 /// A kind that isn't served has no objects, where Helm would fail: its CRD may come later in this run.
-pub async fn look_up(api: &Api, lookup: &Lookup) -> Result<Value> {
-    let id = id_of(lookup);
-    let mut found = api.get(&id, Detail::Full).await.with_context(|| format!("can't read {id}"))?.unwrap_or_default();
-    for item in
-        found.get_mut("items").and_then(Value::as_array_mut).into_iter().flatten().filter_map(Value::as_object_mut)
-    {
-        item.extend([("apiVersion".into(), id.api_version.as_str().into()), ("kind".into(), id.kind.as_str().into())]);
+async fn look_up(api: &Api, id: &ObjectId) -> Result<Value> {
+    let mut found = api.get(id, Detail::Full).await.with_context(|| format!("can't read {id}"))?.unwrap_or_default();
+    for item in found.get_mut("items").and_then(Value::as_array_mut).into_iter().flatten() {
+        let fields = map_at(item, &[]);
+        fields.insert("apiVersion".into(), id.api_version.as_str().into());
+        fields.insert("kind".into(), id.kind.as_str().into());
     }
     // A chart may copy what it reads into a ConfigMap, or quote it in an error.
     if id.is(Kind::Secret) {
-        let long = found.entries("/data").filter_map(|(key, _)| found.secret_text(key)).filter(|text| text.len() >= 10);
-        long.for_each(|text| crate::masking::known().add(&text));
+        for text in found.entries("/data").filter_map(|(key, _)| found.secret_text(key)) {
+            if text.len() >= 10 {
+                crate::masking::known().add(&text);
+            }
+        }
     }
     Ok(found)
 }
 
+/// The releases for which some `lookup` would now find something else.
+pub async fn changed_lookups(api: &Api, state: &State) -> Result<BTreeSet<UnitId>> {
+    let mut checks = Vec::new();
+    for (unit, release) in state.units.iter().filter_map(|(id, unit)| Some((id, unit.release.as_ref()?))) {
+        for (id, hash) in &release.answers.lookups {
+            checks.push(async move {
+                let has_changed = lookup_hash(&state.key, &look_up(api, id).await?) != *hash;
+                anyhow::Ok(has_changed.then(|| unit.clone()))
+            });
+        }
+    }
+    Ok(try_join_all(checks).await?.into_iter().flatten().collect())
+}
+
 /// Without what changes by itself, which would make every rerun render again.
-pub fn answer_hash(key: &Key, found: &Value) -> String {
-    let steady = |object: &Value| {
-        let mut object = object.clone();
-        ["/status", "/metadata/resourceVersion", "/metadata/managedFields"]
-            .iter()
-            .for_each(|pointer| drop(remove_pointer(&mut object, pointer)));
-        object
-    };
-    key.hash(&if found["items"].is_array() {
-        found.items("/items").iter().map(steady).collect()
-    } else {
-        json!(steady(found))
-    })
+fn lookup_hash(key: &Key, found: &Value) -> String {
+    let objects = found["items"].as_array().map_or(std::slice::from_ref(found), Vec::as_slice);
+    let mut objects = objects.to_vec();
+    for object in objects.iter_mut().filter(|object| object.is_object()) {
+        map_at(object, &["metadata"]).retain(|field, _| field != "resourceVersion" && field != "managedFields");
+        let conditions = object.pointer_mut("/status/conditions").and_then(Value::as_array_mut);
+        for condition in conditions.into_iter().flatten() {
+            map_at(condition, &[]).remove("lastHeartbeatTime");
+        }
+    }
+    key.hash(&objects.into())
 }

@@ -1,173 +1,282 @@
-//! Everything that the config asks for, rendered and made ready to apply.
+//! Everything that the config asks for. For a cluster, it is ready to apply.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
+use serde_json::Value;
 
+use super::pipeline::{Against, Output, Progress};
+use super::prepare::{Setting, prepare};
+use super::release::name_generated_hook;
+use super::sections::Sections;
+use super::{ConfiguredRelease, Memory, Object, Occasion, hook};
+use crate::argocd::{ARGOCD_SECRET, Component, password};
 use crate::cluster::{Detail, Discovery};
+use crate::config::spec::AppWait;
 use crate::config::{ARGOCD, Config};
-use crate::error::with_hint;
-use crate::live::snapshot::{Live, Wanted, may_be_input};
+use crate::helm::Seed;
+use crate::json::Fields;
+use crate::live::{Snapshot, Wanted, detail_for};
 use crate::object::{Kind, ObjectId};
-use crate::render::check::ARGOCD_SECRET;
-use crate::render::pipeline::{Outcome, Renderer};
-use crate::render::release::{self, Release};
-use crate::render::{self, Object, Setting, hook, password};
-use crate::state::State;
+use crate::state::{Bootstrap, ChartPin, ReleaseRecord, SeedUse, State, UnitId};
 
 pub struct Desired {
-    pub outcomes: Vec<Outcome>,
-    pub sections: Vec<render::Unit>,
-    release_units: Vec<String>,
+    /// The releases, Argo CD's last, and then the sections.
+    pub units: Vec<DesiredUnit>,
+    /// What the cluster will serve once these are applied.
+    pub discovery: Discovery,
+    pub warnings: Vec<String>,
+}
+
+pub struct DesiredUnit {
+    pub id: UnitId,
+    /// Its key in the config.
+    pub label: String,
+    pub needs: Vec<UnitId>,
+    /// For a chart.
+    pub wait_for_apps: Option<AppWait>,
+    pub content: Content,
+}
+
+pub enum Content {
+    /// The last run's objects are still right, and are all in place.
+    Unchanged,
+    HandedOver(HandedOver),
+    Rendered(Rendering),
+}
+
+pub struct HandedOver {
+    pub application: ObjectId,
+    /// What the config has changed since argoboot last applied it.
+    pub change: Option<&'static str>,
+    /// The hash of the chart and the values, if those are still the ones that were applied.
+    pub values: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Rendering {
+    pub objects: Vec<Object>,
+    /// For a chart on a cluster. The record lacks its hooks, which follow from the plan.
+    pub release: Option<(Box<ReleaseRecord>, Occasion)>,
+    /// Objects of the last render that the chart leaves out only because it has looked them up and found them.
+    pub retained: Vec<ObjectId>,
+    seed: Option<Seed>,
+}
+
+impl DesiredUnit {
+    /// None, unless it was rendered.
+    pub fn objects(&self) -> &[Object] {
+        if let Content::Rendered(rendering) = &self.content { &rendering.objects } else { &[] }
+    }
 }
 
 impl Desired {
-    pub async fn render<'r>(
-        renderer: &Renderer<'r>,
+    pub(super) fn assemble(
         config: &Config,
-        releases: &'r [Release<'_>],
-        mut sections: Vec<render::Unit>,
-        steady: &[String],
-    ) -> Result<(Self, Discovery)> {
-        let mut expected = (*renderer.api.discovery()).clone();
-        let crds = sections.iter().flat_map(|unit| &unit.objects).filter(|object| object.id.is(Kind::Crd));
-        for crd in crds {
-            expected.add_crd(&crd.body);
-        }
-        let mut outcomes = renderer.run(releases, steady, &mut expected).await?;
-
-        let setting = Setting {
-            bootstrap: config.name(),
-            namespace: config.namespace(),
-            is_argocd: false,
-            ignored: &[],
-            discovery: &expected,
-        };
-        sections
-            .iter_mut()
-            .flat_map(|unit| &mut unit.objects)
-            .try_for_each(|object| render::prepare(object, &setting))?;
-        for (release, outcome) in releases.iter().zip(&mut outcomes) {
-            let Outcome::Rendered(fresh) = outcome else { continue };
-            fresh.rendered.findings.errors.drain(..).next().map_or(Ok(()), Err)?;
-            let own = Setting {
-                namespace: release.namespace,
-                is_argocd: release.is_argocd(),
-                ignored: &release.spec.ignore,
-                ..setting
+        charts: Vec<(&ConfiguredRelease<'_>, Progress)>,
+        sections: Sections,
+        discovery: Discovery,
+        against: &Against<'_>,
+    ) -> Result<Self> {
+        let mut desired = Self { units: Vec::new(), discovery, warnings: Vec::new() };
+        for (release, progress) in charts {
+            let content = match progress {
+                Progress::Due => bail!("{} wasn't rendered", release.key),
+                Progress::Failed(error, _) => return Err(error),
+                Progress::Recalled(content) => content,
+                Progress::Rendered(output) => Content::Rendered(desired.finish(release, *output, against.memory())?),
             };
-            for object in &mut fresh.rendered.objects {
-                release::name_generated_hook(object, fresh.record.revision);
-                render::prepare(object, &own)?;
-            }
-            if let Some(mut store) =
-                hook::store(&hook::store_id(config.name(), config.namespace(), release.unit), &fresh.rendered.objects)?
-            {
-                render::prepare(&mut store, &setting)?;
-                fresh.rendered.objects.push(store);
-            }
+            desired.units.push(DesiredUnit {
+                id: release.id.clone(),
+                label: release.key.into(),
+                needs: release.needs.clone(),
+                wait_for_apps: Some(release.spec.wait_for_apps.unwrap_or_default()),
+                content,
+            });
         }
-        let release_units = releases.iter().map(|release| release.unit.into()).collect();
-        let mut desired = Self { outcomes, sections, release_units };
-        desired.drop_repeats(renderer.state)?;
-        Ok((desired, expected))
+        let setting = Setting::plain(config.name(), config.namespace(), &desired.discovery);
+        for (id, mut objects) in sections {
+            if against.memory().is_some() {
+                for object in &mut objects {
+                    prepare(object, &setting)?;
+                }
+            }
+            let content = Content::Rendered(Rendering { objects, ..Rendering::default() });
+            desired.units.push(DesiredUnit {
+                label: id.to_string(),
+                id,
+                needs: Vec::new(),
+                wait_for_apps: None,
+                content,
+            });
+        }
+        Ok(desired)
     }
 
-    fn lists(&self) -> impl Iterator<Item = (&String, &Vec<Object>)> {
-        let rendered = self.release_units.iter().zip(&self.outcomes).filter_map(|(name, outcome)| match outcome {
-            Outcome::Rendered(fresh) => Some((name, &fresh.rendered.objects)),
-            _ => None,
-        });
-        rendered.chain(self.sections.iter().map(|unit| (&unit.name, &unit.objects)))
+    fn finish(
+        &mut self,
+        release: &ConfiguredRelease<'_>,
+        mut output: Output,
+        memory: Option<&Memory<'_>>,
+    ) -> Result<Rendering> {
+        let (findings, seed) = (std::mem::take(&mut output.rendered.findings), Some(output.revision.seed));
+        self.warnings.extend(findings.warnings);
+        // `render` shows what Helm would.
+        let Some(memory) = memory else {
+            for error in findings.errors {
+                self.warnings.push(format!("`up` refuses this: {error}"));
+            }
+            return Ok(Rendering { objects: output.rendered.objects, seed, ..Rendering::default() });
+        };
+        if let Some(error) = findings.errors.into_iter().next() {
+            return Err(error);
+        }
+
+        let mut objects = std::mem::take(&mut output.rendered.objects);
+        let plain = Setting::plain(&memory.bootstrap.name, release.namespace, &self.discovery);
+        let setting = Setting { is_argocd: release.is_argocd(), ignored: &release.spec.ignore, ..plain };
+        for object in &mut objects {
+            name_generated_hook(object, output.revision.number);
+            prepare(object, &setting)?;
+        }
+        let mut record = record_of(release, &output, &objects, memory);
+        let retained = retained(release, &output, &objects, memory.state);
+        for mut object in bookkeeping(release, &output, &objects, &mut record, memory)? {
+            prepare(&mut object, &plain)?;
+            objects.push(object);
+        }
+        Ok(Rendering { objects, release: Some((Box::new(record), output.revision.occasion)), retained, seed })
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
-        self.lists().flat_map(|(_, objects)| objects)
+        self.units.iter().flat_map(DesiredUnit::objects)
     }
 
-    pub fn warnings(&self) -> impl Iterator<Item = &String> {
-        self.outcomes.iter().flat_map(|outcome| {
-            if let Outcome::Rendered(fresh) = outcome { &fresh.rendered.findings.warnings[..] } else { &[] }
-        })
-    }
-
-    pub fn running_units(&self, rebuilt: &State) -> Vec<String> {
-        let is_running = |object: &Object| !object.id.known_kind().holds_data() && rebuilt.entry(&object.id).is_some();
-        self.lists().filter(|(_, objects)| objects.iter().any(is_running)).map(|(name, _)| name.clone()).collect()
-    }
-
-    /// Two sources for one object would undo each other on every run, unless they agree.
-    fn drop_repeats(&mut self, state: &State) -> Result<()> {
-        let mut seen: BTreeMap<ObjectId, (String, String)> = BTreeMap::new();
-        let mut lists: Vec<&mut Vec<Object>> = Vec::new();
-        for (name, outcome) in self.release_units.iter().zip(&mut self.outcomes) {
-            match outcome {
-                Outcome::Rendered(fresh) => lists.push(&mut fresh.rendered.objects),
-                _ => {
-                    let entries = state.units.get(name).into_iter().flat_map(|unit| &unit.objects);
-                    seen.extend(
-                        entries.map(|entry| (entry.id.clone(), (format!("the chart {name}"), entry.hash.clone()))),
-                    );
-                }
-            }
-        }
-        for objects in lists.into_iter().chain(self.sections.iter_mut().map(|unit| &mut unit.objects)) {
-            for object in std::mem::take(objects) {
-                let hash = state.key.hash(&object.body);
-                match seen.get(&object.id).filter(|_| object.hook().is_none()) {
-                    Some((_, other)) if *other == hash => continue,
-                    Some((source, _)) => bail!(with_hint(
-                        format!("{} is defined twice, by {source} and by {}", object.id, object.source),
-                        "remove one of them"
-                    )),
-                    None if object.hook().is_none() => {
-                        drop(seen.insert(object.id.clone(), (object.source.clone(), hash)))
-                    }
-                    None => {}
-                }
-                objects.push(object);
+    /// The part of Argo CD's release that depends on the live `argocd-secret`, if there is one.
+    pub fn set_admin_password(&mut self, config: &Config, live: Option<&Value>) -> Result<()> {
+        for unit in self.units.iter_mut().filter(|unit| unit.label == ARGOCD) {
+            if let Content::Rendered(Rendering { objects, seed: Some(seed), .. }) = &mut unit.content {
+                let secret =
+                    objects.iter_mut().find(|object| object.id.is(Kind::Secret) && object.id.name == ARGOCD_SECRET);
+                let wanted = config.spec.argocd.admin_password.as_deref();
+                let settled = password::settle(secret.map(|secret| &mut secret.body), wanted, live, *seed);
+                config.at(&[ARGOCD, "admin_password"], settled)?;
             }
         }
         Ok(())
     }
 
     /// What has to be read before deciding. On a rerun, all of it has been.
-    pub fn reads(&self, previous: &State, live: &Live, config: &Config) -> Wanted {
-        let recorded_hooks: BTreeSet<&ObjectId> =
-            self.lists().filter_map(|(name, _)| previous.release(name)).flat_map(|r| &r.hooks).collect();
-        let hooks: BTreeSet<&ObjectId> =
-            self.objects().filter(|object| object.hook().is_some()).map(|object| &object.id).collect();
-        let mut wanted: Wanted =
-            hooks.difference(&recorded_hooks).map(|id| ((*id).clone(), Detail::Metadata)).collect();
-        for object in self.objects().filter(|object| object.hook().is_none()) {
-            let is_full = object.id.known_kind().is_argocd_resource() || may_be_input(&object.id, config.namespace());
-            wanted.push((object.id.clone(), if is_full { Detail::Full } else { Detail::Metadata }));
-            wanted.extend(object.checks.iter().map(|check| (check.id.clone(), Detail::Full)));
+    pub fn wanted(&self, bootstrap: &Bootstrap, state: &State, snapshot: &Snapshot) -> Wanted {
+        let (mut wanted, mut namespaces) = (Wanted::new(), BTreeSet::new());
+        for unit in &self.units {
+            let known_hooks = state.release(&unit.id).map_or(&[][..], |record| &record.hooks);
+            for object in unit.objects() {
+                namespaces.extend([object.id.namespace.as_str(), &bootstrap.namespace]);
+                if object.hook().is_some() && known_hooks.contains(&object.id) {
+                    continue;
+                }
+                wanted.push((object.id.clone(), detail_for(&object.id, bootstrap)));
+                wanted.extend(object.checks.iter().map(|check| (check.id.clone(), Detail::Full)));
+            }
         }
-        let namespaces: BTreeSet<&str> =
-            self.objects().map(|object| object.id.namespace.as_str()).chain([config.namespace()]).collect();
-        let unseen = namespaces.into_iter().filter(|name| !name.is_empty() && !live.has_any_in(name));
-        wanted.extend(
-            unseen
-                .filter(|_| self.objects().next().is_some())
-                .map(|name| (ObjectId::namespace(name), Detail::Metadata)),
-        );
+        for name in namespaces {
+            if !name.is_empty() && !snapshot.has_any_in(name) {
+                wanted.push((ObjectId::namespace(name), Detail::Metadata));
+            }
+        }
         wanted
     }
+}
 
-    /// The part of Argo CD's release that depends on the live Secret.
-    pub fn finish(&mut self, config: &Config, releases: &[Release<'_>], live: &Live) -> Result<()> {
-        for (release, outcome) in releases.iter().zip(&mut self.outcomes).filter(|(release, _)| release.is_argocd()) {
-            let Outcome::Rendered(fresh) = outcome else { continue };
-            let secret = live.get_full(&ObjectId::secret(release.namespace, ARGOCD_SECRET));
-            let settled = password::settle(
-                &mut fresh.rendered.objects,
-                release.spec.admin_password.as_deref(),
-                secret,
-                fresh.seed,
-            );
-            config.at(&[ARGOCD, "admin_password"], settled)?;
-        }
-        Ok(())
+fn record_of(
+    release: &ConfiguredRelease<'_>,
+    output: &Output,
+    objects: &[Object],
+    memory: &Memory<'_>,
+) -> ReleaseRecord {
+    let (key, digest) = (&memory.state.key, &output.pin.digest);
+    let hooks = objects.iter().filter(|object| object.hook().is_some()).map(|hook| hook.body.clone());
+    let (url, service) = if release.is_argocd() { argocd_address(objects) } else { (None, None) };
+    ReleaseRecord {
+        key: release.key.into(),
+        chart: output.chart_name.clone(),
+        pin: ChartPin { version: output.pin.version.clone(), digest: digest.clone() },
+        source: key.hash(&release.source()),
+        values: Some(release.values_hash(digest, key)),
+        inputs: release.inputs_hash(digest, key),
+        revision: output.revision.number,
+        rendered_at: output.revision.seed.now,
+        seed: output.revision.seed_use.clone(),
+        argoboot_version: crate::VERSION.into(),
+        kube_version: memory.api.discovery().kube_version.clone(),
+        answers: output.answers.clone(),
+        shared: Vec::new(),
+        hooks: Vec::new(),
+        hooks_hash: key.hash(&hooks.collect()),
+        hooks_due: Vec::new(),
+        delete_hooks: None,
+        url,
+        service,
     }
+}
+
+/// The Secrets that argoboot adds to a release: its delete hooks, and its seed.
+fn bookkeeping(
+    release: &ConfiguredRelease<'_>,
+    output: &Output,
+    objects: &[Object],
+    record: &mut ReleaseRecord,
+    memory: &Memory<'_>,
+) -> Result<Vec<Object>> {
+    let mut added = Vec::new();
+    let known_store = memory.state.release(&release.id).and_then(|before| before.delete_hooks.clone());
+    let store_id = known_store.unwrap_or_else(|| hook::store_id(memory.bootstrap, &release.release_id()));
+    if let Some(store) = hook::store(&store_id, objects)? {
+        record.delete_hooks = Some(store_id);
+        added.push(store);
+    }
+
+    // A chart that finds its Secret by `lookup` generates nothing now, and would once that Secret was deleted.
+    let id = memory.bootstrap.seed(&release.release_id());
+    let looks_for_secret = output.answers.lookups.iter().any(|(looked_up, _)| looked_up.is(Kind::Secret));
+    if output.rendered.asked.generates || looks_for_secret || memory.state.entry(&id).is_some() {
+        added.push(output.revision.seed_secret(&id));
+    } else {
+        record.seed = SeedUse::Mixed;
+    }
+    Ok(added)
+}
+
+/// Pruning such an object would make the next run create it again.
+fn retained(release: &ConfiguredRelease<'_>, output: &Output, objects: &[Object], state: &State) -> Vec<ObjectId> {
+    let mut retained = Vec::new();
+    let Some(unit) = state.units.get(&release.id).filter(|_| output.revision.occasion == Occasion::Repair) else {
+        return retained;
+    };
+    for (id, _) in &output.answers.lookups {
+        let was_applied = unit.entry(id).is_some_and(|entry| !entry.is_unfinished());
+        if was_applied && objects.iter().all(|object| object.id != *id) {
+            retained.push(id.clone());
+        }
+    }
+    retained
+}
+
+/// Argo CD's URL if it has one, and its Service.
+fn argocd_address(objects: &[Object]) -> (Option<String>, Option<String>) {
+    let of_server = |kind: Kind| {
+        objects
+            .iter()
+            .filter(move |object| object.id.is(kind) && Component::of(&object.body) == Some(Component::Server))
+    };
+    let host = of_server(Kind::Ingress).find_map(|ingress| ingress.body.at("/spec/rules/0/host").as_str());
+    let settings = objects.iter().find(|object| object.id.is(Kind::ConfigMap) && object.id.name == "argocd-cm");
+    let url = match settings.map(|settings| settings.body.text("/data/url")) {
+        // The chart's default is an example.
+        None | Some("" | "https://argocd.example.com") => host.map(|host| format!("https://{host}")),
+        Some(url) => Some(url.to_owned()),
+    };
+    let service = of_server(Kind::Service).map(|service| service.id.name.clone()).min();
+    (url.map(|url| crate::masking::known().mask(&url)), service)
 }

@@ -1,31 +1,16 @@
 //! Helm's hook annotations.
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Object, Role};
 use crate::json::{self, Fields};
 use crate::object::{Kind, ObjectId};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Event {
-    PreInstall,
-    PostInstall,
-    PreUpgrade,
-    PostUpgrade,
-    PreDelete,
-    PostDelete,
-    PreRollback,
-    PostRollback,
-    #[serde(alias = "test-success")]
-    Test,
-}
+use crate::state::{Bootstrap, HookEvent, ReleaseId};
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Hook {
     /// Empty if the annotation names an event that Helm doesn't know, for which Helm drops the object.
-    pub events: Vec<Event>,
+    pub events: Vec<HookEvent>,
     pub weight: i64,
     pub deletes_before: bool,
     pub deletes_on_success: bool,
@@ -40,18 +25,6 @@ const KIND_ORDER: &str = "PriorityClass Namespace NetworkPolicy ResourceQuota Li
     APIService MutatingWebhookConfiguration ValidatingWebhookConfiguration";
 
 const STORED_KEY: &str = "hooks.json.gz";
-
-impl Event {
-    pub fn is_before_objects(self) -> bool {
-        matches!(self, Self::PreInstall | Self::PreUpgrade | Self::PreDelete)
-    }
-}
-
-impl std::fmt::Display for Event {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(json!(self).as_str().unwrap_or_default())
-    }
-}
 
 impl Hook {
     pub fn of(body: &Value) -> Option<Self> {
@@ -76,7 +49,7 @@ pub fn runs(id: &ObjectId) -> bool {
 }
 
 /// The hooks for `event`, in Helm's order.
-pub fn for_event(objects: &[Object], event: Event) -> Vec<(&Object, &Hook)> {
+pub fn for_event(objects: &[Object], event: HookEvent) -> Vec<(&Object, &Hook)> {
     let mut hooks: Vec<(&Object, &Hook)> = objects
         .iter()
         .filter_map(|object| Some((object, object.hook().filter(|hook| hook.events.contains(&event))?)))
@@ -88,14 +61,13 @@ pub fn for_event(objects: &[Object], event: Event) -> Vec<(&Object, &Hook)> {
     hooks
 }
 
-pub fn store_id(bootstrap: &str, namespace: &str, unit: &str) -> ObjectId {
-    ObjectId::secret(namespace, &format!("argoboot-{bootstrap}.{unit}.delete-hooks"))
+pub fn store_id(bootstrap: &Bootstrap, ReleaseId { namespace, name }: &ReleaseId) -> ObjectId {
+    ObjectId::secret(&bootstrap.namespace, &format!("argoboot-{}.{namespace}.{name}.delete-hooks", bootstrap.name))
 }
 
 /// Delete hooks run when the chart and its values may be long gone, so a Secret keeps them ready to apply.
 pub fn store(id: &ObjectId, objects: &[Object]) -> anyhow::Result<Option<Object>> {
-    let is_for_deletion =
-        |hook: &Hook| hook.events.iter().any(|event| matches!(event, Event::PreDelete | Event::PostDelete));
+    let is_for_deletion = |hook: &Hook| hook.events.iter().any(|event| HookEvent::DELETE.contains(event));
     let bodies: Vec<&Value> =
         objects.iter().filter(|o| o.hook().is_some_and(is_for_deletion)).map(|o| &o.body).collect();
     if bodies.is_empty() {

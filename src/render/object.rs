@@ -1,13 +1,13 @@
 //! One object that should exist.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use super::check::Check;
 use super::hook::Hook;
 use crate::config::spec::AppWait;
 use crate::json::Fields;
 use crate::object::ObjectId;
+use crate::state::Check;
 
 #[derive(Clone)]
 pub struct Object {
@@ -50,7 +50,7 @@ impl Object {
         for (field, value) in
             [("apiVersion", &self.id.api_version), ("kind", &self.id.kind), ("metadata.name", &self.id.name)]
         {
-            (!value.is_empty()).then_some(()).with_context(|| format!("{}: an object has no {field}", self.source))?;
+            ensure!(!value.is_empty(), "{}: an object has no {field}", self.source);
         }
         Ok(())
     }

@@ -1,252 +1,257 @@
-//! Decides which charts have to be rendered, and renders them against the cluster as this run will leave it.
+//! Fetches and renders the charts, each against the cluster as this run will leave it.
+
+use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow};
 use futures::future::try_join_all;
-use jiff::Timestamp;
-use serde_json::json;
+use tokio::runtime::Handle;
 
-use crate::cluster::{Api, Discovery};
+use super::cluster_view::View;
+use super::release::{Loaded, Rendered};
+use super::revision::Revision;
+use super::sections::Sections;
+use super::{ConfiguredRelease, Content, Desired, Memory, Object, repeats};
+use crate::cluster::Discovery;
+use crate::config::Config;
 use crate::helm::fetch::Pin;
-use crate::helm::{Files, Seed};
+use crate::helm::{ClusterView, Files, Offline};
 use crate::json::Fields;
-use crate::live::ownership;
-use crate::live::snapshot::Live;
-use crate::object::{Kind, ObjectId};
-use crate::plan::model::Options;
-use crate::render::Object;
-use crate::render::cluster_view as world;
-use crate::render::hook::Event;
-use crate::render::release::{Loaded, Origin, Release, Rendered};
-use crate::state::{self, State};
+use crate::object::Kind;
+use crate::state::{Answers, Key};
 
 /// Each round can only add CRDs, so real configs settle in two.
 const MAX_ROUNDS: usize = 8;
 
-pub enum Outcome {
-    /// The stored objects are still right, and are all in place.
-    Unchanged,
-    HandedOver {
-        application: ObjectId,
-        /// What the config has changed since argoboot last applied it.
-        changed: Option<&'static str>,
-        /// As `state::Release` has it, if the config's are still the ones that were applied.
-        values: Option<String>,
-    },
-    Rendered(Box<RenderedRelease>),
+pub enum Against<'a> {
+    /// What `helm template` assumes.
+    NoCluster(Offline),
+    Cluster(Memory<'a>),
 }
 
-pub struct RenderedRelease {
+/// One chart's latest render.
+pub(super) struct Output {
     pub rendered: Rendered,
-    /// Without its hooks and lookups, which follow from the plan.
-    pub record: state::Release,
-    pub seed: Seed,
+    pub pin: Pin,
+    pub chart_name: String,
+    pub revision: Revision,
+    pub answers: Answers,
 }
 
-pub struct Renderer<'r> {
-    pub api: &'r Api,
-    pub state: &'r State,
-    pub live: &'r Live,
-    pub options: &'r Options,
-    /// The units that the state lacks, and that are running all the same.
-    pub running: &'r [String],
+pub(super) enum Progress {
+    Due,
+    Recalled(Content),
+    Rendered(Box<Output>),
+    /// With how many APIs it saw. It may have failed for want of one that another chart adds.
+    Failed(anyhow::Error, usize),
 }
 
 /// One release, while the rounds go on.
-struct Work<'w, 'c> {
-    release: &'w Release<'c>,
-    pin: Option<&'w Pin>,
+struct Work<'w> {
+    release: &'w ConfiguredRelease<'w>,
+    pin: Option<Pin>,
     files: Option<(String, Files)>,
-    loaded: Option<Loaded>,
-    /// None while it has yet to be rendered.
-    outcome: Option<Result<Outcome>>,
+    loaded: Option<(Loaded, Revision)>,
+    progress: Progress,
+    /// What its CRDs serve, over all rounds.
+    serves: Discovery,
     /// CRDs from earlier rounds. A chart that installs one only if it is absent would otherwise never settle.
     crds: Vec<Object>,
 }
 
-/// Whether each release's lookups still give the answers that it was rendered with.
-pub async fn unchanged_lookups(api: &Api, state: &State) -> Result<Vec<String>> {
-    let checks = state.units.iter().map(|(name, unit)| async move {
-        let lookups = unit.release.iter().flat_map(|release| &release.lookups);
-        let answers = lookups.map(|(lookup, hash)| async move {
-            anyhow::Ok(world::answer_hash(&state.key, &world::look_up(api, lookup).await?) == *hash)
-        });
-        anyhow::Ok((!try_join_all(answers).await?.contains(&false)).then(|| name.clone()))
-    });
-    Ok(try_join_all(checks).await?.into_iter().flatten().collect())
+struct Pipeline<'p> {
+    against: &'p Against<'p>,
+    key: Key,
+    kube_version: String,
+    /// What is served with no chart at all.
+    base: Discovery,
+    works: Vec<Work<'p>>,
 }
 
-impl<'r> Renderer<'r> {
-    /// Adds each chart's CRDs to `expected`. `steady` names the units whose lookups are unchanged.
-    pub async fn run(
-        &self,
-        releases: &'r [Release<'_>],
-        steady: &[String],
-        expected: &mut Discovery,
-    ) -> Result<Vec<Outcome>> {
-        let mut works = try_join_all(releases.iter().map(|release| self.triage(release, steady))).await?;
-        for _ in 0..MAX_ROUNDS {
-            let cluster = world::Cluster::new(self.api, expected);
-            for work in &mut works {
-                let asked = match &work.outcome {
-                    Some(Ok(Outcome::Unchanged)) => self.state.release(work.release.unit).map(|record| &record.apis),
-                    Some(Ok(Outcome::Rendered(fresh))) => Some(&fresh.rendered.asked.apis),
-                    _ => None,
-                };
-                // A chart may fail for want of an API that another chart has now added.
-                let is_stale = asked.is_some_and(|asked| !cluster.answers_alike(asked));
-                work.outcome.take_if(|outcome| is_stale || outcome.is_err());
-            }
-            let mut due: Vec<&mut Work<'_, '_>> = works.iter_mut().filter(|work| work.outcome.is_none()).collect();
-            try_join_all(due.iter_mut().map(|work| work.fetch())).await?;
-            std::thread::scope(|scope| {
-                for work in due {
-                    scope.spawn(|| work.outcome = Some(self.render(work, &cluster)));
-                }
-            });
-            let crds = works.iter().flat_map(Work::objects).filter(|object| object.id.is(Kind::Crd));
-            if crds.filter(|crd| expected.add_crd(&crd.body)).count() == 0 {
-                break;
+pub async fn run(
+    config: &Config,
+    releases: &[ConfiguredRelease<'_>],
+    sections: &Sections,
+    against: &Against<'_>,
+) -> Result<Desired> {
+    let mut pipeline = Pipeline::new(releases, sections, against).await?;
+    loop {
+        pipeline.settle().await?;
+        let discovery = pipeline.discovery(None);
+        let charts =
+            pipeline.works.iter_mut().map(|work| (work.release, std::mem::replace(&mut work.progress, Progress::Due)));
+        let mut desired = Desired::assemble(config, charts.collect(), sections.clone(), discovery, against)?;
+        let Against::Cluster(memory) = against else { return Ok(desired) };
+
+        // A release that left an object to another unit has to be rendered once that unit stops providing it.
+        let let_down = repeats::let_down(&desired, memory.state);
+        if let_down.is_empty() {
+            repeats::drop_repeats(&mut desired, memory.state)?;
+            return Ok(desired);
+        }
+        for (work, unit) in pipeline.works.iter_mut().zip(desired.units) {
+            if !let_down.contains(&unit.id) && !matches!(unit.content, Content::Rendered(_)) {
+                work.progress = Progress::Recalled(unit.content);
             }
         }
-        works
-            .into_iter()
-            .map(|work| work.outcome.unwrap_or_else(|| Err(anyhow!("{} wasn't rendered", work.release.unit))))
-            .collect()
+    }
+}
+
+impl<'p> Pipeline<'p> {
+    async fn new(releases: &'p [ConfiguredRelease<'p>], sections: &Sections, against: &'p Against<'p>) -> Result<Self> {
+        let (key, mut base, kube_version) = match against {
+            Against::NoCluster(offline) => (Key::generate(), Discovery::default(), offline.kube_version().to_owned()),
+            Against::Cluster(memory) => {
+                let discovery = (*memory.api.discovery()).clone();
+                let kube_version = discovery.kube_version.clone();
+                (memory.state.key.clone(), discovery, kube_version)
+            }
+        };
+        for (_, objects) in sections {
+            add_crds(&mut base, objects);
+        }
+        let works = try_join_all(releases.iter().map(|release| Work::begin(release, against))).await?;
+        Ok(Self { against, key, kube_version, base, works })
     }
 
-    async fn triage<'c>(&self, release: &'r Release<'c>, steady: &[String]) -> Result<Work<'r, 'c>> {
-        let key = &self.state.key;
-        let unit = self.state.units.get(release.unit);
-        let record = self.state.release(release.unit);
-        let pin = record.filter(|record| match &release.origin {
-            Origin::Remote(remote) => {
-                !self.options.upgrade
-                    && record.source == key.hash(&release.source())
-                    && remote.allows(&record.pin.version)
+    /// What will be served, leaving out the CRDs of the chart at `except`.
+    fn discovery(&self, except: Option<usize>) -> Discovery {
+        let mut discovery = self.base.clone();
+        for (index, work) in self.works.iter().enumerate() {
+            if except != Some(index) {
+                discovery.add_all(work.serves.resources.iter().cloned());
             }
-            Origin::Local(_) => false,
-        });
-        let mut work = Work {
+        }
+        discovery
+    }
+
+    /// On a cluster a chart sees its own CRDs, as it will on every later run. Under `helm template` it doesn't.
+    fn api_versions(&self, index: usize) -> Vec<String> {
+        match self.against {
+            Against::Cluster(_) => self.discovery(None).api_versions(),
+            Against::NoCluster(offline) => {
+                [offline.api_versions(), &self.discovery(Some(index)).api_versions()].concat()
+            }
+        }
+    }
+
+    /// Renders until no chart would get other answers from the CRDs that the others add.
+    async fn settle(&mut self) -> Result<()> {
+        for _ in 0..MAX_ROUNDS {
+            let api_versions: Vec<Vec<String>> = (0..self.works.len()).map(|index| self.api_versions(index)).collect();
+            let (against, key) = (self.against, &self.key);
+            let mut due = Vec::new();
+            for (work, api_versions) in self.works.iter_mut().zip(api_versions) {
+                let api = against.memory().map(|memory| (memory.api, Handle::current()));
+                let view = View { kube_version: &self.kube_version, api_versions, api };
+                if work.is_due(&view, against, key) {
+                    due.push((work, view));
+                }
+            }
+            if due.is_empty() {
+                break;
+            }
+            try_join_all(due.iter_mut().map(|(work, _)| work.fetch())).await?;
+            std::thread::scope(|scope| {
+                for (work, view) in due {
+                    scope.spawn(move || {
+                        work.progress = match work.render(&view, against, key) {
+                            Ok(output) => Progress::Rendered(Box::new(output)),
+                            Err(error) => Progress::Failed(error, view.api_versions.len()),
+                        };
+                    });
+                }
+            });
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Against<'a> {
+    pub(super) fn memory(&self) -> Option<&Memory<'a>> {
+        if let Self::Cluster(memory) = self { Some(memory) } else { None }
+    }
+}
+
+fn add_crds(discovery: &mut Discovery, objects: &[Object]) {
+    for crd in objects.iter().filter(|object| object.id.is(Kind::Crd)) {
+        discovery.add_crd(&crd.body);
+    }
+}
+
+impl<'w> Work<'w> {
+    async fn begin(release: &'w ConfiguredRelease<'w>, against: &Against<'_>) -> Result<Self> {
+        let mut work = Self {
             release,
-            pin: pin.map(|record| &record.pin),
+            pin: against.memory().and_then(|memory| memory.pin(release)),
             files: None,
             loaded: None,
-            outcome: None,
+            progress: Progress::Due,
+            serves: Discovery::default(),
             crds: Vec::new(),
         };
-        let Some((unit, record)) = unit.zip(record) else { return Ok(work) };
-
-        let application = self.live.unit_synced_by(unit);
-        let is_handed_over = application.is_some() && !self.options.reclaim;
-        if work.pin.is_none() && (!is_handed_over || matches!(release.origin, Origin::Local(_))) {
+        let Some(memory) = against.memory().filter(|memory| memory.state.release(&release.id).is_some()) else {
+            return Ok(work);
+        };
+        // What Argo CD syncs needs no chart repository, whatever version the config asks for.
+        if work.pin.is_none() && (release.remote().is_none() || memory.handed_over_to(release)?.is_none()) {
             work.fetch().await?;
         }
-        let digest = work.files.as_ref().map(|(digest, _)| digest).or(work.pin.map(|pin| &pin.digest));
-        let has_same_inputs = digest.is_some_and(|digest| key.hash(&release.inputs(digest)) == record.inputs)
-            && record.source == key.hash(&release.source());
-        if let Some(application) = application.clone().filter(|_| is_handed_over) {
-            let values = digest.map(|digest| key.hash(&release.chart_and_values(digest)));
-            let changed = if digest != Some(&record.pin.digest) {
-                Some("the chart")
-            } else if has_same_inputs || values == record.values {
-                None
-            } else {
-                Some("the values")
-            };
-            let values = values.filter(|_| changed.is_none());
-            work.outcome = Some(Ok(Outcome::HandedOver { application, changed, values }));
-        } else if has_same_inputs
-            && application.is_none()
-            && record.argoboot_version == crate::VERSION
-            && record.kube_version == self.api.discovery().kube_version
-            && steady.iter().any(|name| name == release.unit)
-            && !unit.is_unfinished()
-            && unit.objects.iter().all(|entry| self.is_in_place(entry))
-        {
-            work.outcome = Some(Ok(Outcome::Unchanged));
+        let digest = work.files.as_ref().map(|(digest, _)| digest).or(work.pin.as_ref().map(|pin| &pin.digest));
+        if let Some(content) = memory.recall(release, digest.map(String::as_str))? {
+            work.progress = Progress::Recalled(content);
         }
         Ok(work)
     }
 
-    fn is_in_place(&self, entry: &state::Entry) -> bool {
-        self.live.get(&entry.id).map_or(entry.expires, |live| {
-            if self.live.is_marked(&entry.id) {
-                return self.live.synced_by(&entry.id).is_some() && !self.options.reclaim;
+    fn is_due(&self, view: &View<'_>, against: &Against<'_>, key: &Key) -> bool {
+        match &self.progress {
+            Progress::Due => true,
+            Progress::Recalled(Content::Unchanged) => {
+                let record = against.memory().and_then(|memory| memory.state.release(&self.release.id));
+                record.is_none_or(|record| !view.answers_alike(&record.answers, key))
             }
-            let is_intact = entry.fingerprint == Some(entry.probe.fingerprint(&self.state.key, live));
-            is_intact && !ownership::is_being_deleted(live)
-        })
-    }
-
-    fn render(&self, work: &mut Work<'_, '_>, cluster: &world::Cluster<'_>) -> Result<Outcome> {
-        let (release, key) = (work.release, &self.state.key);
-        if let Some((digest, files)) = work.files.take() {
-            work.loaded = Some(release.load(digest, files)?);
+            Progress::Recalled(_) => false,
+            Progress::Rendered(output) => !view.answers_alike(&output.answers, key),
+            Progress::Failed(_, api_count) => view.api_versions.len() != *api_count,
         }
-        let Loaded { pin, chart } = work.loaded.clone().ok_or_else(|| anyhow!("{} wasn't fetched", release.unit))?;
-        let inputs = key.hash(&release.inputs(&pin.digest));
-        let (revision, rendered_at) = match self.state.release(release.unit) {
-            Some(record) if record.inputs == inputs => (record.revision, record.rendered_at),
-            // An install that never finished is still an install.
-            Some(record)
-                if record.hooks_due.iter().any(|event| matches!(event, Event::PreInstall | Event::PostInstall)) =>
-            {
-                (1, now())
-            }
-            Some(record) => (record.revision.saturating_add(1), now()),
-            None => (self.first_revision(release), now()),
-        };
-        let seed = Seed { key: key.derive(&json!(["seed", inputs, revision])), now: rendered_at };
-        let name = chart.metadata.name.clone();
-        let mut rendered = release.render(chart, revision, seed, cluster)?;
-        let dropped = work.crds.iter().filter(|crd| !rendered.objects.iter().any(|object| object.id == crd.id));
-        rendered.objects.extend(dropped.cloned().collect::<Vec<Object>>());
-        let asks_about =
-            |crd: &Object| rendered.asked.apis.keys().any(|api| api.starts_with(crd.body.text("/spec/group")));
-        work.crds =
-            rendered.objects.iter().filter(|object| object.id.is(Kind::Crd) && asks_about(object)).cloned().collect();
-        let record = state::Release {
-            name: release.name.into(),
-            namespace: release.namespace.into(),
-            chart: name,
-            values: Some(key.hash(&release.chart_and_values(&pin.digest))),
-            pin,
-            source: key.hash(&release.source()),
-            inputs,
-            revision,
-            rendered_at,
-            argoboot_version: crate::VERSION.into(),
-            kube_version: self.api.discovery().kube_version.clone(),
-            apis: rendered.asked.apis.clone(),
-            lookups: Vec::new(),
-            hooks: Vec::new(),
-            hooks_hash: String::new(),
-            hooks_due: Vec::new(),
-            url: None,
-            service: None,
-        };
-        Ok(Outcome::Rendered(Box::new(RenderedRelease { rendered, record, seed })))
     }
 
-    /// What is running already, under Helm or under a state that was lost, is upgraded and not installed.
-    fn first_revision(&self, release: &Release<'_>) -> u32 {
-        if self.running.iter().any(|unit| unit == release.unit) { 2 } else { 1 }
-    }
-}
-
-fn now() -> Timestamp {
-    Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
-}
-
-impl Work<'_, '_> {
     async fn fetch(&mut self) -> Result<()> {
         if self.files.is_none() && self.loaded.is_none() {
-            self.files = Some(self.release.fetch(self.pin).await?);
+            self.files = Some(self.release.fetch(self.pin.as_ref()).await?);
         }
         Ok(())
     }
 
-    fn objects(&self) -> &[Object] {
-        if let Some(Ok(Outcome::Rendered(fresh))) = &self.outcome { &fresh.rendered.objects } else { &[] }
+    fn render(&mut self, view: &View<'_>, against: &Against<'_>, key: &Key) -> Result<Output> {
+        let release = self.release;
+        if let Some((digest, files)) = self.files.take() {
+            let revision = match against.memory() {
+                Some(memory) => Revision::next(memory, release, &digest)?,
+                None => Revision::first(release, &digest, Key::generate()),
+            };
+            self.loaded = Some((release.load(digest, files)?, revision));
+        }
+        let (Loaded { pin, chart }, revision) =
+            self.loaded.clone().ok_or_else(|| anyhow!("{} wasn't loaded", release.key))?;
+        let chart_name = chart.metadata.name.clone();
+        let mut rendered = release.render(chart, revision.number, revision.seed, view)?;
+
+        if against.memory().is_some() {
+            self.keep_conditional_crds(&mut rendered);
+        }
+        add_crds(&mut self.serves, &rendered.objects);
+        let answers = view.answers_to(&rendered.asked, key);
+        Ok(Output { rendered, pin, chart_name, revision, answers })
+    }
+
+    fn keep_conditional_crds(&mut self, rendered: &mut Rendered) {
+        let present: BTreeSet<_> = rendered.objects.iter().map(|object| object.id.clone()).collect();
+        rendered.objects.extend(self.crds.drain(..).filter(|crd| !present.contains(&crd.id)));
+        for crd in rendered.objects.iter().filter(|object| object.id.is(Kind::Crd)) {
+            if rendered.asked.apis.keys().any(|api| api.starts_with(crd.body.text("/spec/group"))) {
+                self.crds.push(crd.clone());
+            }
+        }
     }
 }

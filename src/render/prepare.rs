@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use serde_json::{Map, Value};
 
-use super::{Object, check};
+use super::{Object, checks};
 use crate::cluster::Discovery;
 use crate::config::spec::Ignore;
 use crate::error::with_hint;
@@ -33,6 +33,13 @@ pub struct Setting<'s> {
     pub is_argocd: bool,
     pub ignored: &'s [Ignore],
     pub discovery: &'s Discovery,
+}
+
+impl<'s> Setting<'s> {
+    /// For objects that no chart's settings apply to.
+    pub fn plain(bootstrap: &'s str, namespace: &'s str, discovery: &'s Discovery) -> Self {
+        Self { bootstrap, namespace, is_argocd: false, ignored: &[], discovery }
+    }
 }
 
 pub fn prepare(object: &mut Object, setting: &Setting<'_>) -> Result<()> {
@@ -82,7 +89,7 @@ pub fn prepare(object: &mut Object, setting: &Setting<'_>) -> Result<()> {
             "the chart may set it already; remove one of them"
         ));
     }
-    object.checks = check::inferred(object, setting.is_argocd);
+    object.checks = checks::inferred(object, setting.is_argocd);
     Ok(())
 }
 
@@ -122,12 +129,6 @@ fn fold_string_data(secret: &mut Value) {
     if secret.entries("/data").next().is_none() {
         json::remove_pointer(secret, "/data");
     }
-}
-
-/// The keys that a Secret leaves empty, which is how a chart holds a place for a controller's value.
-pub fn placeholder_keys(object: &Object) -> Vec<String> {
-    let empty = object.body.entries("/data").filter(|(_, value)| object.id.is(Kind::Secret) && *value == "");
-    empty.map(|(key, _)| key.clone()).collect()
 }
 
 fn leave_to_controllers(body: &mut Value, kind: Kind) {

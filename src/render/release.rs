@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::hook::{Event, Hook};
+use super::hook::Hook;
 use super::{Object, Role, lint};
 use crate::config::{ARGOCD, Config, Documents, Place, spec};
 use crate::error::with_hint;
@@ -14,23 +14,26 @@ use crate::helm::fetch::{Login, Pin, Remote};
 use crate::helm::values::{self, Table};
 use crate::helm::{self, Asked, Chart, ClusterView, Files, Seed};
 use crate::json::{Fields, map_at};
+use crate::state::{HookEvent, Key, ReleaseId, ReleaseRecord, UnitId};
 
 pub const ARGO_REPOSITORY: &str = "https://argoproj.github.io/argo-helm";
 const ARGO_CHART: &str = "argo-cd";
 
-pub struct Release<'c> {
+pub struct ConfiguredRelease<'c> {
+    pub id: UnitId,
     /// Its key in the config.
-    pub unit: &'c str,
+    pub key: &'c str,
     pub name: &'c str,
     pub namespace: &'c str,
+    pub needs: Vec<UnitId>,
     pub spec: &'c spec::Chart,
-    pub origin: Origin,
+    origin: Origin,
     values: Table,
     layers: &'c [Documents],
     place: Place,
 }
 
-pub enum Origin {
+enum Origin {
     Remote(Box<Remote>),
     Local(PathBuf),
 }
@@ -48,13 +51,31 @@ pub struct Rendered {
     pub findings: lint::Findings,
 }
 
-pub fn all(config: &Config) -> Result<Vec<Release<'_>>> {
-    config.releases().map(|(unit, spec)| Release::new(config, unit, spec)).collect()
+fn identity(key: &str, spec: &spec::Chart) -> ReleaseId {
+    ReleaseId {
+        namespace: spec.namespace.as_deref().unwrap_or(key).into(),
+        name: spec.release.as_deref().unwrap_or(key).into(),
+    }
 }
 
-impl<'c> Release<'c> {
-    fn new(config: &'c Config, unit: &'c str, spec: &'c spec::Chart) -> Result<Self> {
-        let layers = config.values.get(unit).map_or(&[][..], Vec::as_slice);
+impl<'c> ConfiguredRelease<'c> {
+    /// Argo CD's comes last.
+    pub fn all(config: &'c Config) -> Result<Vec<Self>> {
+        let mut releases: Vec<Self> = Vec::new();
+        for (key, spec) in config.releases() {
+            let release = Self::new(config, key, spec)?;
+            if let Some(twin) = releases.iter().find(|other| other.id == release.id) {
+                let message = format!("{key} and {} are both the release {}", twin.key, release.id);
+                let place = config.place(&Config::release_path(key, "release"));
+                return Err(place.error(with_hint(message, "give one of them another `release` or `namespace`")));
+            }
+            releases.push(release);
+        }
+        Ok(releases)
+    }
+
+    fn new(config: &'c Config, key: &'c str, spec: &'c spec::Chart) -> Result<Self> {
+        let layers = config.values.get(key).map_or(&[][..], Vec::as_slice);
         let mut values = Table::new();
         for layer in layers {
             values::overlay(
@@ -62,14 +83,36 @@ impl<'c> Release<'c> {
                 values::from_documents(layer.nodes.clone()).map_err(|error| layer.source.error(error))?,
             );
         }
-        let place = config.place(&Config::release_path(unit, if spec.version.is_some() { "version" } else { "chart" }));
-        let origin = origin(config, unit, spec).map_err(|error| place.error(error.context(unit.to_owned())))?;
-        let (name, namespace) = (spec.release.as_deref().unwrap_or(unit), spec.namespace.as_deref().unwrap_or(unit));
-        Ok(Self { unit, name, namespace, spec, origin, values, layers, place })
+        let place = config.place(&Config::release_path(key, if spec.version.is_some() { "version" } else { "chart" }));
+        let origin = origin(config, key, spec).map_err(|error| place.error(error.context(key.to_owned())))?;
+        let (name, namespace) = (spec.release.as_deref().unwrap_or(key), spec.namespace.as_deref().unwrap_or(key));
+        let needed = config.releases().filter(|(other, _)| spec.needs.iter().any(|need| need == other));
+        let needs = needed.map(|(other, spec)| UnitId::Release(identity(other, spec))).collect();
+        Ok(Self {
+            id: UnitId::Release(identity(key, spec)),
+            key,
+            name,
+            namespace,
+            needs,
+            spec,
+            origin,
+            values,
+            layers,
+            place,
+        })
+    }
+
+    pub fn release_id(&self) -> ReleaseId {
+        identity(self.key, self.spec)
+    }
+
+    /// None for a local chart.
+    pub fn remote(&self) -> Option<&Remote> {
+        if let Origin::Remote(remote) = &self.origin { Some(remote) } else { None }
     }
 
     pub fn is_argocd(&self) -> bool {
-        self.unit == ARGOCD
+        self.key == ARGOCD
     }
 
     /// What a pin was resolved against. A pin from anywhere else says nothing about this chart.
@@ -87,9 +130,24 @@ impl<'c> Release<'c> {
         json!([digest, self.name, self.namespace, self.values])
     }
 
-    /// Everything from the config that the objects depend on.
-    pub fn inputs(&self, digest: &str) -> Value {
-        json!([digest, self.name, self.namespace, self.values, self.spec.ignore, self.spec.admin_password])
+    pub fn values_hash(&self, digest: &str, key: &Key) -> String {
+        key.hash(&self.chart_and_values(digest))
+    }
+
+    /// Of everything from the config that the objects depend on.
+    pub fn inputs_hash(&self, digest: &str, key: &Key) -> String {
+        let own_settings = json!([self.spec.ignore, self.spec.admin_password, self.is_argocd()]);
+        key.hash(&json!([self.chart_and_values(digest), own_settings]))
+    }
+
+    /// Whether the chart and the values are those of `record`.
+    pub fn has_values_of(&self, record: &ReleaseRecord, digest: &str, key: &Key) -> bool {
+        if let Some(values) = &record.values {
+            return *values == self.values_hash(digest, key);
+        }
+        // Format 1 hashed them only together with these settings.
+        let (ignore, password) = (&self.spec.ignore, &self.spec.admin_password);
+        record.inputs == key.hash(&json!([digest, self.name, self.namespace, self.values, ignore, password]))
     }
 
     /// The chart's digest and files. Loading them costs more, and a rerun doesn't need it.
@@ -127,24 +185,24 @@ impl<'c> Release<'c> {
         let version = chart.metadata.version.clone();
         if let (Origin::Local(_), Some(wanted)) = (&self.origin, &self.spec.version) {
             let is_wanted = wanted.parse::<helm::semver::Constraint>()?.allows(&version.parse()?) || *wanted == version;
-            is_wanted
-                .then_some(())
-                .ok_or_else(|| self.place.error(anyhow::anyhow!("the chart is version {version}, not {wanted}")))?;
+            if !is_wanted {
+                return Err(self.place.error(anyhow::anyhow!("the chart is version {version}, not {wanted}")));
+            }
         }
         Ok(Loaded { pin: Pin { version, digest }, chart })
     }
 
     /// The objects as Helm would give them, test hooks left out.
-    pub fn render(&self, chart: Chart, revision: u32, seed: Seed, world: &dyn ClusterView) -> Result<Rendered> {
+    pub fn render(&self, chart: Chart, revision: u32, seed: Seed, cluster: &dyn ClusterView) -> Result<Rendered> {
         let mut findings = lint::before_render(self.layers, &self.values, &chart, self.is_argocd());
         let release = helm::Installation { name: self.name.into(), namespace: self.namespace.into(), revision, seed };
-        let rendered = helm::render(chart, &self.values, &release, world)
-            .with_context(|| format!("can't render {}", self.unit))?;
+        let rendered = helm::render(chart, &self.values, &release, cluster)
+            .with_context(|| format!("can't render {}", self.key))?;
         let mut objects = Vec::new();
         for document in rendered.documents {
             let role = match Hook::of(&document.body) {
                 _ if !document.source.contains("/templates/") => Role::Prerequisite,
-                Some(hook) if hook.events.iter().all(|event| *event == Event::Test) => continue,
+                Some(hook) if hook.events.iter().all(|event| *event == HookEvent::Test) => continue,
                 hook => hook.map_or(Role::Resource, Role::Hook),
             };
             let found = Object::from_document(document.body, &document.source)?;
@@ -168,8 +226,8 @@ fn full_digest(digest: &str) -> String {
     format!("sha256:{}", digest.trim_start_matches("sha256:").to_lowercase())
 }
 
-fn origin(config: &Config, unit: &str, spec: &spec::Chart) -> Result<Origin> {
-    let chart = spec.chart.as_deref().unwrap_or(if unit == ARGOCD { ARGO_CHART } else { unit });
+fn origin(config: &Config, key: &str, spec: &spec::Chart) -> Result<Origin> {
+    let chart = spec.chart.as_deref().unwrap_or(if key == ARGOCD { ARGO_CHART } else { key });
     let (repository, chart) = match chart.rsplit_once('/').filter(|_| chart.starts_with("oci://")) {
         Some(reference) => reference,
         None if chart.contains("://") => {
@@ -183,7 +241,7 @@ fn origin(config: &Config, unit: &str, spec: &spec::Chart) -> Result<Origin> {
             if looks_like_path || (is_folder && (chart.contains('/') || config.resolve_path(chart).exists())) {
                 return Ok(Origin::Local(config.resolve_path(chart)));
             }
-            let default = (unit == ARGOCD).then_some(ARGO_REPOSITORY);
+            let default = (key == ARGOCD).then_some(ARGO_REPOSITORY);
             (spec.repository.as_deref().or(default).context("give a `repository`, or a path as `chart`")?, chart)
         }
     };
@@ -195,13 +253,15 @@ fn origin(config: &Config, unit: &str, spec: &spec::Chart) -> Result<Origin> {
     let repository = url::Url::parse(repository).ok().filter(|url| ["https", "http", "oci"].contains(&url.scheme()));
     let repository = repository.context("`repository` must be an https:// or oci:// URL")?;
     // A query on a chart repository is a token or a signature.
-    repository.password().into_iter().chain(repository.query()).for_each(|secret| crate::masking::known().add(secret));
+    for secret in repository.password().into_iter().chain(repository.query()) {
+        crate::masking::known().add(secret);
+    }
     ensure!(
         !repository.authority().contains('@'),
         with_hint("the repository's URL holds a login", "use `username` and `password`")
     );
     ensure!(spec.username.is_some() == spec.password.is_some(), "`username` and `password` go together");
-    let login = spec.username.as_deref().zip(spec.password.as_deref().map(super::key_material::one_line));
+    let login = spec.username.as_deref().zip(spec.password.as_deref().map(crate::argocd::key_material::one_line));
     let ca_pem =
         spec.ca_file.as_deref().map(|path| crate::config::read_file(&config.resolve_path(path))).transpose()?;
     Ok(Origin::Remote(Box::new(Remote {

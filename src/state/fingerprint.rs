@@ -3,22 +3,26 @@
 //! A write by anyone else to one of our fields takes that field out of our `managedFields` entry.
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::Key;
 use crate::json::{self, Fields};
-use crate::object::MANAGER;
-use crate::render::{Object, placeholder_keys};
+use crate::object::{Kind, MANAGER, ObjectId};
 
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+/// The fields of Argo CD's objects in which `false`, `0` or an empty value differs from none. It keeps these as given.
+const MEANINGFUL_WHEN_EMPTY: [&str; 5] = ["enabled", "revisionHistoryLimit", "valuesObject", "elements", "input"];
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Probe {
     #[default]
     Fields,
     /// All our fields but these keys of a Secret, which a controller is meant to take.
     FieldsExcept(Vec<String>),
-    /// The values at these pointers. Argo CD rewrites its own objects without their `false` and empty fields, which
+    /// The values at these pointers. Argo CD rewrites its own objects without most `false` and empty fields, which
     /// takes those from us and changes nothing.
+    Settings(Vec<String>),
+    /// Format 1's form of `Settings`, which can't tell any `false` from none. The next `up` replaces it.
     Values(Vec<String>),
 }
 
@@ -29,30 +33,71 @@ pub fn our_fields(live: &Value) -> &Value {
     live.items("/metadata/managedFields").iter().find(is_ours).unwrap_or(&Value::Null)
 }
 
-impl Probe {
-    pub fn of(object: &Object) -> Self {
-        fn leaves(value: &Value, pointer: String, found: &mut Vec<String>) {
-            match value.as_object().filter(|entries| !entries.is_empty()) {
-                Some(entries) => {
-                    entries.iter().for_each(|(key, inner)| leaves(inner, json::child_pointer(&pointer, key), found))
+/// The keys that a Secret leaves empty, which is how a chart holds a place for a controller's value.
+pub fn placeholder_keys(id: &ObjectId, body: &Value) -> Vec<String> {
+    let empty = body.entries("/data").filter(|(_, value)| id.is(Kind::Secret) && *value == "");
+    empty.map(|(key, _)| key.clone()).collect()
+}
+
+fn collect_pointers(value: &Value, pointer: String, found: &mut Vec<String>) {
+    let entries = value.as_object().filter(|entries| !entries.is_empty());
+    for (key, inner) in entries.into_iter().flatten() {
+        collect_pointers(inner, json::child_pointer(&pointer, key), found);
+    }
+    // `automated` means something whatever is in it.
+    if entries.is_none() || pointer.ends_with("/automated") {
+        found.push(pointer);
+    }
+}
+
+/// The value less what Argo CD would drop, or null if that is all of it.
+fn as_argocd_keeps_it(value: &Value) -> Value {
+    match value {
+        Value::Object(entries) => {
+            let mut kept = Map::new();
+            for (key, inner) in entries {
+                let is_verbatim = MEANINGFUL_WHEN_EMPTY.contains(&key.as_str());
+                let inner = if is_verbatim { inner.clone() } else { as_argocd_keeps_it(inner) };
+                if !inner.is_null() {
+                    kept.insert(key.clone(), inner);
                 }
-                None => found.push(pointer),
             }
+            if kept.is_empty() { Value::Null } else { kept.into() }
         }
-        if object.id.known_kind().is_argocd_resource() {
+        Value::Array(items) if !items.is_empty() => items.iter().map(as_argocd_keeps_it).collect(),
+        other => json::without_zeros(other),
+    }
+}
+
+impl Probe {
+    pub fn of(id: &ObjectId, body: &Value) -> Self {
+        if id.known_kind().is_argocd_resource() {
             let mut pointers = Vec::new();
-            leaves(&object.body["spec"], "/spec".into(), &mut pointers);
-            return Self::Values(pointers);
+            collect_pointers(&body["spec"], "/spec".into(), &mut pointers);
+            return Self::Settings(pointers);
         }
-        Some(placeholder_keys(object)).filter(|keys| !keys.is_empty()).map_or(Self::Fields, Self::FieldsExcept)
+        let keys = placeholder_keys(id, body);
+        if keys.is_empty() { Self::Fields } else { Self::FieldsExcept(keys) }
     }
 
     pub fn is_default(&self) -> bool {
         *self == Self::Fields
     }
 
-    pub fn needs_content(&self) -> bool {
-        matches!(self, Self::Values(_))
+    /// What an object has of the settings that this probe reads. Null for a probe that reads none.
+    pub fn settings(&self, object: &Value) -> Value {
+        let Self::Settings(pointers) = self else { return Value::Null };
+        let setting = |pointer: &String| {
+            let value = object.at(pointer);
+            if pointer.ends_with("/automated") {
+                value.is_object().into()
+            } else if pointer.split('/').any(|key| MEANINGFUL_WHEN_EMPTY.contains(&key)) {
+                value.clone()
+            } else {
+                as_argocd_keeps_it(value)
+            }
+        };
+        pointers.iter().map(setting).collect()
     }
 
     pub fn fingerprint(&self, key: &Key, live: &Value) -> String {
@@ -66,8 +111,8 @@ impl Probe {
                     ours.entries("/fieldsV1/f:data").map(|(field, _)| field).filter(is_kept).collect();
                 json!([ours["fieldsV1"]["f:metadata"], data])
             }
+            Self::Settings(_) => json!([ours["fieldsV1"]["f:metadata"], self.settings(live)]),
             Self::Values(pointers) => {
-                // `automated: {}` is the one empty value that means something.
                 let is_automated = live.at("/spec/syncPolicy/automated").is_object();
                 let sets_automated = pointers.iter().any(|pointer| pointer.starts_with("/spec/syncPolicy/automated"));
                 let values: Value = pointers.iter().map(|pointer| json::without_zeros(live.at(pointer))).collect();
@@ -75,5 +120,58 @@ impl Probe {
             }
         };
         key.hash(&json!([live.uid(), seen]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn drifts(spec: &Value, live_spec: &Value) -> bool {
+        let (id, key) = (ObjectId::new("argoproj.io/v1alpha1", "Application", "a", "b"), Key::generate());
+        let probe = Probe::of(&id, &json!({"spec": spec}));
+        probe.fingerprint(&key, &json!({"spec": spec})) != probe.fingerprint(&key, &json!({"spec": live_spec}))
+    }
+
+    #[test]
+    fn an_app_drifts_only_in_what_argocd_would_act_on() {
+        let policy = |automated: Value| json!({"syncPolicy": {"automated": automated}});
+        let sources = |helm: Value| json!({"sources": [{"repoURL": "a", "helm": helm}]});
+        let cases = [
+            (json!({"source": {"directory": {"recurse": false}}}), json!({"source": {}}), false),
+            (json!({"project": "a"}), json!({"project": "a", "info": ["theirs"]}), false),
+            (json!({"project": "a"}), json!({"project": "b"}), true),
+            (policy(json!({"enabled": false})), policy(json!({})), true),
+            (policy(json!({"prune": false})), policy(json!({})), false),
+            (policy(json!({"prune": false})), json!({}), true),
+            (policy(json!({})), policy(json!({"selfHeal": true})), false),
+            (json!({"revisionHistoryLimit": 0}), json!({}), true),
+            (json!({"source": {"helm": {"valuesObject": {"on": false}}}}), json!({}), true),
+            (sources(json!({"valuesObject": {"replicas": 0}})), sources(json!({"valuesObject": {}})), true),
+            (sources(json!({"skipCrds": false})), sources(json!({})), false),
+        ];
+        for (spec, live, expected) in cases {
+            assert_eq!(drifts(&spec, &live), expected, "{spec} against {live}");
+        }
+    }
+
+    #[test]
+    fn any_other_object_drifts_when_our_entry_or_its_uid_changes() {
+        let entry = |manager: &str, keys: Value| json!({"manager": manager, "operation": "Apply", "time": "t", "fieldsV1": {"f:data": keys}});
+        let object = |uid: &str, entries: Vec<Value>| json!({"metadata": {"uid": uid, "managedFields": entries}});
+        let (both, one) = (json!({"f:a": {}, "f:b": {}}), json!({"f:a": {}}));
+        let applied = object("1", vec![entry(MANAGER, both.clone())]);
+        let lost_b = object("1", vec![entry(MANAGER, one.clone()), entry("other", json!({"f:b": {}}))]);
+        let cases = [
+            (Probe::Fields, object("1", vec![entry("other", one), entry(MANAGER, both.clone())]), false),
+            (Probe::Fields, object("2", vec![entry(MANAGER, both)]), true),
+            (Probe::Fields, lost_b.clone(), true),
+            (Probe::FieldsExcept(vec!["b".into()]), lost_b.clone(), false),
+            (Probe::FieldsExcept(vec!["a".into()]), lost_b, true),
+        ];
+        let key = Key::generate();
+        for (probe, live, expected) in cases {
+            assert_eq!(probe.fingerprint(&key, &live) != probe.fingerprint(&key, &applied), expected, "{live}");
+        }
     }
 }

@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::secret_location::SecretLocation;
-use super::{Key, Probe};
-use crate::helm::Lookup;
-use crate::helm::fetch::Pin;
+use super::{Bootstrap, Check, Depth, Key, Probe, ReleaseId, ReleaseRecord, SeedUse};
+use crate::cluster::Discovery;
+use crate::config::ARGOCD;
 use crate::object::ObjectId;
-use crate::render::check::Check;
-use crate::render::hook::Event;
 
 pub const FORMAT: u32 = 2;
 
@@ -20,65 +19,43 @@ pub struct State {
     /// What this cluster was bootstrapped as, to stop a config that is meant for another.
     pub cluster_name: Option<String>,
     pub environment: Option<String>,
-    pub units: BTreeMap<String, Unit>,
+    pub units: BTreeMap<UnitId, Unit>,
     /// The config's `wait` entries.
     pub waits: Vec<Check>,
 }
 
+/// A release, or a section of the config. Stored as the section's name, or as `NAMESPACE/NAME`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub enum UnitId {
+    Release(ReleaseId),
+    /// What was found by its label after the state was lost. Each object moves to its own unit once the config claims it.
+    Recovered,
+    Clusters,
+    Manifests,
+    Repositories,
+    Apps,
+}
+
+/// Objects that are planned and ordered together.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Unit {
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub release: Option<Release>,
-    /// Sorted by ID.
+    pub release: Option<ReleaseRecord>,
+    /// Sorted by ID. An object is in one unit only.
     pub objects: Vec<Entry>,
     /// The units that this one relies on, and so is removed before.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub after: Vec<String>,
-}
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Release {
-    pub name: String,
-    pub namespace: String,
-    pub chart: String,
-    pub pin: Pin,
-    /// The hash of where the pin was resolved.
-    pub source: String,
-    /// The hash of the chart's digest and values. With the next two, it fixes what the chart generates.
-    pub inputs: String,
-    /// The hash of the chart's digest and values alone. Format 1 has none.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub values: Option<String>,
-    pub revision: u32,
-    pub rendered_at: jiff::Timestamp,
-    /// What else the objects came from. While all of this holds, the chart needn't be rendered again.
-    pub argoboot_version: String,
-    pub kube_version: String,
-    pub apis: BTreeMap<String, bool>,
-    pub lookups: Vec<(Lookup, String)>,
-    /// The install and upgrade hooks that may have left an object behind.
-    pub hooks: Vec<ObjectId>,
-    pub hooks_hash: String,
-    /// The hooks of this revision that haven't succeeded yet.
-    pub hooks_due: Vec<Event>,
-    /// For Argo CD: where people reach it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub url: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub service: Option<String>,
+    pub after: Vec<UnitId>,
 }
 
 /// One object in the inventory.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub id: ObjectId,
-    /// The hash of the object as applied.
-    pub hash: String,
+    /// None until it has been seen to exist.
     pub uid: Option<String>,
-    /// None from before the object is written or pruned until afterwards.
-    pub fingerprint: Option<String>,
-    #[serde(default, skip_serializing_if = "Probe::is_default")]
-    pub probe: Probe,
+    pub life: Lifecycle,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<Check>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -86,6 +63,63 @@ pub struct Entry {
     /// A Job that the cluster deletes once it has finished.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub expires: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Lifecycle {
+    /// It has our label, and nothing more is known.
+    Recovered,
+    /// A run has set out to apply the object with this hash, and hasn't recorded success.
+    Pending { hash: String },
+    Applied {
+        hash: String,
+        #[serde(default, skip_serializing_if = "Probe::is_default")]
+        probe: Probe,
+        fingerprint: String,
+    },
+    /// Argo CD was syncing it before argoboot had applied it.
+    HandedOver,
+    /// It has left the config, and is to be deleted.
+    Leaving,
+}
+
+impl UnitId {
+    pub const SECTIONS: [Self; 4] = [Self::Manifests, Self::Repositories, Self::Clusters, Self::Apps];
+
+    pub fn is_release(&self) -> bool {
+        matches!(self, Self::Release(_))
+    }
+}
+
+impl std::fmt::Display for UnitId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Release(release) => release.fmt(f),
+            Self::Recovered => f.write_str("(recovered)"),
+            Self::Clusters => f.write_str("clusters"),
+            Self::Manifests => f.write_str("manifests"),
+            Self::Repositories => f.write_str("repositories"),
+            Self::Apps => f.write_str("apps"),
+        }
+    }
+}
+
+impl From<UnitId> for String {
+    fn from(id: UnitId) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for UnitId {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        if let Some((namespace, name)) = text.split_once('/') {
+            return Ok(Self::Release(ReleaseId { namespace: namespace.into(), name: name.into() }));
+        }
+        Self::SECTIONS.into_iter().chain([Self::Recovered]).find(|id| id.to_string() == text).ok_or(text)
+    }
 }
 
 impl State {
@@ -98,7 +132,7 @@ impl State {
     }
 
     pub fn entry(&self, id: &ObjectId) -> Option<&Entry> {
-        self.units.values().find_map(|unit| unit.objects.get(unit.position(id)?))
+        self.units.values().find_map(|unit| unit.entry(id))
     }
 
     pub fn entry_mut(&mut self, id: &ObjectId) -> Option<&mut Entry> {
@@ -107,12 +141,53 @@ impl State {
 
     pub fn forget(&mut self, id: &ObjectId) {
         for unit in self.units.values_mut() {
-            unit.position(id).map(|index| unit.objects.remove(index));
+            if let Some(index) = unit.position(id) {
+                unit.objects.remove(index);
+            }
+        }
+        self.units.retain(|_, unit| !unit.is_empty());
+    }
+
+    /// Once a release has its seed Secret, the state drops what format 1 derived the seed from.
+    pub fn forget_old_seeds(&mut self, bootstrap: &Bootstrap) {
+        for (id, unit) in &mut self.units {
+            let UnitId::Release(release) = id else { continue };
+            let seed = unit.entry(&bootstrap.seed(release));
+            if seed.is_some_and(|entry| matches!(entry.life, Lifecycle::Applied { .. }))
+                && let Some(record) = &mut unit.release
+                && matches!(record.seed, SeedUse::Format1 { .. })
+            {
+                record.seed = SeedUse::Inherited;
+            }
         }
     }
 
-    pub fn release(&self, unit: &str) -> Option<&Release> {
+    pub fn release(&self, unit: &UnitId) -> Option<&ReleaseRecord> {
         self.units.get(unit)?.release.as_ref()
+    }
+
+    /// Argo CD's own release.
+    pub fn argocd(&self) -> Option<(&UnitId, &Unit)> {
+        self.units.iter().find(|(_, unit)| unit.release.as_ref().is_some_and(|release| release.key == ARGOCD))
+    }
+
+    /// What the config, and so the output, calls a unit.
+    pub fn label(&self, unit: &UnitId) -> String {
+        self.release(unit).map_or_else(|| unit.to_string(), |release| release.key.clone())
+    }
+
+    /// The apps in the inventory, and those that the config's `wait` entries name. One with no depth isn't waited for.
+    pub fn root_apps(&self, discovery: &Discovery) -> Vec<(ObjectId, Option<Depth>)> {
+        let mut roots = Vec::new();
+        for entry in self.entries().filter(|entry| entry.id.known_kind().is_app()) {
+            roots.push((entry.id.clone(), entry.checks.iter().find_map(|check| check.rule.depth())));
+        }
+        for check in self.waits.iter().filter_map(|check| check.resolved(discovery)) {
+            if check.is_for_tree() {
+                roots.push((check.id, Some(Depth::Root)));
+            }
+        }
+        roots
     }
 }
 
@@ -121,16 +196,47 @@ impl Unit {
         self.objects.binary_search_by(|entry| entry.id.cmp(id)).ok()
     }
 
-    pub fn is_unfinished(&self) -> bool {
-        self.objects.iter().any(|entry| entry.fingerprint.is_none())
-            || self.release.iter().any(|r| !r.hooks_due.is_empty())
+    pub fn entry(&self, id: &ObjectId) -> Option<&Entry> {
+        self.objects.get(self.position(id)?)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.objects.is_empty() && self.release.is_none()
+    }
+
+    pub fn has_hooks_due(&self) -> bool {
+        self.release.as_ref().is_some_and(|release| !release.hooks_due.is_empty())
     }
 }
 
 impl Entry {
-    /// An object that is known to be ours, and nothing more.
-    pub fn bare(id: ObjectId, uid: Option<String>) -> Self {
-        let (probe, checks, secrets) = Default::default();
-        Self { id, hash: String::new(), uid, fingerprint: None, probe, checks, secrets, expires: false }
+    pub fn new(id: &ObjectId, uid: Option<String>, life: Lifecycle) -> Self {
+        Self { id: id.clone(), uid, life, checks: Vec::new(), secrets: Vec::new(), expires: false }
+    }
+
+    /// Whether a run began something with it that it didn't finish.
+    pub fn is_unfinished(&self) -> bool {
+        matches!(self.life, Lifecycle::Recovered | Lifecycle::Pending { .. } | Lifecycle::Leaving)
+    }
+
+    /// Of the object as it was, or is about to be, applied.
+    pub fn hash(&self) -> Option<&str> {
+        match &self.life {
+            Lifecycle::Pending { hash } | Lifecycle::Applied { hash, .. } => Some(hash),
+            Lifecycle::Recovered | Lifecycle::HandedOver | Lifecycle::Leaving => None,
+        }
+    }
+
+    /// Whether telling drift takes more than the object's metadata.
+    pub fn needs_content(&self) -> bool {
+        self.id.known_kind().is_argocd_resource()
+    }
+
+    /// Whether it was applied, and nobody has touched our fields since.
+    pub fn is_intact(&self, key: &Key, live: &Value) -> bool {
+        match &self.life {
+            Lifecycle::Applied { probe, fingerprint, .. } => probe.fingerprint(key, live) == *fingerprint,
+            _ => false,
+        }
     }
 }

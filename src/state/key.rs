@@ -13,6 +13,14 @@ impl Key {
         Self(rand::random())
     }
 
+    pub fn from_bytes(bytes: [u8; 32]) -> Self {
+        Self(bytes)
+    }
+
+    pub fn bytes(&self) -> [u8; 32] {
+        self.0
+    }
+
     /// Maps print with their keys sorted, so equal values give equal bytes.
     pub fn derive(&self, value: &Value) -> [u8; 32] {
         let block: [u8; 64] = std::array::from_fn(|index| self.0.get(index).copied().unwrap_or(0));

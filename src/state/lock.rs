@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use futures::future::BoxFuture;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::Bootstrap;
-use crate::cluster::{Api, Detail, Propagation};
+use crate::cluster::{Api, Detail, Gate, Permit, Precondition, Propagation};
 use crate::error::with_hint;
 use crate::json::Fields;
 use crate::object::{OWNER_LABEL, ObjectId};
@@ -65,8 +66,8 @@ impl Bootstrap {
 
 impl Lock {
     /// Also returns whether another run had it first, in which case the cluster has to be read afresh.
-    pub async fn acquire(api: &Arc<Api>, address: &Bootstrap) -> Result<(Self, bool)> {
-        let (id, task) = (address.lease(), api.progress().task("the lock"));
+    pub async fn acquire(api: &Arc<Api>, bootstrap: &Bootstrap) -> Result<(Self, bool)> {
+        let (id, task) = (bootstrap.lease(), api.progress().task("the lock"));
         let user = std::env::var("USER").map(|user| user + "@").unwrap_or_default();
         let host = gethostname::gethostname().to_string_lossy().into_owned();
         let holder = format!("{user}{host} (pid {}, run {:08x})", std::process::id(), rand::random::<u32>());
@@ -77,9 +78,10 @@ impl Lock {
             if is_free {
                 let (now, version) =
                     (micro_time(Timestamp::now()), current.as_ref().map(|l| l.at("/metadata/resourceVersion")));
-                let metadata = json!({"name": id.name, "namespace": id.namespace, "labels": {OWNER_LABEL: address.name}, "resourceVersion": version});
+                let metadata = json!({"name": id.name, "namespace": id.namespace, "labels": {OWNER_LABEL: bootstrap.name}, "resourceVersion": version});
                 let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": DURATION.as_secs(), "acquireTime": now, "renewTime": now});
                 match api
+                    .for_writing(Gate::Open)
                     .put_exclusively(
                         &json!({"apiVersion": id.api_version, "kind": id.kind, "metadata": metadata, "spec": spec}),
                     )
@@ -103,8 +105,8 @@ impl Lock {
         Ok((Self { api: api.clone(), id, holder, uid, tenure, renewer }, sighting.is_some()))
     }
 
-    /// Returns once the lock is known to be ours still, which after an outage takes a renewal. Call before a write.
-    pub async fn confirm(&self) -> Result<()> {
+    /// Returns once the lock is known to be ours still, which after an outage takes a renewal.
+    pub async fn until_confirmed(&self) -> Result<()> {
         self.settle(|tenure| tenure.is_fresh() || matches!(tenure, Tenure::LostTo(_))).await
     }
 
@@ -131,13 +133,22 @@ impl Lock {
             if is_fresh
                 || self.api.get(&self.id, Detail::Full).await?.is_some_and(|lease| holder_of(&lease) == self.holder)
             {
-                self.api.delete(&self.id, Some(&self.uid), Propagation::Background).await?;
+                self.api
+                    .for_writing(Gate::Open)
+                    .delete(&self.id, Precondition::Uid(&self.uid), Propagation::Background)
+                    .await?;
             }
             anyhow::Ok(())
         };
         if !matches!(tokio::time::timeout(Duration::from_secs(5), release).await, Ok(Ok(()))) {
             self.api.progress().warn("couldn't release the lock; it expires in 10 s");
         }
+    }
+}
+
+impl Permit for Lock {
+    fn confirm(&self) -> BoxFuture<'_, Result<(), String>> {
+        Box::pin(async { self.until_confirmed().await.map_err(|error| error.to_string()) })
     }
 }
 
@@ -163,7 +174,7 @@ async fn renew(api: Arc<Api>, mut lease: Value, tenure: watch::Sender<Tenure>) {
         tokio::time::sleep(RENEW_EVERY).await;
         let now = Timestamp::now();
         crate::json::map_at(&mut lease, &["spec"]).insert("renewTime".into(), micro_time(now).into());
-        match api.put_exclusively(&lease).await {
+        match api.for_writing(Gate::Open).put_exclusively(&lease).await {
             Ok(renewed) => {
                 lease = renewed;
                 tenure.send_replace(Tenure::RenewedAt(now));

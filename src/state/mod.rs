@@ -1,15 +1,19 @@
 //! What argoboot keeps in the cluster: the state, and the lock that guards it.
 
+mod check;
 mod fingerprint;
 mod format;
 mod key;
 mod lock;
 mod migrate;
+mod release;
 pub mod secret_location;
 mod store;
 
-pub use fingerprint::{Probe, our_fields};
-pub use format::{Entry, Release, State, Unit};
+pub use check::{Check, Depth, Rule};
+pub use fingerprint::{Probe, our_fields, placeholder_keys};
+pub use format::{Entry, Lifecycle, State, Unit, UnitId};
 pub use key::Key;
 pub use lock::Lock;
+pub use release::{Answers, ChartPin, HookEvent, ReleaseId, ReleaseRecord, SeedUse, SharedObject};
 pub use store::{Bootstrap, STATE_LABEL, Stored};

@@ -24,23 +24,25 @@ fn text_at(id: &ObjectId, object: &Value, pointer: &str) -> Option<String> {
 }
 
 pub fn find(id: &ObjectId, body: &Value) -> Vec<SecretLocation> {
-    let (mut spots, mut known) = (Vec::new(), masking::known());
+    let (mut locations, mut known) = (Vec::new(), masking::known());
     if !id.is(Kind::Crd) {
         visit_scalars(body, "", &mut |pointer, _| {
             let ranges = text_at(id, body, pointer).map(|text| known.find(&text)).unwrap_or_default();
-            spots.extend(ranges.into_iter().map(|range| SecretLocation {
+            locations.extend(ranges.into_iter().map(|range| SecretLocation {
                 pointer: pointer.into(),
                 start: range.start,
                 end: range.end,
             }));
         });
     }
-    spots
+    locations
 }
 
-pub fn learn(id: &ObjectId, spots: &[SecretLocation], live: &Value) {
-    for spot in spots {
-        let text = text_at(id, live, &spot.pointer).unwrap_or_default();
-        text.get(spot.start..spot.end).inspect(|secret| masking::known().add(secret));
+pub fn learn(id: &ObjectId, locations: &[SecretLocation], live: &Value) {
+    for location in locations {
+        let text = text_at(id, live, &location.pointer).unwrap_or_default();
+        if let Some(secret) = text.get(location.start..location.end) {
+            masking::known().add(secret);
+        }
     }
 }

@@ -3,12 +3,13 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::State;
 use super::format::FORMAT;
-use crate::cluster::{Api, Detail};
+use super::migrate::StateV1;
+use super::{Lock, ReleaseId, State};
+use crate::cluster::{Api, Detail, Gate, Precondition, Propagation};
 use crate::error::with_hint;
 use crate::json::{self, Fields};
-use crate::object::{OWNER_LABEL, ObjectId};
+use crate::object::{Kind, OWNER_LABEL, ObjectId};
 
 pub const STATE_LABEL: &str = "argoboot/state";
 const FORMAT_KEY: &str = "format";
@@ -38,6 +39,15 @@ impl Bootstrap {
         ObjectId::secret(&self.namespace, &format!("argoboot-{}", self.name))
     }
 
+    /// The Secret, in a release's own namespace, that its generated values are derived from.
+    pub fn seed(&self, release: &ReleaseId) -> ObjectId {
+        ObjectId::secret(&release.namespace, &format!("argoboot-{}-{}-seed", self.name, release.name))
+    }
+
+    pub fn is_seed(&self, id: &ObjectId) -> bool {
+        id.is(Kind::Secret) && id.name.ends_with("-seed") && id.name.starts_with(&format!("argoboot-{}-", self.name))
+    }
+
     pub async fn read(&self, api: &Api) -> Result<Option<Stored>> {
         let Some(secret) = api.get(&self.secret(), Detail::Full).await? else { return Ok(None) };
         let format: Option<u32> = secret.secret_text(FORMAT_KEY).and_then(|format| format.trim().parse().ok());
@@ -52,19 +62,21 @@ impl Bootstrap {
                 "upgrade argoboot"
             )
         );
-        let packed = format.and(secret.secret_bytes(STATE_KEY));
-        let Some(mut state) = packed.and_then(|packed| json::from_gzip(&packed).ok()) else {
+        let packed = secret.secret_bytes(STATE_KEY).unwrap_or_default();
+        let state: Option<State> = match format {
+            Some(1) => json::from_gzip(&packed).ok().map(|old: StateV1| old.migrate(&self.name)),
+            Some(_) => json::from_gzip(&packed).ok(),
+            None => None,
+        };
+        let Some(state) = state else {
             let message = format!("the state in {} can't be read", self.secret());
             return Err(with_hint(message, "restore it, or delete it and `up` rebuilds it from the cluster"));
         };
-        if format == Some(1) {
-            super::migrate::from_format_1(&mut state);
-        }
         Ok(Some(Stored { state, version: secret.text("/metadata/resourceVersion").into() }))
     }
 
     /// Replaces the state at `version`, and returns the new version. Returns `None` if someone else has changed it.
-    pub async fn write(&self, api: &Api, state: &State, version: Option<&str>) -> Result<Option<String>> {
+    pub async fn write(&self, api: &Api, lock: &Lock, state: &State, version: Option<&str>) -> Result<Option<String>> {
         let id = self.secret();
         let labels = json!({OWNER_LABEL: self.name, STATE_LABEL: "true"});
         let body = json!({
@@ -72,7 +84,7 @@ impl Bootstrap {
             "metadata": {"name": id.name, "namespace": id.namespace, "labels": labels, "resourceVersion": version},
             "data": {FORMAT_KEY: json::base64(FORMAT.to_string()), STATE_KEY: json::base64(pack(state)?)},
         });
-        let written: Option<Value> = match api.put_exclusively(&body).await {
+        let written: Option<Value> = match api.for_writing(Gate::Permit(lock)).put_exclusively(&body).await {
             // A retry after a lost reply conflicts with its own first try.
             Err(error) if error.is_conflict() => {
                 api.get(&id, Detail::Full).await?.filter(|live| live["data"] == body["data"])
@@ -81,6 +93,13 @@ impl Bootstrap {
             other => Some(other.with_context(|| format!("can't save the state in {id}"))?),
         };
         Ok(written.map(|secret| secret.text("/metadata/resourceVersion").into()))
+    }
+
+    pub async fn delete(&self, api: &Api, lock: &Lock) -> Result<()> {
+        let (id, writes) = (self.secret(), api.for_writing(Gate::Permit(lock)));
+        let deletion = writes.delete(&id, Precondition::None, Propagation::Background);
+        deletion.await.with_context(|| format!("can't delete {id}"))?;
+        Ok(())
     }
 }
 
@@ -97,7 +116,7 @@ impl State {
             count <= MAX_OBJECTS,
             with_hint(format!("the config has {count} objects, past the limit of {MAX_OBJECTS}"), hint)
         );
-        let unwritten = self.entries().filter(|entry| entry.fingerprint.is_none()).count();
+        let unwritten = self.entries().filter(|entry| entry.is_unfinished()).count();
         ensure!(
             pack(self)?.len() + unwritten * BYTES_PER_WRITE <= MAX_BYTES,
             with_hint("the inventory wouldn't fit in one Secret", hint)

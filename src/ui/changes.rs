@@ -3,9 +3,9 @@
 use console::{Color, style};
 
 use super::{Output, diff, hanging, printable};
-use crate::commands::down::Removal;
+use crate::commands::down::Removed;
 use crate::commands::report::{Login, ObjectReport, Outcome, Report};
-use crate::plan::model::{Action, NotMade};
+use crate::plan::{Action, NotMade};
 
 /// Past this many in one unit, `up` counts what it created or adopted and doesn't list it.
 const MAX_LISTED: usize = 10;
@@ -160,7 +160,7 @@ fn login(login: &Login) -> String {
     format!("{place}Log in as admin, with {password}.\n")
 }
 
-pub fn removal_text(removal: &Removal) -> Output {
+pub fn removal_text(removal: &Removed) -> Output {
     if removal.removed.is_empty() && removal.kept.is_empty() {
         return Output::masked(&format!("Nothing to remove: the bootstrap `{}` has no objects here.\n", removal.name));
     }

@@ -231,7 +231,10 @@ fn state_format_1_opens_whole() {
     let synced = json!({"metadata": {"name": "argocd-cm", "labels": labels}});
     cluster.try_create("configmaps/argocd", "argocd-controller", &synced).unwrap();
     project.edit("argoboot.yaml", "apps: [root.yaml]", "").run("up --no-wait").exits(0);
-    let [before, after] = [stored, stored_state(&cluster, "default")]
+    let migrated = std::fs::read_to_string(fixture("state-format-2.json")).unwrap();
+    let [expected, after] = [migrated, stored_state(&cluster, "default")]
         .map(|text| serde_json::from_str::<serde_json::Value>(&text).unwrap());
-    assert_eq!((&after["key"], &after["units"]["argocd"]), (&before["key"], &before["units"]["argocd"]));
+    let argocd = "/units/argocd~1argocd";
+    assert!(expected.pointer(argocd).is_some());
+    assert_eq!((&after["key"], after.pointer(argocd)), (&expected["key"], expected.pointer(argocd)));
 }

@@ -103,9 +103,9 @@ fn a_chart_that_leaves_the_config_runs_its_delete_hooks() {
             .concat(),
         )
         .up();
-    // Under another key it is the same release, and nothing is deleted but the stored hooks' old Secret.
+    // Under another key it is the same release.
     project.write("argoboot.yaml", format!("{NO_ARGOCD}charts: {{renamed: {{chart: ./c, release: c, namespace: c}}}}"));
-    assert!(cluster.audit.changed_during(|| drop(project.up())).iter().all(|name| name.ends_with(".delete-hooks")));
+    assert!(cluster.audit.changed_during(|| drop(project.up())).is_empty());
 
     std::fs::remove_dir_all(project.path("c")).unwrap();
     cluster.behave(|behaviour| behaviour.pod_status = Some(("after", json!({"phase": "Failed"}))));

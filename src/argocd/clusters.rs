@@ -7,15 +7,14 @@ use anyhow::{Context as _, Result};
 use serde_json::{Value, json};
 
 use super::spoke::{Access, Accesses};
-use super::{Object, plain};
-use crate::argocd::{IN_CLUSTER, TYPE_LABEL};
+use super::{IN_CLUSTER, TYPE_LABEL};
 use crate::config::spec::TextMap;
-use crate::config::{Config, Context, Documents, Source, Template};
+use crate::config::{Config, Context, Documents, Manifest, Source, Template};
 use crate::json::Fields;
 
 const TEMPLATE: &str = include_str!("../../templates/cluster-secret.yaml.tera");
 
-struct Registration<'c> {
+struct ClusterSettings<'c> {
     name: &'c str,
     environment: &'c str,
     addons: &'c TextMap,
@@ -28,10 +27,10 @@ pub fn is_cluster_secret(object: &Value) -> bool {
     object.label(TYPE_LABEL) == Some("cluster")
 }
 
-pub fn secrets(config: &Config, spokes: &Accesses) -> Result<Vec<Object>> {
+pub fn secrets(config: &Config, spokes: &Accesses) -> Result<Vec<Manifest>> {
     let (own, environment) = (&config.spec.cluster, config.environment());
     let in_cluster = Access { server: IN_CLUSTER.into(), config: json!({"tlsClientConfig": {"insecure": false}}) };
-    let hub = own.name.as_deref().map(|name| Registration {
+    let hub = own.name.as_deref().map(|name| ClusterSettings {
         name,
         environment,
         addons: &own.addons,
@@ -41,7 +40,7 @@ pub fn secrets(config: &Config, spokes: &Accesses) -> Result<Vec<Object>> {
     });
     let others = config.spec.clusters.iter().filter_map(|(name, spoke)| {
         let (environment, access) = (spoke.environment.as_deref().unwrap_or(environment), spokes.get(name)?);
-        Some(Registration {
+        Some(ClusterSettings {
             name,
             environment,
             addons: &spoke.addons,
@@ -65,7 +64,7 @@ pub fn secrets(config: &Config, spokes: &Accesses) -> Result<Vec<Object>> {
     Ok(secrets)
 }
 
-fn render(template: &Template, cluster: &Registration<'_>, config: &Config) -> Result<Object> {
+fn render(template: &Template, cluster: &ClusterSettings<'_>, config: &Config) -> Result<Manifest> {
     let present =
         |map: &TextMap| map.iter().filter_map(|(key, value)| Some((key.clone(), value.clone()?))).collect::<Value>();
     let mut context = Context::default();
@@ -80,6 +79,6 @@ fn render(template: &Template, cluster: &Registration<'_>, config: &Config) -> R
     );
     let source = Arc::new(Source { name: "the cluster secret".into(), text: String::new() });
     let rendered = Documents { source, nodes: template.render_documents(&context)? };
-    let secret = plain::objects(&rendered, |_| Ok(()))?.pop().context("the cluster secret's template is empty")?;
-    Ok(Object { source: config.place(&cluster.path).to_string(), ..secret })
+    let secret = rendered.manifests()?.pop().context("the cluster secret's template is empty")?;
+    Ok(Manifest { place: config.place(&cluster.path), ..secret })
 }

@@ -3,18 +3,17 @@
 use anyhow::{Result, ensure};
 use serde_json::{Map, Value, json};
 
-use super::Object;
+use super::TYPE_LABEL;
 use super::key_material::{one_line, private_key};
-use crate::argocd::TYPE_LABEL;
-use crate::config::Config;
 use crate::config::spec::{Repository, RepositoryType};
+use crate::config::{Config, Manifest};
 use crate::error::with_hint;
 
-pub fn secrets(config: &Config) -> Result<Vec<Object>> {
+pub fn secrets(config: &Config) -> Result<Vec<Manifest>> {
     config.spec.repositories.iter().map(|(name, repository)| secret(config, name, repository)).collect()
 }
 
-fn secret(config: &Config, name: &str, repository: &Repository) -> Result<Object> {
+fn secret(config: &Config, name: &str, repository: &Repository) -> Result<Manifest> {
     let path = ["repositories", name];
     let key = |keys: &[&str], text: &str| config.at(&[&path, keys].concat(), private_key(text));
     config.at(&path, check(repository))?;
@@ -36,10 +35,16 @@ fn secret(config: &Config, name: &str, repository: &Repository) -> Result<Object
             ]
         }
     };
-    data.extend((!repository.prefix).then(|| ("name", name.into())));
-    data.extend(repository.project.clone().map(|project| ("project", project)));
-    data.extend(repository.username.as_deref().map(|username| ("username", username.trim().into())));
-    data.extend(repository.password.as_deref().map(|password| ("password", one_line(password).into())));
+    if !repository.prefix {
+        data.push(("name", name.into()));
+    }
+    if let Some(project) = &repository.project {
+        data.push(("project", project.clone()));
+    }
+    if let Some((username, password)) = repository.username.as_ref().zip(repository.password.as_ref()) {
+        data.push(("username", username.trim().into()));
+        data.push(("password", one_line(password).into()));
+    }
     if let Some(text) = &repository.ssh_key {
         data.push(("sshPrivateKey", key(&["ssh_key"], text)?));
     }
@@ -49,13 +54,15 @@ fn secret(config: &Config, name: &str, repository: &Repository) -> Result<Object
             ("githubAppInstallationID", app.installation_id.trim().into()),
         ]);
         data.push(("githubAppPrivateKey", key(&["github_app", "private_key"], &app.private_key)?));
-        data.extend(app.enterprise_url.clone().map(|url| ("githubAppEnterpriseBaseUrl", url)));
+        if let Some(url) = &app.enterprise_url {
+            data.push(("githubAppEnterpriseBaseUrl", url.clone()));
+        }
     }
     let labels = json!({TYPE_LABEL: if repository.prefix { "repo-creds" } else { "repository" }});
     let metadata = json!({"name": format!("repo-{name}"), "namespace": config.namespace(), "labels": labels});
     let data: Map<String, Value> = data.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
     let body = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data});
-    Ok(Object::new(body, config.place(&path).to_string()))
+    Ok(Manifest { body, place: config.place(&path) })
 }
 
 fn check(repository: &Repository) -> Result<()> {

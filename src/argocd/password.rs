@@ -5,12 +5,10 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::Object;
-use super::check::ARGOCD_SECRET;
 use crate::error::with_hint;
 use crate::helm::Seed;
 use crate::json::{Fields, base64, map_at};
-use crate::object::{Kind, MANAGER};
+use crate::object::MANAGER;
 
 const HASH: &str = "admin.password";
 /// Argo CD rejects every session from before this time.
@@ -19,17 +17,16 @@ const CHANGED_AT: &str = "admin.passwordMtime";
 const COST: u32 = 10;
 
 /// Sets the hash in `argocd-secret`, from `password` or else as the chart's values gave it, reusing what is `live`.
-pub fn settle(objects: &mut [Object], password: Option<&str>, live: Option<&Value>, seed: Seed) -> Result<()> {
-    let secret = objects.iter_mut().find(|object| object.id.is(Kind::Secret) && object.id.name == ARGOCD_SECRET);
+pub fn settle(secret: Option<&mut Value>, password: Option<&str>, live: Option<&Value>, seed: Seed) -> Result<()> {
     let (live_hash, live_time) =
         (live.and_then(|live| live.secret_text(HASH)), live.and_then(|live| live.secret_text(CHANGED_AT)));
     let Some(password) = password.map(super::key_material::one_line) else {
         let Some((secret, (hash, time))) = secret.zip(live_hash.zip(live_time)) else { return Ok(()) };
         // With a hash and no time in the values, the chart stamps the time of rendering.
-        let is_restamped = secret.body.secret_text(CHANGED_AT) == Some(time_stamp(seed.now))
-            && secret.body.secret_text(HASH).as_ref() == Some(&hash);
+        let is_restamped = secret.secret_text(CHANGED_AT) == Some(time_stamp(seed.now))
+            && secret.secret_text(HASH).as_ref() == Some(&hash);
         // Argo CD makes a new password only when it starts, so taking ours away would lock the admin out.
-        let is_withdrawn = secret.body.secret_text(HASH).is_none() && live.is_some_and(|live| is_set_by(live, MANAGER));
+        let is_withdrawn = secret.secret_text(HASH).is_none() && live.is_some_and(|live| is_set_by(live, MANAGER));
         if is_restamped || is_withdrawn {
             set(secret, &hash, &time);
         }
@@ -38,7 +35,7 @@ pub fn settle(objects: &mut [Object], password: Option<&str>, live: Option<&Valu
     let secret = secret.ok_or_else(|| {
         with_hint("the chart renders no argocd-secret to put it in", "set configs.secret.createSecret")
     })?;
-    ensure!(secret.body.secret_text(HASH).is_none(), "the values set configs.secret.argocdServerAdminPassword too");
+    ensure!(secret.secret_text(HASH).is_none(), "the values set configs.secret.argocdServerAdminPassword too");
     let (hash, time) = hash_and_time(password, live, seed)?;
     set(secret, &hash, &time);
     Ok(())
@@ -78,7 +75,6 @@ fn time_stamp(time: Timestamp) -> String {
     time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
 }
 
-fn set(secret: &mut Object, hash: &str, time: &str) {
-    map_at(&mut secret.body, &["data"])
-        .extend([(HASH.into(), base64(hash).into()), (CHANGED_AT.into(), base64(time).into())]);
+fn set(secret: &mut Value, hash: &str, time: &str) {
+    map_at(secret, &["data"]).extend([(HASH.into(), base64(hash).into()), (CHANGED_AT.into(), base64(time).into())]);
 }

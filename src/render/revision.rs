@@ -1,0 +1,127 @@
+//! Whether a render is an install, an upgrade or a repair, and the seed of what it generates.
+//!
+//! The seed comes from a Secret in the release's own namespace, and not from the state. Whoever can read it can read the
+//! generated values anyway.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::{ConfiguredRelease, Memory, Object, Role};
+use crate::helm::Seed;
+use crate::json::{Fields, base64};
+use crate::live::Seen;
+use crate::object::ObjectId;
+use crate::state::{HookEvent, Key, SeedUse, Unit};
+
+const SEED_KEY: &str = "seed";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occasion {
+    Install,
+    /// The chart or its values have changed.
+    Upgrade,
+    /// Neither has, so the revision and what it generates stay.
+    Repair,
+}
+
+#[derive(Clone)]
+pub(super) struct Revision {
+    pub number: u32,
+    pub occasion: Occasion,
+    pub seed: Seed,
+    pub seed_use: SeedUse,
+    /// What the seed Secret holds.
+    secret: Key,
+}
+
+fn now() -> Timestamp {
+    Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
+}
+
+impl Revision {
+    pub fn first(release: &ConfiguredRelease<'_>, digest: &str, secret: Key) -> Self {
+        let seed = Seed { key: secret.derive(&release.chart_and_values(digest)), now: now() };
+        Self { number: 1, occasion: Occasion::Install, seed, seed_use: SeedUse::Mixed, secret }
+    }
+
+    pub fn next(memory: &Memory<'_>, release: &ConfiguredRelease<'_>, digest: &str) -> Result<Self> {
+        let stored = match memory.snapshot.seen(&memory.bootstrap.seed(&release.release_id())) {
+            // It is read whole if the inventory has it.
+            Seen::NotRead | Seen::Absent | Seen::Metadata(_) => None,
+            Seen::Whole(secret) => {
+                secret.secret_bytes(SEED_KEY).and_then(|bytes| bytes.try_into().ok()).map(Key::from_bytes)
+            }
+        };
+        let mut revision = Self::first(release, digest, stored.clone().unwrap_or_else(Key::generate));
+        let Some((unit, record)) = memory.state.units.get(&release.id).zip(memory.state.release(&release.id)) else {
+            // What is running already, under Helm or under a state that was lost, is upgraded and not installed.
+            if memory.running.contains(&release.id) {
+                (revision.number, revision.occasion) = (2, Occasion::Upgrade);
+            }
+            return Ok(revision);
+        };
+
+        let is_same = release.has_values_of(record, digest, &memory.state.key);
+        let never_finished = record.hooks_due.iter().any(|event| HookEvent::INSTALL.contains(event));
+        (revision.number, revision.occasion) = match (is_gone(memory, unit)?, is_same) {
+            (true, _) => (1, Occasion::Install),
+            (false, true) => (record.revision, Occasion::Repair),
+            (false, false) if never_finished => (1, Occasion::Install),
+            (false, false) => (record.revision.saturating_add(1), Occasion::Upgrade),
+        };
+
+        // Format 1 can't tell an edit of `ignore` from one of the values, so then it is the same chart that counts.
+        let keeps_seed = is_same || (record.values.is_none() && record.pin.digest == digest);
+        if keeps_seed {
+            revision.seed.now = record.rendered_at;
+        }
+        let inherited = match &record.seed {
+            SeedUse::Mixed => return Ok(revision),
+            SeedUse::Inherited => stored,
+            SeedUse::Format1 { inputs, revision } => {
+                Some(Key::from_bytes(memory.state.key.derive(&json!(["seed", inputs, revision]))))
+            }
+        };
+        match inherited.filter(|_| keeps_seed) {
+            Some(secret) => {
+                revision.seed.key = secret.bytes();
+                Ok(Self { secret, seed_use: record.seed.clone(), ..revision })
+            }
+            None => {
+                let renewed = Self::first(release, digest, Key::generate());
+                Ok(Self { number: revision.number, occasion: revision.occasion, ..renewed })
+            }
+        }
+    }
+
+    /// It goes before the hooks, so that no value is ever in use without the seed that it came from.
+    pub fn seed_secret(&self, id: &ObjectId) -> Object {
+        let body = json!({
+            "apiVersion": "v1", "kind": "Secret", "type": "argoboot/seed",
+            "metadata": {"name": id.name, "namespace": id.namespace},
+            "data": {SEED_KEY: base64(self.secret.bytes())},
+        });
+        Object { role: Role::Prerequisite, ..Object::new(body, "the chart's seed") }
+    }
+}
+
+/// Whether nothing is left of what the release ran. Its CRDs, its volumes and its cluster roles may well be.
+fn is_gone(memory: &Memory<'_>, unit: &Unit) -> Result<bool> {
+    let is_bookkeeping = |id: &ObjectId| id.name.starts_with(&format!("argoboot-{}", memory.bootstrap.name));
+    let mut telling: Vec<&ObjectId> = Vec::new();
+    for entry in &unit.objects {
+        if entry.uid.is_some() && !entry.expires && !entry.id.known_kind().holds_data() && !is_bookkeeping(&entry.id) {
+            telling.push(&entry.id);
+        }
+    }
+    if telling.iter().any(|id| !id.namespace.is_empty()) {
+        telling.retain(|id| !id.namespace.is_empty());
+    }
+    for id in &telling {
+        if memory.snapshot.exists(id)? {
+            return Ok(false);
+        }
+    }
+    Ok(!telling.is_empty())
+}

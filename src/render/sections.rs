@@ -1,0 +1,83 @@
+//! The units that aren't charts. These are cheap enough to build on each run.
+
+use anyhow::{Result, anyhow};
+
+use super::hook::Hook;
+use super::{Object, Role};
+use crate::argocd::spoke::Accesses;
+use crate::argocd::{clusters, repositories};
+use crate::config::{Config, Manifest};
+use crate::error::with_hint;
+use crate::json::map_at;
+use crate::state::{HookEvent, UnitId};
+
+pub type Sections = Vec<(UnitId, Vec<Object>)>;
+
+pub fn all(config: &Config, spokes: &Accesses) -> Result<Sections> {
+    for name in UnitId::SECTIONS.map(String::from) {
+        if config.spec.charts.contains_key(&name) {
+            let hint = format!("use another key, with `release: {name}`");
+            return Err(config.place(&["charts", &name]).error(with_hint(anyhow!("`{name}` names a section"), hint)));
+        }
+    }
+    let as_objects = |manifests: Vec<Manifest>| -> Vec<Object> {
+        manifests.into_iter().map(|manifest| Object::new(manifest.body, manifest.place.to_string())).collect()
+    };
+    let mut sections = vec![
+        (UnitId::Manifests, manifests(config)?),
+        (UnitId::Repositories, as_objects(repositories::secrets(config)?)),
+        (UnitId::Clusters, as_objects(clusters::secrets(config, spokes)?)),
+        (UnitId::Apps, apps(config)?),
+    ];
+    sections.retain(|(_, objects)| !objects.is_empty());
+    Ok(sections)
+}
+
+fn objects_in(manifest: Manifest) -> Result<Vec<Object>> {
+    let objects = Object::from_document(manifest.body, &manifest.place.to_string())?;
+    for object in &objects {
+        object.check_identity()?;
+    }
+    Ok(objects)
+}
+
+fn manifests(config: &Config) -> Result<Vec<Object>> {
+    let mut objects = Vec::new();
+    for file in &config.manifests {
+        for manifest in file.manifests()? {
+            objects.extend(objects_in(manifest)?);
+        }
+    }
+    // The output of `helm template` has delete and test hooks in it, and applying an uninstaller would run it.
+    let installs = |event: &HookEvent| HookEvent::INSTALL.contains(event) || HookEvent::UPGRADE.contains(event);
+    objects.retain(|object| Hook::of(&object.body).is_none_or(|hook| hook.events.iter().any(installs)));
+    Ok(objects)
+}
+
+fn apps(config: &Config) -> Result<Vec<Object>> {
+    let mut apps = Vec::new();
+    for entry in &config.apps {
+        for file in &entry.files {
+            for manifest in file.manifests()? {
+                let place = manifest.place.clone();
+                for app in objects_in(manifest)? {
+                    let app = root_app(app, config.namespace()).map_err(|error| place.error(error))?;
+                    apps.push(Object { role: Role::RootApp(entry.wait), ..app });
+                }
+            }
+        }
+    }
+    Ok(apps)
+}
+
+fn root_app(mut app: Object, default_namespace: &str) -> Result<Object> {
+    if !app.id.known_kind().is_argocd_resource() {
+        let message = format!("{} is not an Application, ApplicationSet or AppProject", app.id);
+        return Err(with_hint(message, "other objects go under `manifests`"));
+    }
+    if app.id.namespace.is_empty() {
+        app.id.namespace = default_namespace.into();
+        map_at(&mut app.body, &["metadata"]).insert("namespace".into(), default_namespace.into());
+    }
+    Ok(app)
+}
