@@ -69,7 +69,9 @@ fn merge(base: &mut Node, top: Node, merge_inner: fn(&mut Node, Node)) {
         (Kind::Map(below), Kind::Map(above)) => {
             for (key, value) in above {
                 match below.iter().position(|(name, _)| name.text() == key.text()) {
-                    Some(index) if value.is_null() => drop(below.remove(index)),
+                    Some(index) if value.is_null() => {
+                        below.remove(index);
+                    }
                     Some(index) => merge_inner(&mut below[index].1, value),
                     None if value.is_null() => {}
                     None => below.push((key, value)),

@@ -103,14 +103,18 @@ fn load(files: Files, allowance: &mut Allowance, depth: usize) -> Result<Chart> 
             ("requirements.yaml" | "requirements.lock", _) if metadata.api_version != "v1" => {}
             ("values.yaml", _) => values = values::parse(&text(bytes)?).context("values.yaml")?,
             ("values.schema.json", _) => content.schema = Some(bytes),
-            (_, Some(("templates", _))) => drop(content.templates.insert(path.clone(), text(bytes)?)),
+            (_, Some(("templates", _))) => {
+                content.templates.insert(path.clone(), text(bytes)?);
+            }
             (_, Some(("charts", rest))) if !rest.ends_with(".prov") => {
                 let (name, inner) = rest.split_once('/').unwrap_or((rest, ""));
                 if !name.starts_with(['_', '.']) && (!inner.is_empty() || name.ends_with(".tgz")) {
                     subcharts.entry(name.into()).or_default().insert(inner.into(), bytes);
                 }
             }
-            _ => drop(content.files.insert(path, bytes)),
+            _ => {
+                content.files.insert(path, bytes);
+            }
         }
     }
     let mut load_subchart = |mut files: Files| {

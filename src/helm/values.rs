@@ -40,7 +40,9 @@ pub fn overlay(base: &mut Table, top: Table) {
     for (key, value) in top {
         match (base.get_mut(&key), value) {
             (Some(Value::Object(below)), Value::Object(above)) => overlay(below, above),
-            (_, value) => drop(base.insert(key, value)),
+            (_, value) => {
+                base.insert(key, value);
+            }
         }
     }
 }
@@ -56,7 +58,9 @@ pub(super) fn coalesce(chart: &Chart, values: &mut Table, nulls: Nulls) -> Resul
     for (key, mut default) in chart.values.clone() {
         let is_subchart = chart.subcharts.iter().any(|subchart| subchart.metadata.name == key);
         match values.get_mut(&key) {
-            Some(Value::Null) if nulls == Nulls::Remove => drop(values.remove(&key)),
+            Some(Value::Null) if nulls == Nulls::Remove => {
+                values.remove(&key);
+            }
             Some(Value::Object(given)) => {
                 let nulls = if is_subchart { Nulls::Keep } else { nulls };
                 drop_nulls(&mut default, nulls);
@@ -115,8 +119,12 @@ fn spread_deep_globals(chart: &Chart, values: &mut Table) {
 pub(super) fn fill(given: &mut Table, defaults: Table, nulls: Nulls) {
     for (key, default) in defaults {
         match (given.get_mut(&key), default) {
-            (None, default) => drop(given.insert(key, default)),
-            (Some(Value::Null), default) if nulls == Nulls::Remove && !default.is_null() => drop(given.remove(&key)),
+            (None, default) => {
+                given.insert(key, default);
+            }
+            (Some(Value::Null), default) if nulls == Nulls::Remove && !default.is_null() => {
+                given.remove(&key);
+            }
             (Some(Value::Object(given)), Value::Object(default)) => fill(given, default, nulls),
             _ => {}
         }

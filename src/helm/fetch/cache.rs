@@ -20,5 +20,6 @@ pub fn write(digest: &str, archive: &[u8]) -> Option<()> {
     std::fs::create_dir_all(path.parent()?).ok()?;
     let mut file = tempfile::NamedTempFile::new_in(path.parent()?).ok()?;
     file.write_all(archive).ok()?;
-    file.persist(path).ok().map(drop)
+    file.persist(path).ok()?;
+    Some(())
 }

@@ -34,7 +34,9 @@ fn clean(path: &str) -> String {
     for part in path.split('/') {
         match part {
             "" | "." => {}
-            ".." if kept.last().is_some_and(|last| *last != "..") || !root.is_empty() => drop(kept.pop()),
+            ".." if kept.last().is_some_and(|last| *last != "..") || !root.is_empty() => {
+                kept.pop();
+            }
             _ => kept.push(part),
         }
     }

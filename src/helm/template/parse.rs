@@ -69,7 +69,8 @@ impl<'a> Parser<'a> {
 
     fn close(&mut self) -> Result<()> {
         ensure!(matches!(self.token, Token::Close), "expected `}}}}`");
-        self.advance().map(drop)
+        self.advance()?;
+        Ok(())
     }
 
     fn nested<T>(&mut self, inner: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
