@@ -44,14 +44,21 @@ impl Secrets {
         // Inside longer base64, a value has one of three spellings, less the characters shared with its neighbours.
         for skipped in 0..3 {
             let inner = value.as_bytes().get(skipped..).unwrap_or_default();
-            self.forms.extend(Some(base64(&inner[..inner.len() / 3 * 3])).filter(|form| form.len() >= 8));
+            let form = base64(&inner[..inner.len() / 3 * 3]);
+            if form.len() >= 8 {
+                self.forms.insert(form);
+            }
         }
         // Indenting splits a value into lines, and `toYaml` folds it at spaces.
         let pieces = value.lines().map(str::trim).chain(value.split_whitespace());
         self.forms.extend(pieces.filter(|piece| piece.len() >= 8 && !piece.contains("-----")).map(String::from));
         if let Ok(document @ Value::Object(_)) = serde_json::from_str(value) {
             crate::json::visit_scalars(&document, "", &mut |_, field| {
-                self.forms.extend(field.as_str().filter(|text| text.len() >= 8).map(String::from));
+                if let Some(text) = field.as_str()
+                    && text.len() >= 8
+                {
+                    self.forms.insert(text.into());
+                }
             });
         }
     }
@@ -87,7 +94,9 @@ impl Secrets {
         found.sort_by_key(|range| range.start);
         found.dedup_by(|next, kept| {
             let touches = next.start <= kept.end;
-            kept.end = if touches { kept.end.max(next.end) } else { kept.end };
+            if touches {
+                kept.end = kept.end.max(next.end);
+            }
             touches
         });
         found

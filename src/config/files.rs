@@ -54,7 +54,7 @@ fn expand(path: &Path, depth: usize) -> Result<Vec<PathBuf>> {
     if !path.is_dir() {
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
         let is_wanted = depth == 0 || ["yaml", "yml", "json", "tera"].iter().any(|known| extension == *known);
-        return Ok(is_wanted.then(|| path.to_owned()).into_iter().collect());
+        return Ok(if is_wanted { vec![path.to_owned()] } else { Vec::new() });
     }
     ensure!(depth < MAX_FOLDER_DEPTH, "{} nests past the limit of {MAX_FOLDER_DEPTH} folders", path.display());
     let entries = path.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>);

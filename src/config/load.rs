@@ -177,7 +177,9 @@ async fn set_vars(vars: Node, inputs: &Inputs, needed_by: Option<&str>, renderer
             renderer.render(&mut node).await?;
         }
         values[name] = variables::from_node(&node);
-        overrides.get(name).into_iter().for_each(|top| variables::override_with(&mut values[name], top));
+        if let Some(top) = overrides.get(name) {
+            variables::override_with(&mut values[name], top);
+        }
     }
     renderer.context.set("vars", values);
     Ok(())
@@ -211,7 +213,9 @@ fn expand_apps(root: &mut Node) -> Node {
             if app.text().is_some() {
                 app.kind = Kind::Map(vec![(Node::from_json("path".into(), app.at), app.clone())]);
             }
-            paths.extend(app.get("path").cloned());
+            if let Some(path) = app.get("path") {
+                paths.push(path.clone());
+            }
         }
     }
     Node { kind: Kind::List(paths), at: root.at }

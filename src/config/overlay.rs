@@ -37,13 +37,17 @@ pub fn apply_environment(root: &mut Node, environment: Node) {
     // These are alternatives, so the environment's choice replaces the other and doesn't join it.
     let cluster = environment.get("cluster");
     for (chosen, replaced) in [("eks", "context"), ("context", "eks")] {
-        if cluster.and_then(|cluster| cluster.get(chosen)).is_some_and(|node| !node.is_null()) {
-            root.get_mut("cluster").and_then(|cluster| cluster.remove(replaced));
+        let is_chosen = cluster.and_then(|cluster| cluster.get(chosen)).is_some_and(|node| !node.is_null());
+        if is_chosen && let Some(cluster) = root.get_mut("cluster") {
+            cluster.remove(replaced);
         }
     }
     for (name, source) in environment.get("secrets").map_or(&[][..], Node::entries) {
-        if ["env", "file", "command", "aws_secrets_manager"].iter().any(|kind| source.get(kind).is_some()) {
-            root.get_mut("secrets").and_then(|secrets| secrets.remove(name.text()?));
+        if ["env", "file", "command", "aws_secrets_manager"].iter().any(|kind| source.get(kind).is_some())
+            && let Some(secrets) = root.get_mut("secrets")
+            && let Some(name) = name.text()
+        {
+            secrets.remove(name);
         }
     }
     if !environment.is_null() {

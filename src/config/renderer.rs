@@ -30,7 +30,11 @@ pub struct Renderer {
 pub fn code_in(node: &Node) -> String {
     let mut code = String::new();
     node.visit(&mut |node| {
-        code.extend(node.text().filter(|text| tags::has_tags(text)).map(|text| tags::rewrite(text).code))
+        if let Some(text) = node.text()
+            && tags::has_tags(text)
+        {
+            code.push_str(&tags::rewrite(text).code);
+        }
     });
     code
 }

@@ -19,7 +19,9 @@ pub fn validate(chart: &Chart, values: &Value) -> Result<()> {
         let mut schema: Value = serde_json::from_slice(schema).map_err(|error| unusable(&error))?;
         let mut ids = Vec::new();
         crate::json::visit_scalars(&schema, "", &mut |pointer, id| {
-            ids.extend(pointer.ends_with("/$id").then(|| id.to_string()))
+            if pointer.ends_with("/$id") {
+                ids.push(id.to_string());
+            }
         });
         let mut is_partial = false;
         adapt(&mut schema, &ids, &mut is_partial);

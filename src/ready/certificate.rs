@@ -70,7 +70,9 @@ pub async fn cause(api: &Api, namespace: &str, certificate: &Value) -> Option<Ve
 }
 
 async fn issuer_problem(api: &Api, namespace: &str, reference: &Value) -> Option<String> {
-    ["", "cert-manager.io"].contains(&reference.text("/group")).then_some(())?;
+    if !["", "cert-manager.io"].contains(&reference.text("/group")) {
+        return None;
+    }
     let id = match reference.text("/kind") {
         "ClusterIssuer" => ObjectId::new(API, "ClusterIssuer", "", reference.text("/name")),
         _ => ObjectId::new(API, "Issuer", namespace, reference.text("/name")),

@@ -79,7 +79,9 @@ async fn log(api: &Api, namespace: &str, pod: &Value, container: &str, is_previo
         let names_secret = ["/secretKeyRef/name", "/secretRef/name", "/secretName", "/secret/name"]
             .iter()
             .any(|end| pointer.ends_with(end));
-        names.extend(value.as_str().filter(|_| names_secret));
+        if names_secret && let Some(name) = value.as_str() {
+            names.insert(name);
+        }
     });
     let reads =
         names.into_iter().map(|name| async move { api.get(&ObjectId::secret(namespace, name), Detail::Full).await });

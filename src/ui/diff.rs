@@ -41,7 +41,9 @@ pub fn field(change: &FieldChange) -> String {
     let diff = TextDiff::from_lines(&before, &after);
     let mut lines: Vec<String> = Vec::new();
     for group in diff.grouped_ops(2) {
-        lines.extend((!lines.is_empty()).then(|| "  ...".into()));
+        if !lines.is_empty() {
+            lines.push("  ...".into());
+        }
         lines.extend(group.iter().flat_map(|op| diff.iter_changes(op)).map(|line| {
             let text = line.value().trim_end_matches('\n');
             match line.tag() {

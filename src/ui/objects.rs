@@ -10,10 +10,13 @@ use crate::render::Object;
 use crate::yaml::{Dialect, emit};
 
 fn hide_secrets(object: &mut Object) {
-    for key in ["data", "stringData"].into_iter().filter(|_| object.id.is(Kind::Secret)) {
-        let values =
-            object.body.get_mut(key).and_then(Value::as_object_mut).into_iter().flat_map(|data| data.values_mut());
-        values.for_each(|value| *value = MASK.into());
+    if object.id.is(Kind::Secret) {
+        for key in ["data", "stringData"] {
+            let Some(Value::Object(data)) = object.body.get_mut(key) else { continue };
+            for value in data.values_mut() {
+                *value = MASK.into();
+            }
+        }
     }
     masking::known().mask_value(&mut object.body);
 }
@@ -31,7 +34,11 @@ pub fn as_yaml(objects: Vec<Object>, shows_secrets: bool) -> Output {
 }
 
 pub fn as_list(mut objects: Vec<Object>, shows_secrets: bool) -> Document {
-    objects.iter_mut().filter(|_| !shows_secrets).for_each(hide_secrets);
+    if !shows_secrets {
+        for object in &mut objects {
+            hide_secrets(object);
+        }
+    }
     let mut list = json!({"apiVersion": "v1", "kind": "List"});
     list["items"] = objects.into_iter().map(|object| object.body).collect();
     Document(list)

@@ -84,12 +84,16 @@ impl Display {
     /// Blocks until there is an answer. `None` if there is no terminal to ask at.
     pub fn ask(&self, points: &[String], question: &str) -> Option<bool> {
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-        (std::io::stdin().is_terminal() && std::io::stderr().is_terminal()).then_some(())?;
+        if !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() {
+            return None;
+        }
         let _turn = ONE_AT_A_TIME.lock();
         {
             let mut screen = self.screen();
             screen.is_prompting = true;
-            screen.bar.take().inspect(ProgressBar::finish_and_clear);
+            if let Some(bar) = screen.bar.take() {
+                bar.finish_and_clear();
+            }
         }
         let points: String = points
             .iter()
@@ -155,7 +159,9 @@ impl Screen {
         let width = usize::from(Term::stderr().size().1).max(20) - 1;
         let waits: Vec<&mut Wait> = self.shown().collect();
         let Some(seconds) = waits.iter().map(|wait| wait.since.elapsed().as_secs()).max() else {
-            self.bar.take().inspect(ProgressBar::finish_and_clear);
+            if let Some(bar) = self.bar.take() {
+                bar.finish_and_clear();
+            }
             return;
         };
         let mut lines = vec![format!("waiting for {} ({seconds}s)", waits.len())];
@@ -177,8 +183,9 @@ impl Screen {
         }
         let look =
             || ProgressStyle::with_template("{spinner} {msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
-        self.bar.get_or_insert_with(|| ProgressBar::new_spinner().with_style(look())).set_message(lines.join("\n"));
-        self.bar.iter().for_each(ProgressBar::tick);
+        let bar = self.bar.get_or_insert_with(|| ProgressBar::new_spinner().with_style(look()));
+        bar.set_message(lines.join("\n"));
+        bar.tick();
     }
 
     fn print_news(&mut self) {

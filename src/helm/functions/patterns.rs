@@ -71,7 +71,9 @@ fn split(call: &mut Call<'_, '_>) -> Result<Value> {
         if pieces.len() + 1 >= limit {
             break;
         }
-        pieces.extend((found.end() != 0).then(|| &text[start..found.start()]));
+        if found.end() != 0 {
+            pieces.push(&text[start..found.start()]);
+        }
         (last_match, start) = (found.start(), found.end());
     }
     if last_match != text.len() || (text.is_empty() && !regex.as_str().is_empty()) {

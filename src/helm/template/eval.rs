@@ -272,7 +272,9 @@ impl<'w> Engine<'w> {
         for argument in &command.arguments {
             arguments.push(self.operand(argument, &[], dot, frame)?);
         }
-        arguments.extend(piped);
+        if let Some(piped) = piped {
+            arguments.push(piped);
+        }
         self.operand(&command.head, &arguments, dot, frame)
     }
 

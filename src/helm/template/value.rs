@@ -274,7 +274,11 @@ impl From<bool> for Value {
 fn drop_flat(mut pending: Vec<Value>) {
     while let Some(value) = pending.pop() {
         match value {
-            Value::List(mut list) => pending.extend(Rc::get_mut(&mut list).into_iter().flat_map(|l| l.items.drain(..))),
+            Value::List(mut list) => {
+                if let Some(list) = Rc::get_mut(&mut list) {
+                    pending.append(&mut list.items);
+                }
+            }
             Value::Map(map) if Rc::strong_count(&map) == 1 => pending.extend(map.take_if_last()),
             _ => {}
         }
