@@ -96,10 +96,14 @@ pub fn count_nodes(value: &Value) -> usize {
 pub fn visit_scalars<'v>(value: &'v Value, pointer: &str, visitor: &mut impl FnMut(&str, &'v Value)) {
     match value {
         Value::Array(items) => {
-            items.iter().enumerate().for_each(|(i, item)| visit_scalars(item, &format!("{pointer}/{i}"), visitor));
+            for (index, item) in items.iter().enumerate() {
+                visit_scalars(item, &format!("{pointer}/{index}"), visitor);
+            }
         }
         Value::Object(entries) => {
-            entries.iter().for_each(|(k, v)| visit_scalars(v, &child_pointer(pointer, k), visitor))
+            for (key, entry) in entries {
+                visit_scalars(entry, &child_pointer(pointer, key), visitor);
+            }
         }
         scalar => visitor(pointer, scalar),
     }

@@ -73,7 +73,11 @@ impl Secrets {
     }
 
     pub fn add_data_of(&mut self, secret: &Value) {
-        secret.entries("/data").filter_map(|(key, _)| secret.secret_text(key)).for_each(|text| self.add(&text));
+        for (key, _) in secret.entries("/data") {
+            if let Some(text) = secret.secret_text(key) {
+                self.add(&text);
+            }
+        }
     }
 
     /// Where secrets stand in `text`, in order and without overlaps.
@@ -104,7 +108,9 @@ impl Secrets {
 
     pub fn mask(&mut self, text: &str) -> String {
         let mut masked = text.to_owned();
-        self.find(text).into_iter().rev().for_each(|range| masked.replace_range(range, MASK));
+        for range in self.find(text).into_iter().rev() {
+            masked.replace_range(range, MASK);
+        }
         masked
     }
 
@@ -118,8 +124,16 @@ impl Secrets {
             {
                 *value = MASK.into();
             }
-            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_value(item)),
-            Value::Object(entries) => entries.values_mut().for_each(|entry| self.mask_value(entry)),
+            Value::Array(items) => {
+                for item in items {
+                    self.mask_value(item);
+                }
+            }
+            Value::Object(entries) => {
+                for entry in entries.values_mut() {
+                    self.mask_value(entry);
+                }
+            }
             _ => {}
         }
     }

@@ -17,7 +17,9 @@ pub fn top_level_keys(root: &Node) -> Result<(), yaml::Error> {
     for layer in environments.chain([root]) {
         let mut keys_only = layer.clone();
         if let Kind::Map(entries) = &mut keys_only.kind {
-            entries.iter_mut().for_each(|(_, value)| value.kind = Kind::Plain(String::new()));
+            for (_, value) in entries {
+                value.kind = Kind::Plain(String::new());
+            }
         }
         decode::<spec::File>(&keys_only)?;
     }
@@ -41,7 +43,9 @@ pub fn settings(config: &Config) -> Result<()> {
             .place(&["charts", ARGOCD])
             .error(anyhow::anyhow!("Argo CD's release goes under the top-level `argocd`")));
     }
-    config.releases().try_for_each(|(name, chart)| release(config, name, chart))?;
+    for (name, chart) in config.releases() {
+        release(config, name, chart)?;
+    }
     if !config.installs_argocd() && spec.argocd.admin_password.is_some() {
         return Err(config
             .place(&[ARGOCD, "admin_password"])
@@ -64,8 +68,13 @@ pub fn settings(config: &Config) -> Result<()> {
         let environment = cluster.environment.as_deref().unwrap_or(config.environment());
         cluster_secret(config, &path, environment, &cluster.addons, &cluster.metadata)?;
     }
-    spec.repositories.keys().try_for_each(|name| config.at(&["repositories", name], names::check_dotted(name, 200)))?;
-    spec.wait.iter().enumerate().try_for_each(|(index, entry)| config.at(&["wait", &index.to_string()], wait(entry)))
+    for name in spec.repositories.keys() {
+        config.at(&["repositories", name], names::check_dotted(name, 200))?;
+    }
+    for (index, entry) in spec.wait.iter().enumerate() {
+        config.at(&["wait", &index.to_string()], wait(entry))?;
+    }
+    Ok(())
 }
 
 fn release(config: &Config, name: &str, chart: &Chart) -> Result<()> {
@@ -99,7 +108,10 @@ fn cluster_secret(
             names::check_key(key).and_then(|()| names::check_label_value(key, value.as_deref().unwrap_or(""))),
         )?;
     }
-    metadata.keys().try_for_each(|key| at(&["metadata", key], names::check_key(key)))
+    for key in metadata.keys() {
+        at(&["metadata", key], names::check_key(key))?;
+    }
+    Ok(())
 }
 
 fn spoke(spoke: &Spoke) -> Result<()> {

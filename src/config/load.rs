@@ -193,10 +193,11 @@ async fn set_cluster(cluster: &mut Node, environment: Option<&str>, renderer: &m
         renderer.render(node).await?;
         let spec: spec::Cluster = decode(node).map_err(|error| renderer.source.error(error))?;
         let mut value = json!({"context": null, "eks": null, "addons": {}, "metadata": {}});
-        node.entries()
-            .iter()
-            .filter_map(|(k, v)| k.text().zip(Some(v)))
-            .for_each(|(k, v)| value[k] = variables::from_node(v));
+        for (key, field) in node.entries() {
+            if let Some(key) = key.text() {
+                value[key] = variables::from_node(field);
+            }
+        }
         value["name"] = spec.name.into();
         value["environment"] = spec.environment.as_deref().or(environment).unwrap_or("dev").into();
         renderer.context.set("cluster", value);

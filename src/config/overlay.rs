@@ -10,9 +10,15 @@ const DEFERRED: &str = "\0layers";
 /// Expands `<<`, and refuses a key given twice, which would silently lose the first.
 pub fn normalise(node: &mut Node) -> Result<(), yaml::Error> {
     match &mut node.kind {
-        Kind::List(items) => items.iter_mut().try_for_each(normalise),
+        Kind::List(items) => {
+            for item in items {
+                normalise(item)?;
+            }
+        }
         Kind::Map(entries) => {
-            entries.iter_mut().try_for_each(|(_, value)| normalise(value))?;
+            for (_, value) in entries.iter_mut() {
+                normalise(value)?;
+            }
             let (merges, own): (Vec<_>, Vec<_>) =
                 std::mem::take(entries).into_iter().partition(|(key, _)| key.is_merge_key());
             let mut seen: HashSet<String> = HashSet::new();
@@ -24,13 +30,16 @@ pub fn normalise(node: &mut Node) -> Result<(), yaml::Error> {
             }
             *entries = own;
             for (_, merged) in merges {
-                let inherited = merged.into_merged_entries()?.into_iter().rev();
-                entries.extend(inherited.filter(|(key, _)| seen.insert(key.text().unwrap_or_default().into())));
+                for (key, value) in merged.into_merged_entries()?.into_iter().rev() {
+                    if seen.insert(key.text().unwrap_or_default().into()) {
+                        entries.push((key, value));
+                    }
+                }
             }
-            Ok(())
         }
-        _ => Ok(()),
+        _ => {}
     }
+    Ok(())
 }
 
 pub fn apply_environment(root: &mut Node, environment: Node) {
@@ -92,8 +101,12 @@ pub fn finish(node: &mut Node) {
         merge(base, top, merge_rendered);
     }
     if let Some(Node { kind: Kind::List(layers), .. }) = node.remove(DEFERRED) {
-        layers.into_iter().for_each(|layer| merge_rendered(node, layer));
+        for layer in layers {
+            merge_rendered(node, layer);
+        }
     } else if let Kind::Map(entries) = &mut node.kind {
-        entries.iter_mut().for_each(|(_, value)| finish(value));
+        for (_, value) in entries {
+            finish(value);
+        }
     }
 }

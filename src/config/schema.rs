@@ -29,7 +29,11 @@ fn loosen(schema: &mut Value) {
     }
     for (keyword, value) in keywords {
         match (keyword.as_str(), value) {
-            ("properties" | "definitions", Value::Object(named)) => named.values_mut().for_each(loosen),
+            ("properties" | "definitions", Value::Object(named)) => {
+                for inner in named.values_mut() {
+                    loosen(inner);
+                }
+            }
             ("items" | "additionalProperties", inner) => loosen(inner),
             _ => {}
         }

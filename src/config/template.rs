@@ -103,9 +103,9 @@ impl Template {
     pub fn render_documents(&self, context: &Context) -> Result<Vec<Node>, yaml::Error> {
         let (text, held) = self.render(context)?;
         let mut documents = yaml::parse_documents(&text)?;
-        documents
-            .iter_mut()
-            .try_for_each(|document| document.rewrite_scalars(&mut |node| self.substitute(node, &held)))?;
+        for document in &mut documents {
+            document.rewrite_scalars(&mut |node| self.substitute(node, &held))?;
+        }
         Ok(documents)
     }
 
@@ -117,7 +117,11 @@ impl Template {
         }
         // What a filter makes of a secret is a secret too.
         let is_secret = |id: usize| self.expressions.get(id).is_some_and(|e| e.text.starts_with("secrets."));
-        run.held.iter().filter(|(id, _)| is_secret(*id)).for_each(|(_, value)| crate::masking::known().add_all(value));
+        for (id, value) in &run.held {
+            if is_secret(*id) {
+                crate::masking::known().add_all(value);
+            }
+        }
         Ok((rendered.map_err(|error| explain(&error))?, run.held))
     }
 

@@ -32,7 +32,11 @@ pub fn from_node(node: &Node) -> Value {
 /// Maps merge, and anything else replaces.
 pub fn override_with(base: &mut Value, top: &Value) {
     match top {
-        Value::Object(entries) if base.is_object() => entries.iter().for_each(|(k, v)| override_with(&mut base[k], v)),
+        Value::Object(entries) if base.is_object() => {
+            for (key, value) in entries {
+                override_with(&mut base[key], value);
+            }
+        }
         _ => *base = top.clone(),
     }
 }

@@ -154,9 +154,15 @@ fn as_helm_types(value: &mut Value, key: &str) {
     match value {
         Value::Object(entries) => {
             entries.retain(|_, value| !value.is_null());
-            entries.iter_mut().for_each(|(key, value)| as_helm_types(value, key));
+            for (key, value) in entries {
+                as_helm_types(value, key);
+            }
         }
-        Value::Array(items) => items.iter_mut().for_each(|item| as_helm_types(item, "")),
+        Value::Array(items) => {
+            for item in items {
+                as_helm_types(item, "");
+            }
+        }
         Value::Bool(flag) if key != "deprecated" => *value = flag.to_string().into(),
         Value::Number(number) => *value = crate::yaml::format_json_float(number.as_f64().unwrap_or_default()).into(),
         _ => {}

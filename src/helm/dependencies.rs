@@ -74,7 +74,9 @@ fn is_enabled(dependency: &Dependency, values: &Table, path: &str) -> bool {
 }
 
 fn import_values(chart: &mut Chart) -> Result<()> {
-    chart.subcharts.iter_mut().try_for_each(import_values)?;
+    for subchart in &mut chart.subcharts {
+        import_values(subchart)?;
+    }
     let Some(dependencies) = &chart.metadata.dependencies else { return Ok(()) };
     let (mut defaults, mut imported) = (Table::new(), Table::new());
     coalesce(chart, &mut defaults, Nulls::Keep)?;

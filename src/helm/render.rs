@@ -100,7 +100,9 @@ fn run_templates(
     // Helm's order: deeper files first, so that a parent's definitions replace its subcharts'.
     entries.sort_by_cached_key(|entry| std::cmp::Reverse((entry.path.matches('/').count(), entry.path.clone())));
     let mut engine = Engine::new(host);
-    entries.iter().try_for_each(|entry| engine.add(&entry.path, entry.source))?;
+    for entry in &entries {
+        engine.add(&entry.path, entry.source)?;
+    }
 
     let (mut outputs, mut total) = (Vec::new(), 0);
     for Entry { path, base_path, dot, .. } in entries.into_iter().filter(|entry| !is_partial(&entry.path)) {

@@ -66,7 +66,12 @@ fn with_whole_numbers(value: &Value) -> Value {
 fn adapt(schema: &mut Value, ids: &[String], is_partial: &mut bool) {
     let keywords = match schema {
         Value::Object(keywords) => keywords,
-        Value::Array(schemas) => return schemas.iter_mut().for_each(|inner| adapt(inner, ids, is_partial)),
+        Value::Array(schemas) => {
+            for inner in schemas {
+                adapt(inner, ids, is_partial);
+            }
+            return;
+        }
         _ => return,
     };
     keywords.retain(|keyword, value| match (keyword.as_str(), value.as_str()) {
@@ -88,7 +93,9 @@ fn adapt(schema: &mut Value, ids: &[String], is_partial: &mut bool) {
             ("pattern", Value::String(pattern)) => *pattern = translate_pattern(pattern),
             ("const" | "enum" | "default" | "examples", _) => {}
             (keyword @ ("properties" | "patternProperties" | "definitions" | "$defs"), Value::Object(named)) => {
-                named.values_mut().for_each(|inner| adapt(inner, ids, is_partial));
+                for inner in named.values_mut() {
+                    adapt(inner, ids, is_partial);
+                }
                 if keyword == "patternProperties" {
                     *named = std::mem::take(named)
                         .into_iter()

@@ -54,7 +54,12 @@ impl std::fmt::Display for Version {
         let [major, minor, patch] = self.numbers;
         write!(f, "{major}.{minor}.{patch}")?;
         let suffixes = [('-', &self.prerelease), ('+', &self.metadata)];
-        suffixes.iter().filter(|(_, text)| !text.is_empty()).try_for_each(|(mark, text)| write!(f, "{mark}{text}"))
+        for (mark, text) in suffixes {
+            if !text.is_empty() {
+                write!(f, "{mark}{text}")?;
+            }
+        }
+        Ok(())
     }
 }
 

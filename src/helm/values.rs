@@ -134,7 +134,9 @@ pub(super) fn fill(given: &mut Table, defaults: Table, nulls: Nulls) {
 fn drop_nulls(value: &mut Value, nulls: Nulls) {
     if let (Value::Object(table), Nulls::Remove) = (value, nulls) {
         table.retain(|_, value| !value.is_null());
-        table.values_mut().for_each(|value| drop_nulls(value, nulls));
+        for value in table.values_mut() {
+            drop_nulls(value, nulls);
+        }
     }
 }
 

@@ -89,7 +89,9 @@ async fn log(api: &Api, namespace: &str, pod: &Value, container: &str, is_previo
         return "; its log is left out, since its Secrets can't be read to mask them".into();
     };
     let mut known = Secrets::default();
-    secrets.iter().flatten().for_each(|secret| known.add_data_of(secret));
+    for secret in secrets.iter().flatten() {
+        known.add_data_of(secret);
+    }
     let lines: String = known.mask(&text).lines().map(|line| format!("\n  | {line}")).collect();
     format!("; its log ends:{lines}")
 }

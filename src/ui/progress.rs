@@ -210,6 +210,8 @@ impl Screen {
             });
             lines.extend(pending.take(MAX_LINES));
         }
-        lines.iter().for_each(|line| self.line(line));
+        for line in &lines {
+            self.line(line);
+        }
     }
 }

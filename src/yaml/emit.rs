@@ -55,7 +55,9 @@ impl Writer {
             Value::Object(entries) => {
                 let mut entries: Vec<(&String, &Value)> = entries.iter().collect();
                 key_order::sort(&mut entries, self.dialect);
-                entries.into_iter().for_each(|(key, value)| self.entry(key, value, indent));
+                for (key, value) in entries {
+                    self.entry(key, value, indent);
+                }
             }
         }
     }
@@ -124,7 +126,9 @@ impl Writer {
         let mut previous = ' ';
         for (at, c) in text.char_indices() {
             if escapes_all || !is_printable(c, self.dialect) || is_break(c) || c == '"' || c == '\\' || c == '\t' {
-                escape(c).chars().for_each(|c| self.put(c));
+                for escaped in escape(c).chars() {
+                    self.put(escaped);
+                }
             } else if may_fold && c == ' ' && previous != ' ' && self.column > FOLD_AFTER && at + 1 < text.len() {
                 self.new_line(indent);
                 if text[at + 1..].starts_with(' ') {

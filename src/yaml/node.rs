@@ -93,8 +93,17 @@ impl Node {
     pub fn visit<'a>(&'a self, visitor: &mut impl FnMut(&'a Node)) {
         visitor(self);
         match &self.kind {
-            Kind::List(items) => items.iter().for_each(|item| item.visit(visitor)),
-            Kind::Map(entries) => entries.iter().flat_map(|(k, v)| [k, v]).for_each(|node| node.visit(visitor)),
+            Kind::List(items) => {
+                for item in items {
+                    item.visit(visitor);
+                }
+            }
+            Kind::Map(entries) => {
+                for (key, value) in entries {
+                    key.visit(visitor);
+                    value.visit(visitor);
+                }
+            }
             _ => {}
         }
     }
@@ -102,12 +111,20 @@ impl Node {
     /// Rewrites every scalar, keys included. What `change` puts in is not visited again.
     pub fn rewrite_scalars<E>(&mut self, change: &mut impl FnMut(&mut Node) -> Result<(), E>) -> Result<(), E> {
         match &mut self.kind {
-            Kind::List(items) => items.iter_mut().try_for_each(|item| item.rewrite_scalars(change)),
-            Kind::Map(entries) => {
-                entries.iter_mut().flat_map(|(k, v)| [k, v]).try_for_each(|node| node.rewrite_scalars(change))
+            Kind::List(items) => {
+                for item in items {
+                    item.rewrite_scalars(change)?;
+                }
             }
-            _ => change(self),
+            Kind::Map(entries) => {
+                for (key, value) in entries {
+                    key.rewrite_scalars(change)?;
+                    value.rewrite_scalars(change)?;
+                }
+            }
+            _ => change(self)?,
         }
+        Ok(())
     }
 
     /// The maps that a `<<` key with this value merges in, weakest first.

@@ -133,7 +133,9 @@ fn close(collection: Open) -> (Measured, usize) {
     let kind = if collection.is_map {
         let mut entries = Vec::with_capacity(collection.children.len() / 2);
         let mut children = collection.children.into_iter();
-        entries.extend(std::iter::from_fn(|| children.next().zip(children.next())));
+        while let (Some(key), Some(value)) = (children.next(), children.next()) {
+            entries.push((key, value));
+        }
         Kind::Map(entries)
     } else {
         Kind::List(collection.children)

@@ -81,8 +81,16 @@ fn parse_json(text: &str) -> Result<Json> {
     fn floats(value: &mut Json) {
         match value {
             Json::Number(number) => *value = number.as_f64().into(),
-            Json::Array(items) => items.iter_mut().for_each(floats),
-            Json::Object(entries) => entries.values_mut().for_each(floats),
+            Json::Array(items) => {
+                for item in items {
+                    floats(item);
+                }
+            }
+            Json::Object(entries) => {
+                for entry in entries.values_mut() {
+                    floats(entry);
+                }
+            }
             _ => {}
         }
     }

@@ -50,7 +50,10 @@ impl std::fmt::Display for Traced {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let (origin, callers) = self.places.split_first().ok_or(std::fmt::Error)?;
         write!(f, "{origin}: {}", self.message)?;
-        callers.iter().try_for_each(|caller| write!(f, "\n  called from {caller}"))
+        for caller in callers {
+            write!(f, "\n  called from {caller}")?;
+        }
+        Ok(())
     }
 }
 

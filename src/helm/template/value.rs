@@ -188,13 +188,20 @@ impl Value {
         ensure!(depth <= MAX_DEPTH, "a value contains itself, or nests past the limit of {MAX_DEPTH} levels");
         ensure!(*total <= MAX_OUTPUT_BYTES, "a value is past the limit of 64 MiB");
         match self {
-            Self::List(list) => list.items.iter().try_for_each(|item| item.add_size(total, depth + 1)),
-            Self::Map(map) => map.entries.borrow().iter().try_for_each(|(key, value)| {
-                *total += key.len();
-                value.add_size(total, depth + 1)
-            }),
-            _ => Ok(()),
+            Self::List(list) => {
+                for item in &list.items {
+                    item.add_size(total, depth + 1)?;
+                }
+            }
+            Self::Map(map) => {
+                for (key, value) in map.entries.borrow().iter() {
+                    *total += key.len();
+                    value.add_size(total, depth + 1)?;
+                }
+            }
+            _ => {}
         }
+        Ok(())
     }
 
     /// Go's `reflect.DeepEqual`, on values that were measured.
