@@ -2,9 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use k8s_openapi::api::core::v1::{ContainerStatus, Event, Pod, PodCondition};
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Verdict, explanation, pending};
+use super::other::{message_or_reason, unreadable};
+use super::{Verdict, pending};
 use crate::argocd::ARGOCD_SECRET;
 use crate::cluster::{Api, Detail};
 use crate::json::{Fields, visit_scalars};
@@ -13,49 +16,78 @@ use crate::object::ObjectId;
 
 /// A hook has to finish. Any other pod has to be ready.
 pub fn assess(live: &Value) -> Verdict {
-    match live.text("/status/phase") {
+    Pod::deserialize(live).map_or_else(unreadable, |pod| assess_pod(&pod))
+}
+
+fn assess_pod(pod: &Pod) -> Verdict {
+    let is_hook = pod.metadata.annotations.as_ref().is_some_and(|annotations| annotations.contains_key("helm.sh/hook"));
+    match pod.status.as_ref().and_then(|status| status.phase.as_deref()).unwrap_or_default() {
         "Succeeded" => Verdict::Ready("complete".into()),
         "Failed" => Verdict::Failed("it failed".into()),
-        _ if live.has_condition("Ready") && live.annotation("helm.sh/hook").is_none() => Verdict::Ready("ready".into()),
+        _ if is_ready(pod) && !is_hook => Verdict::Ready("ready".into()),
         phase => pending(format!("it is {phase}")),
     }
 }
 
-pub async fn cause(api: &Api, namespace: &str, pod: &Value) -> Option<Verdict> {
-    if pod.text("/spec/nodeName").is_empty() && pod.items("/status/containerStatuses").is_empty() {
+pub(super) fn is_ready(pod: &Pod) -> bool {
+    condition(pod, "Ready").is_some_and(|ready| ready.status == "True")
+}
+
+fn condition<'p>(pod: &'p Pod, name: &str) -> Option<&'p PodCondition> {
+    pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == name)
+}
+
+pub async fn cause(api: &Api, namespace: &str, live: &Value) -> Option<Verdict> {
+    let pod = Pod::deserialize(live).ok()?;
+    let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or_default();
+    let status = pod.status.clone().unwrap_or_default();
+    let containers = status.container_statuses.unwrap_or_default();
+
+    if node.is_empty() && containers.is_empty() {
         let nodes = api.list(&ObjectId::all("v1", "Node", ""), "", Detail::Metadata).await;
-        return match (pod.condition("PodScheduled"), nodes.is_ok_and(|nodes| nodes.is_empty())) {
-            (scheduled, true) if scheduled["status"] == "False" => {
-                Some(pending(format!("the cluster has no nodes yet ({})", explanation(scheduled))))
-            }
-            (scheduled, false) if scheduled["status"] == "False" => {
-                Some(pending(format!("it is unschedulable: {}", explanation(scheduled))))
-            }
-            (_, true) => Some(pending("the cluster has no nodes yet")),
-            (_, false) => last_warning(api, namespace, pod).await.map(pending),
+        let refusal = condition(&pod, "PodScheduled")
+            .filter(|scheduled| scheduled.status == "False")
+            .map(|scheduled| message_or_reason(scheduled.message.as_deref(), scheduled.reason.as_deref()));
+        return match (refusal, nodes.is_ok_and(|nodes| nodes.is_empty())) {
+            (Some(why), true) => Some(pending(format!("the cluster has no nodes yet ({why})"))),
+            (Some(why), false) => Some(pending(format!("it is unschedulable: {why}"))),
+            (None, true) => Some(pending("the cluster has no nodes yet")),
+            (None, false) => last_warning(api, namespace, live).await.map(pending),
         };
     }
-    for container in pod.items("/status/initContainerStatuses").iter().chain(pod.items("/status/containerStatuses")) {
-        let (name, waiting) = (container.text("/name"), container.at("/state/waiting"));
-        let has_failed = container.number("/state/terminated/exitCode") != 0;
-        match waiting.text("/reason") {
-            reason if reason == "CrashLoopBackOff" || has_failed => {
-                let exit = container.at(if has_failed { "/state/terminated" } else { "/lastState/terminated" });
-                let what = if has_failed { "failed" } else { "is in CrashLoopBackOff" };
-                let how = format!("exit code {} {}", exit.number("/exitCode"), exit.text("/reason"));
-                let log = log(api, namespace, pod, name, !has_failed, exit.text("/message")).await;
-                return Some(pending(format!("container {name} {what} ({}){log}", how.trim())));
-            }
-            "" | "ContainerCreating" | "PodInitializing" => {}
-            reason => {
-                let image =
-                    if reason.contains("Image") { format!(" for {}", container.text("/image")) } else { String::new() };
-                let text = format!("{reason}{image}: {}", waiting.text("/message"));
-                return Some(if reason == "InvalidImageName" { Verdict::Failed(text) } else { Verdict::Pending(text) });
-            }
+
+    for container in status.init_container_statuses.unwrap_or_default().into_iter().chain(containers) {
+        if let Some(cause) = container_cause(api, namespace, live, container).await {
+            return Some(cause);
         }
     }
-    last_warning(api, namespace, pod).await.map(pending)
+    last_warning(api, namespace, live).await.map(pending)
+}
+
+async fn container_cause(api: &Api, namespace: &str, pod: &Value, container: ContainerStatus) -> Option<Verdict> {
+    let state = container.state.unwrap_or_default();
+    let waiting = state.waiting.unwrap_or_default();
+    let reason = waiting.reason.unwrap_or_default();
+    let has_failed = state.terminated.as_ref().is_some_and(|exit| exit.exit_code != 0);
+
+    if has_failed || reason == "CrashLoopBackOff" {
+        let (what, exit) = if has_failed {
+            ("failed", state.terminated)
+        } else {
+            ("is in CrashLoopBackOff", container.last_state.unwrap_or_default().terminated)
+        };
+        let (name, exit) = (container.name, exit.unwrap_or_default());
+        let how = format!("exit code {} {}", exit.exit_code, exit.reason.unwrap_or_default());
+        let log = log(api, namespace, pod, &name, !has_failed, &exit.message.unwrap_or_default()).await;
+        return Some(pending(format!("container {name} {what} ({}){log}", how.trim())));
+    }
+    if ["", "ContainerCreating", "PodInitializing"].contains(&reason.as_str()) {
+        return None;
+    }
+
+    let image = if reason.contains("Image") { format!(" for {}", container.image) } else { String::new() };
+    let text = format!("{reason}{image}: {}", waiting.message.unwrap_or_default());
+    Some(if reason == "InvalidImageName" { Verdict::Failed(text) } else { Verdict::Pending(text) })
 }
 
 /// A missing Secret for a volume, a failing probe and a quota that stops a pod show only as events.
@@ -63,8 +95,15 @@ pub async fn last_warning(api: &Api, namespace: &str, object: &Value) -> Option<
     let (selector, mut events) = (format!("involvedObject.uid={},type=Warning", object.uid()), Vec::new());
     let all = ObjectId::all("v1", "Event", namespace);
     api.list_pages(&all, ("fieldSelector", &selector), Detail::Full, |page| events.extend(page)).await.ok()?;
-    let latest = events.iter().max_by_key(|event| event.text("/lastTimestamp").max(event.text("/eventTime")))?;
-    Some(format!("{}: {}", latest.text("/reason"), latest.text("/message")))
+    let latest = events.iter().filter_map(|event| Event::deserialize(event).ok()).max_by_key(last_seen)?;
+    Some(format!("{}: {}", latest.reason.unwrap_or_default(), latest.message.unwrap_or_default()))
+}
+
+/// As the API writes it. In that order, a time in whole seconds comes after the finer ones of the same second.
+fn last_seen(event: &Event) -> Option<String> {
+    let coarse = event.last_timestamp.as_ref().map(|time| format!("{:.0}", time.0));
+    let fine = event.event_time.as_ref().map(|time| format!("{:.6}", time.0));
+    coarse.max(fine)
 }
 
 /// The last lines, without the data of any Secret that the pod can read.

@@ -1,53 +1,133 @@
 //! Deployments, StatefulSets and DaemonSets.
 
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
+use k8s_openapi::api::core::v1::{Pod, PodSpec, PodTemplateSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Verdict, explanation, is_stale, pending, pod};
+use super::other::unreadable;
+use super::{Verdict, explanation, pending, pod};
 use crate::cluster::{Api, Detail};
 use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
 
+/// How far a workload has got, in pods.
+struct Rollout {
+    generation: Option<i64>,
+    observed_generation: Option<i64>,
+    wanted: i32,
+    total: i32,
+    updated: i32,
+    ready: i32,
+    /// Whether its controller replaces old pods, which it doesn't under `OnDelete`.
+    replaces_pods: bool,
+}
+
+impl Rollout {
+    fn of_deployment(deployment: Deployment) -> Self {
+        let (spec, status) = (deployment.spec.unwrap_or_default(), deployment.status.unwrap_or_default());
+        Self {
+            generation: deployment.metadata.generation,
+            observed_generation: status.observed_generation,
+            wanted: spec.replicas.unwrap_or(1),
+            total: status.replicas.unwrap_or(0),
+            updated: status.updated_replicas.unwrap_or(0),
+            ready: status.available_replicas.unwrap_or(0),
+            replaces_pods: true,
+        }
+    }
+
+    fn of_stateful_set(set: StatefulSet) -> Self {
+        let (spec, status) = (set.spec.unwrap_or_default(), set.status.unwrap_or_default());
+        let strategy = spec.update_strategy.unwrap_or_default();
+        let held_back = strategy.rolling_update.and_then(|update| update.partition).unwrap_or(0);
+        Self {
+            generation: set.metadata.generation,
+            observed_generation: status.observed_generation,
+            wanted: spec.replicas.unwrap_or(1),
+            total: status.replicas,
+            updated: status.updated_replicas.unwrap_or(0).saturating_add(held_back),
+            ready: status.ready_replicas.unwrap_or(0),
+            replaces_pods: strategy.type_.as_deref() != Some("OnDelete"),
+        }
+    }
+
+    fn of_daemon_set(set: DaemonSet) -> Self {
+        let (spec, status) = (set.spec.unwrap_or_default(), set.status.unwrap_or_default());
+        let strategy = spec.update_strategy.unwrap_or_default();
+        Self {
+            generation: set.metadata.generation,
+            observed_generation: status.observed_generation,
+            wanted: status.desired_number_scheduled,
+            total: 0,
+            updated: status.updated_number_scheduled.unwrap_or(0),
+            ready: status.number_available.unwrap_or(0),
+            replaces_pods: strategy.type_.as_deref() != Some("OnDelete"),
+        }
+    }
+
+    fn verdict(self) -> Verdict {
+        let Self { generation, observed_generation, wanted, total, updated, ready, replaces_pods } = self;
+        if observed_generation.is_none_or(|seen| seen < generation.unwrap_or(0)) {
+            return pending("its controller hasn't seen it yet");
+        }
+        let count = format!("{}/{wanted} ready", ready.min(wanted));
+        if ready < wanted {
+            pending(count)
+        } else if replaces_pods && updated < wanted {
+            pending(format!("{updated}/{wanted} updated"))
+        } else if total > wanted {
+            pending(format!("{} old pod(s) still running", total - wanted))
+        } else {
+            Verdict::Ready(count)
+        }
+    }
+}
+
 pub fn assess(kind: Kind, live: &Value) -> Verdict {
-    if live.at("/status/observedGeneration").is_null() || is_stale(live, &live["status"]) {
-        return pending("its controller hasn't seen it yet");
-    }
-    let status = |field: &str| live["status"][field].as_i64().unwrap_or(0);
-    let replicas = live.at("/spec/replicas").as_i64().unwrap_or(1);
-    let (wanted, total, updated, ready) = match kind {
-        Kind::DaemonSet => {
-            (status("desiredNumberScheduled"), 0, status("updatedNumberScheduled"), status("numberAvailable"))
-        }
-        Kind::StatefulSet => {
-            let held_back = live.number("/spec/updateStrategy/rollingUpdate/partition");
-            (replicas, status("replicas"), status("updatedReplicas") + held_back, status("readyReplicas"))
-        }
-        _ => (replicas, status("replicas"), status("updatedReplicas"), status("availableReplicas")),
+    let rollout = match kind {
+        Kind::DaemonSet => DaemonSet::deserialize(live).map(Rollout::of_daemon_set),
+        Kind::StatefulSet => StatefulSet::deserialize(live).map(Rollout::of_stateful_set),
+        _ => Deployment::deserialize(live).map(Rollout::of_deployment),
     };
-    let rolls_out = live.text("/spec/updateStrategy/type") != "OnDelete";
-    let count = format!("{}/{wanted} ready", ready.min(wanted));
-    match () {
-        () if ready < wanted => pending(count),
-        () if rolls_out && updated < wanted => pending(format!("{updated}/{wanted} updated")),
-        () if total > wanted => pending(format!("{} old pod(s) still running", total - wanted)),
-        () => Verdict::Ready(count),
-    }
+    rollout.map_or_else(unreadable, Rollout::verdict)
+}
+
+/// What the specs of the workloads and of a Job have in common.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct OwnerSpec {
+    selector: LabelSelector,
+    template: PodTemplateSpec,
 }
 
 /// What is wrong with the pods of a workload or a Job, or why it has none.
 pub async fn cause(api: &Api, id: &ObjectId, live: &Value) -> Option<Verdict> {
-    let labels = live
-        .entries("/spec/selector/matchLabels")
-        .filter_map(|(key, value)| Some(format!("{key}={}", value.as_str()?)));
-    let selector = Some(labels.collect::<Vec<String>>().join(",")).filter(|selector| !selector.is_empty())?;
-    let mut pods = api.list(&ObjectId::all("v1", "Pod", &id.namespace), &selector, Detail::Full).await.ok()?;
-    pods.retain(|pod| !pod.has_condition("Ready") && pod.at("/metadata/deletionTimestamp").is_null());
-    pods.sort_by(|a, b| b.text("/metadata/creationTimestamp").cmp(a.text("/metadata/creationTimestamp")));
-    for pod in pods.iter().take(3) {
-        if let Some(cause) = pod::cause(api, &id.namespace, pod).await {
-            let text = format!("pod {}: {}", pod.name(), cause.text());
+    let spec = OwnerSpec::deserialize(&live["spec"]).ok()?;
+    let labels: Vec<String> = spec.selector.match_labels?.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    if labels.is_empty() {
+        return None;
+    }
+
+    let listed = api.list(&ObjectId::all("v1", "Pod", &id.namespace), &labels.join(","), Detail::Full).await.ok()?;
+    let mut pods: Vec<(Pod, &Value)> = Vec::new();
+    for body in &listed {
+        let pod = Pod::deserialize(body).ok()?;
+        if !pod::is_ready(&pod) && pod.metadata.deletion_timestamp.is_none() {
+            pods.push((pod, body));
+        }
+    }
+    pods.sort_by(|(a, _), (b, _)| b.metadata.creation_timestamp.cmp(&a.metadata.creation_timestamp));
+
+    for (pod, body) in pods.iter().take(3) {
+        if let Some(cause) = pod::cause(api, &id.namespace, body).await {
+            let text = format!("pod {}: {}", body.name(), cause.text());
             // A pod of the previous template is about to be replaced, however broken it is.
             let is_final = matches!(cause, Verdict::Failed(_))
-                && images(&pod["spec"]).is_superset(&images(live.at("/spec/template/spec")));
+                && images(pod.spec.as_ref()).is_superset(&images(spec.template.spec.as_ref()));
             return Some(if is_final { Verdict::Failed(text) } else { Verdict::Pending(text) });
         }
     }
@@ -58,10 +138,8 @@ pub async fn cause(api: &Api, id: &ObjectId, live: &Value) -> Option<Verdict> {
     }
 }
 
-fn images(spec: &Value) -> std::collections::BTreeSet<&str> {
-    spec.items("/initContainers")
-        .iter()
-        .chain(spec.items("/containers"))
-        .map(|container| container.text("/image"))
-        .collect()
+fn images(spec: Option<&PodSpec>) -> BTreeSet<&str> {
+    let Some(spec) = spec else { return BTreeSet::new() };
+    let containers = spec.init_containers.iter().flatten().chain(&spec.containers);
+    containers.map(|container| container.image.as_deref().unwrap_or_default()).collect()
 }
