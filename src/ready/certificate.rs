@@ -1,9 +1,12 @@
 //! cert-manager's Certificates, and the chain from one to its issuer, Order and Challenges.
 
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Verdict, explanation, is_owned_by, is_stale, pending};
+use super::other::{message_or_reason, unreadable};
+use super::{Verdict, explanation, is_owned_by, pending};
 use crate::cluster::{Api, Detail};
 use crate::json::Fields;
 use crate::object::ObjectId;
@@ -12,45 +15,125 @@ use crate::state::Rule;
 const API: &str = "cert-manager.io/v1";
 const ACME_API: &str = "acme.cert-manager.io/v1";
 
-pub fn assess(live: &Value) -> Verdict {
-    let (ready, issuing) = (live.condition("Ready"), live.condition("Issuing"));
-    if ready.is_null() || is_stale(live, ready) {
-        return pending("cert-manager hasn't seen it yet");
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Certificate {
+    metadata: ObjectMeta,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    dns_names: Option<Vec<Value>>,
+    ip_addresses: Option<Vec<Value>>,
+    issuer_ref: IssuerRef,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct IssuerRef {
+    group: String,
+    kind: String,
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    conditions: Vec<Condition>,
+    not_after: Option<String>,
+    last_failure_time: Option<Timestamp>,
+    failed_issuance_attempts: Option<i64>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Condition {
+    r#type: String,
+    status: String,
+    reason: Option<String>,
+    message: Option<String>,
+    observed_generation: Option<i64>,
+}
+
+/// Of an Order or a Challenge.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct AcmeStatus {
+    state: String,
+    reason: String,
+}
+
+impl Certificate {
+    /// The condition of this type, unless it describes an older spec.
+    fn current(&self, name: &str) -> Option<&Condition> {
+        let condition = self.status.conditions.iter().find(|condition| condition.r#type == name)?;
+        let is_stale = condition.observed_generation.is_some_and(|seen| seen < self.metadata.generation.unwrap_or(0));
+        if is_stale { None } else { Some(condition) }
     }
-    if ready["status"] == "True" {
-        let expiry = live.at("/status/notAfter").as_str();
+}
+
+impl Condition {
+    fn explanation(&self) -> &str {
+        message_or_reason(self.message.as_deref(), self.reason.as_deref())
+    }
+}
+
+impl AcmeStatus {
+    fn of(object: &Value) -> Self {
+        Self::deserialize(&object["status"]).unwrap_or_default()
+    }
+}
+
+pub fn assess(live: &Value) -> Verdict {
+    Certificate::deserialize(live).map_or_else(unreadable, |certificate| assess_issuance(&certificate))
+}
+
+fn assess_issuance(certificate: &Certificate) -> Verdict {
+    let Some(ready) = certificate.current("Ready") else { return pending("cert-manager hasn't seen it yet") };
+    if ready.status == "True" {
+        let expiry = certificate.status.not_after.as_ref();
         return Verdict::Ready(expiry.map_or("issued".into(), |time| format!("issued, expires {time}")));
     }
-    match next_attempt(live).filter(|_| issuing["status"] == "False" && !is_stale(live, issuing)) {
-        Some(time) if time > Timestamp::now() => {
-            let what = if explanation(issuing).contains("rateLimited") { "hit a rate limit" } else { "failed" };
-            Verdict::Failed(format!("issuing {what}, and the next attempt is at {time}: {}", explanation(issuing)))
-        }
-        _ => pending(format!("it isn't issued ({})", explanation(ready))),
+    if let Some(issuing) = certificate.current("Issuing")
+        && issuing.status == "False"
+        && let Some(time) = next_attempt(&certificate.status)
+        && time > Timestamp::now()
+    {
+        let why = issuing.explanation();
+        let what = if why.contains("rateLimited") { "hit a rate limit" } else { "failed" };
+        return Verdict::Failed(format!("issuing {what}, and the next attempt is at {time}: {why}"));
     }
+    pending(format!("it isn't issued ({})", ready.explanation()))
 }
 
 /// Until ingress-shim follows a changed Ingress, its Certificate is Ready for the old hosts.
 pub fn assess_hosts(live: &Value, wanted: &[String]) -> Verdict {
-    let hosts: Vec<String> =
-        live.items("/spec/dnsNames").iter().chain(live.items("/spec/ipAddresses")).map(Rule::host_digest).collect();
-    let is_shims = live.items("/metadata/ownerReferences").iter().any(|owner| owner["kind"] == "Ingress");
+    let certificate = match Certificate::deserialize(live) {
+        Ok(certificate) => certificate,
+        Err(error) => return unreadable(error),
+    };
+    let Certificate { metadata, spec, .. } = &certificate;
+    let hosts: Vec<String> = spec.dns_names.iter().chain(&spec.ip_addresses).flatten().map(Rule::host_digest).collect();
+    let is_shims = metadata.owner_references.iter().flatten().any(|owner| owner.kind == "Ingress");
     if is_shims && !wanted.iter().all(|host| hosts.contains(host)) {
         pending("it isn't for the Ingress's hosts yet")
     } else {
-        assess(live)
+        assess_issuance(&certificate)
     }
 }
 
 /// cert-manager waits an hour after a failure, doubling up to 32.
-fn next_attempt(live: &Value) -> Option<Timestamp> {
-    let failed_at: Timestamp = live.text("/status/lastFailureTime").parse().ok()?;
-    let doublings = live.number("/status/failedIssuanceAttempts").clamp(1, 6) - 1;
-    failed_at.checked_add(SignedDuration::from_hours(1 << doublings)).ok()
+fn next_attempt(status: &Status) -> Option<Timestamp> {
+    let doublings = status.failed_issuance_attempts.unwrap_or(0).clamp(1, 6) - 1;
+    status.last_failure_time?.checked_add(SignedDuration::from_hours(1 << doublings)).ok()
 }
 
 pub async fn cause(api: &Api, namespace: &str, certificate: &Value) -> Option<Verdict> {
-    if let Some(problem) = issuer_problem(api, namespace, certificate.at("/spec/issuerRef")).await {
+    let issuer = Certificate::deserialize(certificate).ok()?.spec.issuer_ref;
+    if let Some(problem) = issuer_problem(api, namespace, &issuer).await {
         return Some(pending(problem));
     }
     let request = owned(api, ObjectId::all(API, "CertificateRequest", namespace), certificate).await.pop()?;
@@ -62,20 +145,20 @@ pub async fn cause(api: &Api, namespace: &str, certificate: &Value) -> Option<Ve
         )));
     };
     let challenges = owned(api, ObjectId::all(ACME_API, "Challenge", namespace), &order).await;
-    let stuck = challenges.iter().find(|challenge| challenge.text("/status/state") != "valid");
+    let stuck = challenges.iter().find(|challenge| AcmeStatus::of(challenge).state != "valid");
     let (kind, object) = stuck.map_or(("Order", &order), |challenge| ("Challenge", challenge));
-    let text =
-        format!("{kind} {} is {}: {}", object.name(), object.text("/status/state"), object.text("/status/reason"));
+    let AcmeStatus { state, reason } = AcmeStatus::of(object);
+    let text = format!("{kind} {} is {state}: {reason}", object.name());
     Some(pending(text.trim_end_matches([':', ' '])))
 }
 
-async fn issuer_problem(api: &Api, namespace: &str, reference: &Value) -> Option<String> {
-    if !["", "cert-manager.io"].contains(&reference.text("/group")) {
+async fn issuer_problem(api: &Api, namespace: &str, reference: &IssuerRef) -> Option<String> {
+    if !["", "cert-manager.io"].contains(&reference.group.as_str()) {
         return None;
     }
-    let id = match reference.text("/kind") {
-        "ClusterIssuer" => ObjectId::new(API, "ClusterIssuer", "", reference.text("/name")),
-        _ => ObjectId::new(API, "Issuer", namespace, reference.text("/name")),
+    let id = match reference.kind.as_str() {
+        "ClusterIssuer" => ObjectId::new(API, "ClusterIssuer", "", &reference.name),
+        _ => ObjectId::new(API, "Issuer", namespace, &reference.name),
     };
     match api.get(&id, Detail::Full).await.ok()? {
         None => Some(format!("its {id} doesn't exist")),
