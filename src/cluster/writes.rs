@@ -79,6 +79,13 @@ impl Writes<'_> {
         self.api.transport.json(&request).await
     }
 
+    /// A read that passes the same gate, to learn why a write failed.
+    pub async fn read_back(&self, id: &ObjectId) -> ApiResult<Option<Value>> {
+        let mut request = self.api.request(Method::GET, id, "", Detail::Full, None)?;
+        request.gate = self.gate;
+        absent_as_none(self.api.transport.json(&request).await)
+    }
+
     /// A forced server-side apply: a field of ours that someone changed is taken back.
     pub async fn apply(&self, id: &ObjectId, body: &Value, detail: Detail) -> ApiResult<Value> {
         self.send(Method::PATCH, id, &[("fieldManager", MANAGER), ("force", "true")], detail, (APPLY, body)).await

@@ -180,7 +180,8 @@ async fn renew(api: Arc<Api>, mut lease: Value, tenure: watch::Sender<Tenure>) {
                 tenure.send_replace(Tenure::RenewedAt(now));
             }
             Err(error) if error.is_conflict() || error.is_not_found() => {
-                match api.get(&ObjectId::of(&lease), Detail::Full).await {
+                // Every slot in the queue may be held by a write that waits for this answer.
+                match api.for_writing(Gate::Open).read_back(&ObjectId::of(&lease)).await {
                     // Our own renewal, whose reply was lost.
                     Ok(Some(live)) if holder_of(&live) == holder_of(&lease) => {
                         lease = live;

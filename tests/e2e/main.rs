@@ -24,6 +24,7 @@ mod hand_over;
 mod helm_parity;
 mod helm_properties;
 mod limits;
+mod lock;
 mod order;
 mod output;
 mod secrets;

@@ -14,9 +14,9 @@ use futures::future::BoxFuture;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::super::credentials::Login;
 use super::{Habits, Provider};
 use crate::aws::{self, Account};
+use crate::cluster::credentials::Login;
 use crate::progress::Progress;
 
 /// EKS accepts a token for 15 minutes from its signing, whatever the URL says.

@@ -8,8 +8,8 @@ use jiff::{SignedDuration, Timestamp};
 use kube::config::{AuthInfo, ExecConfig};
 use secrecy::ExposeSecret;
 
-use super::super::credentials::Login;
 use super::{Habits, Provider, exec};
+use crate::cluster::credentials::Login;
 use crate::error::with_hint;
 use crate::json::base64;
 use crate::progress::Progress;
