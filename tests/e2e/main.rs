@@ -27,6 +27,8 @@ mod limits;
 mod lock;
 mod order;
 mod output;
+mod releases;
+mod reruns;
 mod secrets;
 mod up;
 mod upgrades;

@@ -99,7 +99,8 @@ impl Audit {
     pub fn changed_during(&self, action: impl FnOnce()) -> Vec<String> {
         let mut changed = BTreeSet::new();
         for write in self.writes_during(action) {
-            let is_state = write.object.contains("/argoboot-") && !write.object.contains('.');
+            let is_state =
+                write.object.contains("/argoboot-") && !write.object.contains('.') && !write.object.ends_with("-seed");
             if !write.is_dry_run && !is_state && !write.object.starts_with("leases/") {
                 changed.insert(write.object);
             }
