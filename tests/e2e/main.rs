@@ -27,6 +27,7 @@ mod limits;
 mod lock;
 mod order;
 mod output;
+mod released_state;
 mod releases;
 mod reruns;
 mod secrets;

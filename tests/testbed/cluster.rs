@@ -10,6 +10,7 @@ use super::audit::{self, Audit};
 use super::stand_ins::{Behaviour, StandIns};
 use super::tls::Identity;
 use super::{Daemon, Kube, free_port, kubeconfig, tools};
+use super::{base64, text};
 
 /// `argoboot` is what the product logs in as. `guest` has no rights until a test grants some.
 const USERS: &str =
@@ -95,6 +96,21 @@ impl Cluster {
         };
         cluster.boot();
         cluster
+    }
+
+    /// Writes an object straight into etcd, which keeps the UID and the `managedFields` that it had in another cluster.
+    pub fn restore(&self, plural: &str, object: &Value) {
+        let prefix = match plural {
+            "applications" | "appprojects" => format!("argoproj.io/{plural}"),
+            "customresourcedefinitions" => format!("apiextensions.k8s.io/{plural}"),
+            "services" => "services/specs".into(),
+            _ => plural.into(),
+        };
+        let parts = [&prefix[..], text(object, "/metadata/namespace"), text(object, "/metadata/name")];
+        let key = format!("/registry/{}", parts.join("/").replace("//", "/"));
+        let body = json!({"key": base64(key), "value": base64(object.to_string())});
+        let request = self.http.post(format!("http://127.0.0.1:{}/v3/kv/put", self.etcd_port));
+        request.body(body.to_string()).send().unwrap().error_for_status().unwrap();
     }
 
     fn file(&self, name: &str) -> PathBuf {
