@@ -25,27 +25,34 @@ pub fn metadata_patch(id: &ObjectId, live: &Value) -> Option<Value> {
         return None;
     }
     let (ours, mut fields) = (our_fields(live), json!({}));
-    let (moved, mut kept): (Vec<&Value>, Vec<&Value>) =
-        entries.iter().partition(|entry| is_taken(entry) || *entry == ours);
+    let (moved, kept): (Vec<&Value>, Vec<&Value>) = entries.iter().partition(|entry| is_taken(entry) || *entry == ours);
     for entry in moved {
         unite(&mut fields, &entry["fieldsV1"]);
     }
     crate::json::remove_pointer(&mut fields, "/f:status");
     // A restored argocd-secret has these under the installer's name. With no manager at all, they would go too.
-    let generated = GENERATED_KEYS.iter().filter(|_| id.is(Kind::Secret) && id.name == ARGOCD_SECRET);
-    let generated: Map<String, Value> = generated
-        .filter_map(|key| {
-            Some((format!("f:{key}"), crate::json::remove_pointer(&mut fields, &format!("/f:data/f:{key}"))?))
-        })
-        .collect();
-    let spared = (!generated.is_empty()).then(|| json!({"manager": "argoboot-spared", "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1", "fieldsV1": {"f:data": generated}}));
-    let entry = json!({"manager": MANAGER, "operation": "Apply", "apiVersion": id.api_version, "fieldsType": "FieldsV1", "fieldsV1": fields});
-    kept.extend([&entry].into_iter().chain(&spared));
-    Some(if is_tracked {
-        json!({"managedFields": kept, "annotations": {TRACKING_ANNOTATION: null}})
-    } else {
-        json!({"managedFields": kept})
-    })
+    let mut generated = Map::new();
+    if id.is(Kind::Secret) && id.name == ARGOCD_SECRET {
+        for key in GENERATED_KEYS {
+            if let Some(field) = crate::json::remove_pointer(&mut fields, &format!("/f:data/f:{key}")) {
+                generated.insert(format!("f:{key}"), field);
+            }
+        }
+    }
+    let entry = |manager: &str, operation: &str, fields: Value| {
+        let version = &id.api_version;
+        json!({"manager": manager, "operation": operation, "apiVersion": version, "fieldsType": "FieldsV1", "fieldsV1": fields})
+    };
+    let mut managers: Vec<Value> = kept.into_iter().cloned().collect();
+    managers.push(entry(MANAGER, "Apply", fields));
+    if !generated.is_empty() {
+        managers.push(entry("argoboot-spared", "Update", json!({"f:data": generated})));
+    }
+    let mut patch = json!({"managedFields": managers});
+    if is_tracked {
+        patch["annotations"] = json!({TRACKING_ANNOTATION: null});
+    }
+    Some(patch)
 }
 
 /// In a field set, `{}` is a member with no children, and `.` marks one that has children too.

@@ -54,7 +54,9 @@ pub fn run() -> ExitCode {
     };
     let exit = result.unwrap_or_else(|error| {
         ui::error(None, &error);
-        drop(wants_json.then(|| ui::show(Document::of_error(&error))));
+        if wants_json {
+            let _ = ui::show(Document::of_error(&error));
+        }
         Exit::Error
     });
     ExitCode::from(match exit {
@@ -66,27 +68,22 @@ pub fn run() -> ExitCode {
 
 /// Clap exits with 2 on bad usage, which here means "not ready".
 fn report_usage(usage: &clap::Error) -> ExitCode {
-    drop(usage.print());
+    let _ = usage.print();
     let words: Vec<String> = std::env::args_os().map(|word| word.to_string_lossy().into()).collect();
     let wants_json = ["-o json", "-ojson", "-o=json", "--output json", "--output=json"]
         .iter()
         .any(|flag| words.join(" ").contains(flag));
     if usage.use_stderr() && wants_json {
         let text = usage.render().to_string();
-        drop(ui::show(Document::of_error(&anyhow!(
-            "{}",
-            text.lines().next().unwrap_or_default().trim_start_matches("error: ")
-        ))));
+        let message = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
+        let _ = ui::show(Document::of_error(&anyhow!("{message}")));
     }
     ExitCode::from(u8::from(usage.use_stderr()))
 }
 
 fn execute(cli: &Cli) -> Result<Exit> {
-    #[expect(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but it starts faster and is easier to build"
-    )]
-    drop(rustls::crypto::ring::default_provider().install_default());
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it starts faster and is easier to build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let display = Display::start(cli.common.verbose);
     let result = Context::new(&cli.common, display.clone())

@@ -98,7 +98,9 @@ impl<'a> Watch<'a> {
             Ok(response) => self.stream = Some((response, slot)),
             Err(error) if error.kind == ErrorKind::Expired => self.position = Position::Lost,
             // The kind's CRD isn't established yet.
-            Err(error) if error.is_not_found() => drop(backoff.pause(None).await),
+            Err(error) if error.is_not_found() => {
+                backoff.pause(None).await;
+            }
             Err(error) => return Err(error),
         }
         Ok(())

@@ -43,7 +43,9 @@ pub async fn run(api: &Api, namespace: &str, context: Option<&str>) -> Result<Im
     importer.clusters().await?;
     importer.apps().await?;
     let Importer { mut config, files, mut notes, references, .. } = importer;
-    context.into_iter().for_each(|name| config["cluster"]["context"] = name.into());
+    if let Some(name) = context {
+        config["cluster"]["context"] = name.into();
+    }
     for (name, place) in &references.found {
         let variable = format!("ARGOBOOT_{}", name.to_uppercase());
         config["secrets"][name] = json!({"env": variable});
@@ -53,7 +55,11 @@ pub async fn run(api: &Api, namespace: &str, context: Option<&str>) -> Result<Im
     fn templates(value: &mut Value) {
         match value {
             Value::String(text) => *text = as_template(text),
-            Value::Object(entries) => entries.values_mut().for_each(templates),
+            Value::Object(entries) => {
+                for inner in entries.values_mut() {
+                    templates(inner);
+                }
+            }
             _ => {}
         }
     }
@@ -145,10 +151,12 @@ impl Importer<'_> {
             let has_other_keys =
                 secret.entries("/data").any(|(key, _)| !["name", "server", "config"].contains(&key.as_str()));
             let is_expressible = !has_other_keys && crate::config::names::check_dotted(&name, 63).is_ok();
-            let Some(mut cluster) = is_expressible
-                .then(|| if is_hub { Some(json!({"name": name})) } else { self.access(&secret, &settings, &server) })
-                .flatten()
-            else {
+            let cluster = match (is_expressible, is_hub) {
+                (false, _) => None,
+                (true, true) => Some(json!({"name": name})),
+                (true, false) => self.access(&secret, &settings, &server),
+            };
+            let Some(mut cluster) = cluster else {
                 self.notes.push(format!(
                     "the cluster secret {} has settings that the config can't express, so it is left out",
                     secret.name()
@@ -161,7 +169,9 @@ impl Importer<'_> {
             for (section, pointer) in [("addons", "/metadata/labels"), ("metadata", "/metadata/annotations")] {
                 let mut keys = own_keys(&secret, pointer);
                 keys.retain(|key, value| implied[key] != *value || (section == "metadata" && key == "enable_argocd"));
-                map_at(&mut cluster, &[]).extend((!keys.is_empty()).then(|| (section.into(), keys.into())));
+                if !keys.is_empty() {
+                    cluster[section] = keys.into();
+                }
             }
             if let Some(annotations) = cluster.get_mut("metadata") {
                 self.references.replace(annotations, &format!("the annotations of the Secret {}", secret.name()));
@@ -175,10 +185,10 @@ impl Importer<'_> {
         let tls = &settings["tlsClientConfig"];
         let is_known =
             |(key, _): (&String, &Value)| ["tlsClientConfig", "awsAuthConfig", "bearerToken"].contains(&key.as_str());
-        (without_zeros(settings).entries("").all(is_known)
-            && tls["insecure"] != true
-            && tls.text("/serverName").is_empty())
-        .then_some(())?;
+        let has_unknown_keys = !without_zeros(settings).entries("").all(is_known);
+        if has_unknown_keys || tls["insecure"] == true || !tls.text("/serverName").is_empty() {
+            return None;
+        }
         let mut reference = |pointer: &str, label: &str| {
             let place = format!("{} in the `config` of the Secret {}", pointer[1..].replace('/', "."), secret.name());
             (!settings.text(pointer).is_empty())

@@ -93,7 +93,11 @@ impl References {
                     self.walk(inner, origin, &[path, &[named.unwrap_or(key)]].concat(), is_secret || holds_secrets);
                 }
             }
-            Value::Array(items) => items.iter_mut().for_each(|item| self.walk(item, origin, path, is_secret)),
+            Value::Array(items) => {
+                for item in items {
+                    self.walk(item, origin, path, is_secret);
+                }
+            }
             Value::Number(_) if is_secret || is_secret_key(key) => *value = self.add(key, &place()).into(),
             Value::String(text) if text.is_empty() || (text.starts_with('$') && takes_references && !is_secret) => {}
             Value::String(text)

@@ -33,7 +33,9 @@ impl Setting<'_> {
 fn settings(layers: &[Documents]) -> Vec<Setting<'_>> {
     fn collect<'v>(node: &'v Node, path: &[&'v str], layer: &Documents, found: &mut Vec<Setting<'v>>) {
         if let Kind::List(items) = &node.kind {
-            items.iter().for_each(|item| collect(item, &[path, &["[]"]].concat(), layer, found));
+            for item in items {
+                collect(item, &[path, &["[]"]].concat(), layer, found);
+            }
         }
         for (key, value) in node.entries().iter().filter(|(key, _)| !key.is_merge_key()) {
             let path = [path, &[key.text().unwrap_or_default()]].concat();
@@ -42,7 +44,11 @@ fn settings(layers: &[Documents]) -> Vec<Setting<'_>> {
         }
     }
     let mut found = Vec::new();
-    layers.iter().for_each(|layer| layer.nodes.iter().for_each(|node| collect(node, &[], layer, &mut found)));
+    for layer in layers {
+        for node in &layer.nodes {
+            collect(node, &[], layer, &mut found);
+        }
+    }
     found
 }
 

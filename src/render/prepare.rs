@@ -67,7 +67,11 @@ pub fn prepare(object: &mut Object, setting: &Setting<'_>) -> Result<()> {
     ];
     let data_maps: &[&str] =
         if matches!(kind, Kind::Secret | Kind::ConfigMap) { &["/data", "/stringData"] } else { &[] };
-    text_maps.iter().chain(data_maps).for_each(|pointer| body.pointer_mut(pointer).into_iter().for_each(as_text_map));
+    for pointer in text_maps.iter().chain(data_maps) {
+        if let Some(map) = body.pointer_mut(pointer) {
+            as_text_map(map);
+        }
+    }
     if kind == Kind::Secret {
         fold_string_data(body);
     }
@@ -76,14 +80,18 @@ pub fn prepare(object: &mut Object, setting: &Setting<'_>) -> Result<()> {
         if rule.kind.as_ref().is_none_or(|kind| *kind == id.kind)
             && rule.name.as_ref().is_none_or(|name| *name == id.name)
         {
-            rule.fields.iter().for_each(|field| remove_matching(body, &path_of(field)));
+            for field in &rule.fields {
+                remove_matching(body, &path_of(field));
+            }
         }
     }
     match kind {
-        Kind::Crd => body.get_mut("metadata").into_iter().for_each(drop_nulls),
+        Kind::Crd => drop_nulls(&mut body["metadata"]),
         _ => drop_nulls(body),
     }
-    if let Some(repeat) = ["", "apps", "batch"].contains(&id.group()).then(|| repeated_entry(&body["spec"])).flatten() {
+    if ["", "apps", "batch"].contains(&id.group())
+        && let Some(repeat) = repeated_entry(&body["spec"])
+    {
         bail!(with_hint(
             format!("{}: {id} has {repeat} twice", object.source),
             "the chart may set it already; remove one of them"
@@ -141,17 +149,27 @@ fn leave_to_controllers(body: &mut Value, kind: Kind) {
             json::remove_pointer(holder, "/caBundle");
         }
     };
-    match kind {
-        Kind::Application => drop(json::remove_pointer(body, "/operation")),
-        Kind::ClusterRole if body["aggregationRule"].is_object() => drop(json::remove_pointer(body, "/rules")),
-        Kind::Service if body.at("/spec/clusterIP") == "" => drop(json::remove_pointer(body, "/spec/clusterIP")),
+    let left_out = match kind {
+        Kind::Application => Some("/operation"),
+        Kind::ClusterRole if body["aggregationRule"].is_object() => Some("/rules"),
+        Kind::Service if body.at("/spec/clusterIP") == "" => Some("/spec/clusterIP"),
+        _ => None,
+    };
+    if let Some(pointer) = left_out {
+        json::remove_pointer(body, pointer);
+    }
+    let bundle_holders: Vec<String> = match kind {
         Kind::Webhooks => {
-            let hooks = body.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten();
-            hooks.filter_map(|hook| hook.get_mut("clientConfig")).for_each(drop_placeholder);
+            (0..body.items("/webhooks").len()).map(|index| format!("/webhooks/{index}/clientConfig")).collect()
         }
-        Kind::Crd => body.pointer_mut("/spec/conversion/webhook/clientConfig").into_iter().for_each(drop_placeholder),
-        Kind::ApiService => body.get_mut("spec").into_iter().for_each(drop_placeholder),
-        _ => {}
+        Kind::Crd => vec!["/spec/conversion/webhook/clientConfig".into()],
+        Kind::ApiService => vec!["/spec".into()],
+        _ => Vec::new(),
+    };
+    for pointer in bundle_holders {
+        if let Some(holder) = body.pointer_mut(&pointer) {
+            drop_placeholder(holder);
+        }
     }
 }
 
@@ -168,17 +186,18 @@ fn remove_matching(value: &mut Value, path: &[String]) {
         Value::Object(entries) => {
             // A key can hold dots itself, as `tls.crt` does.
             entries.retain(|key, _| *key != path.join(".") && !(step == "*" && rest.is_empty()));
-            entries
-                .iter_mut()
-                .filter(|(key, _)| step == "*" || *key == step)
-                .for_each(|(_, inner)| remove_matching(inner, rest));
+            for (key, inner) in entries {
+                if step == "*" || key == step {
+                    remove_matching(inner, rest);
+                }
+            }
         }
         Value::Array(items) => {
-            let chosen = items
-                .iter_mut()
-                .enumerate()
-                .filter(|(i, item)| step == "*" || *step == i.to_string() || item["name"] == *step);
-            chosen.for_each(|(_, item)| remove_matching(item, rest));
+            for (index, item) in items.iter_mut().enumerate() {
+                if step == "*" || *step == index.to_string() || item["name"] == *step {
+                    remove_matching(item, rest);
+                }
+            }
         }
         _ => {}
     }
@@ -189,12 +208,17 @@ fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(entries) => {
             entries.retain(|_, inner| !inner.is_null());
-            entries
-                .iter_mut()
-                .filter(|(key, _)| !["valuesObject", "values"].contains(&key.as_str()))
-                .for_each(|(_, inner)| drop_nulls(inner));
+            for (key, inner) in entries {
+                if key != "valuesObject" && key != "values" {
+                    drop_nulls(inner);
+                }
+            }
         }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Array(items) => {
+            for item in items {
+                drop_nulls(item);
+            }
+        }
         _ => {}
     }
 }

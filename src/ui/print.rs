@@ -19,7 +19,7 @@ pub fn reveal(name: &str, secret: &str) -> (Output, Document) {
 }
 
 pub(super) fn to_stderr(text: &str) {
-    drop(std::io::stderr().write_all(text.as_bytes()));
+    let _ = std::io::stderr().write_all(text.as_bytes());
 }
 
 pub fn error(label: Option<&str>, error: &anyhow::Error) {
