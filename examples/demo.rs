@@ -40,11 +40,18 @@ fn main() -> ExitCode {
 
     let project = Project::on(&cluster, "");
     show(&cluster, &project, &format!("init --repo {}", git.url));
-    project.edit("argoboot.yaml", "  version: 9.4.3", &format!("  version: 9.4.3\n  repository: {}", repository.url));
+    project.edit(
+        "argoboot.yaml",
+        "  version: 9.4.3",
+        &format!("  version: 9.4.3\n  repository: {}", repository.url),
+    );
     for command in ["up", "up", "status"] {
         show(&cluster, &project, command);
     }
-    println!("\n$ kubectl get deployment guestbook\n{}", project.tool("kubectl", "get deployment guestbook").stdout);
+    println!(
+        "\n$ kubectl get deployment guestbook\n{}",
+        project.tool("kubectl", "get deployment guestbook").stdout
+    );
     ExitCode::SUCCESS
 }
 
@@ -53,7 +60,9 @@ fn show(cluster: &Cluster, project: &Project, arguments: &str) {
     let terminal = std::env::vars().filter(|(name, _)| ["TERM", "NO_COLOR", "CI"].contains(&name.as_str()));
     let mut command = project.command(&project.binary);
     command.args(arguments.split(' ')).envs(terminal);
-    let writes = cluster.audit.writes_during(|| assert!(command.status().unwrap().success()));
+    let writes = cluster
+        .audit
+        .writes_during(|| assert!(command.status().unwrap().success()));
     if arguments == "up" {
         println!("(write requests in the API server's audit log: {})", writes.len());
     }

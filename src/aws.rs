@@ -25,7 +25,12 @@ impl Account {
     /// Loaded once for each account, so that a hundred clusters share one set of connections and credentials.
     pub async fn settings(&self) -> Result<SdkConfig> {
         static LOADED: Mutex<BTreeMap<Account, Arc<OnceCell<SdkConfig>>>> = Mutex::new(BTreeMap::new());
-        let cell = LOADED.lock().unwrap_or_else(PoisonError::into_inner).entry(self.clone()).or_default().clone();
+        let cell = LOADED
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(self.clone())
+            .or_default()
+            .clone();
         cell.get_or_try_init(|| Box::pin(self.load())).await.cloned()
     }
 
@@ -34,7 +39,9 @@ impl Account {
             let mut connector = Connector::builder().proxy_config(ProxyConfig::from_env());
             connector.set_connector_settings(settings.cloned());
             connector.set_sleep_impl(components.and_then(|components| components.sleep_impl()));
-            connector.tls_provider(tls::Provider::Rustls(tls::rustls_provider::CryptoMode::Ring)).build()
+            connector
+                .tls_provider(tls::Provider::Rustls(tls::rustls_provider::CryptoMode::Ring))
+                .build()
         });
         let mut loader = aws_config::defaults(BehaviorVersion::latest()).http_client(http);
         if let Some(region) = &self.region {
@@ -48,9 +55,18 @@ impl Account {
             settings.region().is_some(),
             with_hint("no AWS region is set", "set `region` in the config, or AWS_REGION")
         );
-        let Some(role) = &self.role_arn else { return Ok(settings) };
-        let provider = AssumeRoleProvider::builder(role).session_name("argoboot").configure(&settings).build().await;
-        Ok(settings.into_builder().credentials_provider(SharedCredentialsProvider::new(provider)).build())
+        let Some(role) = &self.role_arn else {
+            return Ok(settings);
+        };
+        let provider = AssumeRoleProvider::builder(role)
+            .session_name("argoboot")
+            .configure(&settings)
+            .build()
+            .await;
+        Ok(settings
+            .into_builder()
+            .credentials_provider(SharedCredentialsProvider::new(provider))
+            .build())
     }
 }
 

@@ -21,10 +21,16 @@ pub fn with_hint(message: impl Display, hint: impl Display) -> anyhow::Error {
 }
 
 pub fn problem(message: impl Display, hint: Option<String>) -> anyhow::Error {
-    Problem { message: format!("{message:#}"), hint }.into()
+    Problem {
+        message: format!("{message:#}"),
+        hint,
+    }
+    .into()
 }
 
 /// The hint stays with an error whatever context is added to it.
 pub fn hint_of(error: &anyhow::Error) -> Option<String> {
-    error.chain().find_map(|cause| cause.downcast_ref::<Problem>()?.hint.clone())
+    error
+        .chain()
+        .find_map(|cause| cause.downcast_ref::<Problem>()?.hint.clone())
 }

@@ -40,7 +40,10 @@ pub trait Fields {
 
     /// The status condition of this type, or null.
     fn condition(&self, name: &str) -> &Value {
-        self.items("/status/conditions").iter().find(|condition| condition["type"] == name).unwrap_or(&Value::Null)
+        self.items("/status/conditions")
+            .iter()
+            .find(|condition| condition["type"] == name)
+            .unwrap_or(&Value::Null)
     }
 
     fn has_condition(&self, name: &str) -> bool {
@@ -49,7 +52,10 @@ pub trait Fields {
 
     /// One key of a Secret, decoded. Empty counts as missing.
     fn secret_bytes(&self, key: &str) -> Option<Vec<u8>> {
-        data_encoding::BASE64.decode(self.at("/data")[key].as_str()?.as_bytes()).ok().filter(|bytes| !bytes.is_empty())
+        data_encoding::BASE64
+            .decode(self.at("/data")[key].as_str()?.as_bytes())
+            .ok()
+            .filter(|bytes| !bytes.is_empty())
     }
 
     fn secret_text(&self, key: &str) -> Option<String> {
@@ -81,7 +87,10 @@ pub fn child_pointer(parent: &str, key: &str) -> String {
 
 pub fn remove_pointer(value: &mut Value, pointer: &str) -> Option<Value> {
     let (parent, key) = pointer.rsplit_once('/')?;
-    value.pointer_mut(parent)?.as_object_mut()?.remove(&key.replace("~1", "/").replace("~0", "~"))
+    value
+        .pointer_mut(parent)?
+        .as_object_mut()?
+        .remove(&key.replace("~1", "/").replace("~0", "~"))
 }
 
 pub fn count_nodes(value: &Value) -> usize {
@@ -113,8 +122,13 @@ pub fn visit_scalars<'v>(value: &'v Value, pointer: &str, visitor: &mut impl FnM
 pub fn without_zeros(value: &Value) -> Value {
     match value {
         Value::Object(entries) => {
-            let kept = entries.iter().map(|(k, v)| (k.clone(), without_zeros(v))).filter(|(_, v)| !v.is_null());
-            Some(kept.collect::<Map<String, Value>>()).filter(|kept| !kept.is_empty()).into()
+            let kept = entries
+                .iter()
+                .map(|(k, v)| (k.clone(), without_zeros(v)))
+                .filter(|(_, v)| !v.is_null());
+            Some(kept.collect::<Map<String, Value>>())
+                .filter(|kept| !kept.is_empty())
+                .into()
         }
         Value::Array(items) if !items.is_empty() => items.iter().map(without_zeros).collect(),
         zero if zero.is_array() || *zero == false || *zero == 0 || *zero == "" => Value::Null,
@@ -128,13 +142,19 @@ pub fn base64(bytes: impl AsRef<[u8]>) -> String {
 
 pub fn gzip(bytes: &[u8]) -> std::io::Result<Vec<u8>> {
     let mut packed = Vec::new();
-    std::io::copy(&mut flate2::read::GzEncoder::new(bytes, flate2::Compression::default()), &mut packed)?;
+    std::io::copy(
+        &mut flate2::read::GzEncoder::new(bytes, flate2::Compression::default()),
+        &mut packed,
+    )?;
     Ok(packed)
 }
 
 /// Reads gzipped JSON of up to 64 MiB.
 pub fn from_gzip<T: serde::de::DeserializeOwned>(packed: &[u8]) -> anyhow::Result<T> {
     let mut bytes = Vec::new();
-    std::io::copy(&mut std::io::Read::take(flate2::read::GzDecoder::new(packed), 64 << 20), &mut bytes)?;
+    std::io::copy(
+        &mut std::io::Read::take(flate2::read::GzDecoder::new(packed), 64 << 20),
+        &mut bytes,
+    )?;
     Ok(serde_json::from_slice(&bytes)?)
 }

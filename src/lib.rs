@@ -3,7 +3,13 @@
 //! The product is the binary. This library is how it is laid out and tested, and is not a stable interface.
 //! Modules import only from those listed below them.
 
-#![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout, clippy::print_stderr)]
+#![warn(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::print_stdout,
+    clippy::print_stderr
+)]
 
 pub mod cli;
 

@@ -21,7 +21,10 @@ pub struct Secrets {
 
 /// The secrets from the config's sources. `ui` masks these in all that it prints.
 pub fn known() -> MutexGuard<'static, Secrets> {
-    static KNOWN: Mutex<Secrets> = Mutex::new(Secrets { forms: BTreeSet::new(), searcher: None });
+    static KNOWN: Mutex<Secrets> = Mutex::new(Secrets {
+        forms: BTreeSet::new(),
+        searcher: None,
+    });
     KNOWN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -36,7 +39,10 @@ impl Secrets {
         let escaped = &quoted[1..quoted.len() - 1];
         self.forms.extend([
             escaped.into(),
-            escaped.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026"),
+            escaped
+                .replace('<', "\\u003c")
+                .replace('>', "\\u003e")
+                .replace('&', "\\u0026"),
             value.replace('\'', "''"),
             form_urlencoded::byte_serialize(value.as_bytes()).collect(),
             base64(value),
@@ -51,7 +57,11 @@ impl Secrets {
         }
         // Indenting splits a value into lines, and `toYaml` folds it at spaces.
         let pieces = value.lines().map(str::trim).chain(value.split_whitespace());
-        self.forms.extend(pieces.filter(|piece| piece.len() >= 8 && !piece.contains("-----")).map(String::from));
+        self.forms.extend(
+            pieces
+                .filter(|piece| piece.len() >= 8 && !piece.contains("-----"))
+                .map(String::from),
+        );
         if let Ok(document @ Value::Object(_)) = serde_json::from_str(value) {
             crate::json::visit_scalars(&document, "", &mut |_, field| {
                 if let Some(text) = field.as_str()
@@ -87,7 +97,10 @@ impl Secrets {
         }
         if self.searcher.is_none() {
             let parts = self.forms.iter().filter(|form| form.len() >= SHORTEST_PART);
-            self.searcher = AhoCorasick::builder().kind(Some(AhoCorasickKind::NoncontiguousNFA)).build(parts).ok();
+            self.searcher = AhoCorasick::builder()
+                .kind(Some(AhoCorasickKind::NoncontiguousNFA))
+                .build(parts)
+                .ok();
         }
         let mut found: Vec<Range<usize>> = match &self.searcher {
             Some(searcher) if !self.forms.contains(text) => {

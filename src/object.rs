@@ -49,11 +49,21 @@ pub enum Kind {
 
 impl ObjectId {
     pub fn new(api_version: &str, kind: &str, namespace: &str, name: &str) -> Self {
-        Self { api_version: api_version.into(), kind: kind.into(), namespace: namespace.into(), name: name.into() }
+        Self {
+            api_version: api_version.into(),
+            kind: kind.into(),
+            namespace: namespace.into(),
+            name: name.into(),
+        }
     }
 
     pub fn of(body: &Value) -> Self {
-        Self::new(body.text("/apiVersion"), body.text("/kind"), body.text("/metadata/namespace"), body.name())
+        Self::new(
+            body.text("/apiVersion"),
+            body.text("/kind"),
+            body.text("/metadata/namespace"),
+            body.name(),
+        )
     }
 
     pub fn secret(namespace: &str, name: &str) -> Self {
@@ -70,7 +80,10 @@ impl ObjectId {
     }
 
     pub fn named(&self, name: &str) -> Self {
-        Self { name: name.into(), ..self.clone() }
+        Self {
+            name: name.into(),
+            ..self.clone()
+        }
     }
 
     pub fn group(&self) -> &str {

@@ -49,15 +49,28 @@ pub struct Task {
 
 impl Progress {
     pub fn new(sink: Arc<dyn Sink>) -> Self {
-        Self { sink, prefix: String::new(), pending: Arc::default() }
+        Self {
+            sink,
+            prefix: String::new(),
+            pending: Arc::default(),
+        }
     }
 
     pub fn labelled(&self, label: &str) -> Self {
-        Self { sink: self.sink.clone(), prefix: format!("[{label}] "), pending: Arc::default() }
+        Self {
+            sink: self.sink.clone(),
+            prefix: format!("[{label}] "),
+            pending: Arc::default(),
+        }
     }
 
     pub fn pending(&self) -> Vec<Pending> {
-        self.board().values().cloned().collect::<std::collections::BTreeSet<Pending>>().into_iter().collect()
+        self.board()
+            .values()
+            .cloned()
+            .collect::<std::collections::BTreeSet<Pending>>()
+            .into_iter()
+            .collect()
     }
 
     fn board(&self) -> MutexGuard<'_, BTreeMap<u64, Pending>> {
@@ -80,15 +93,29 @@ impl Progress {
     pub fn task(&self, subject: impl std::fmt::Display) -> Task {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Task { progress: self.clone(), id, subject: subject.to_string(), is_done: false }
+        Task {
+            progress: self.clone(),
+            id,
+            subject: subject.to_string(),
+            is_done: false,
+        }
     }
 }
 
 impl Task {
     pub fn pending(&self, reason: impl Into<String>) {
         let (reason, subject) = (reason.into(), format!("{}{}", self.progress.prefix, self.subject));
-        self.progress.board().insert(self.id, Pending { subject: self.subject.clone(), reason: reason.clone() });
-        self.progress.sink.show(Event::Pending { task: self.id, what: Pending { subject, reason } });
+        self.progress.board().insert(
+            self.id,
+            Pending {
+                subject: self.subject.clone(),
+                reason: reason.clone(),
+            },
+        );
+        self.progress.sink.show(Event::Pending {
+            task: self.id,
+            what: Pending { subject, reason },
+        });
     }
 
     pub fn done(mut self) {
@@ -99,7 +126,10 @@ impl Task {
 impl Drop for Task {
     fn drop(&mut self) {
         if self.progress.board().remove(&self.id).is_some() {
-            self.progress.sink.show(Event::Ended { task: self.id, is_done: self.is_done });
+            self.progress.sink.show(Event::Ended {
+                task: self.id,
+                is_done: self.is_done,
+            });
         }
     }
 }

@@ -16,7 +16,11 @@ pub struct Backoff {
 
 impl Backoff {
     pub fn new(patience: Duration) -> Self {
-        Self { started: Instant::now(), patience, next: FIRST_PAUSE }
+        Self {
+            started: Instant::now(),
+            patience,
+            next: FIRST_PAUSE,
+        }
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -25,7 +29,9 @@ impl Backoff {
 
     /// Sleeps and returns true, or returns false once patience has run out.
     pub async fn pause(&mut self, retry_after: Option<Duration>) -> bool {
-        let Some(left) = self.patience.checked_sub(self.started.elapsed()) else { return false };
+        let Some(left) = self.patience.checked_sub(self.started.elapsed()) else {
+            return false;
+        };
         // Jitter keeps concurrent requests from coming back together.
         let pause = self.next.mul_f64(rand::random_range(0.75..1.25)).min(left);
         tokio::time::sleep(pause.max(retry_after.unwrap_or_default())).await;

@@ -11,10 +11,17 @@ mod render;
 mod standard;
 
 fn main() {
-    assert!(testbed::corpus().join("cases.tsv").exists(), "the benchmark needs the corpus: set ARGOBOOT_CORPUS");
+    assert!(
+        testbed::corpus().join("cases.tsv").exists(),
+        "the benchmark needs the corpus: set ARGOBOOT_CORPUS"
+    );
     let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let sections: [(&str, fn()); 4] =
-        [("standard", standard::run), ("render", render::run), ("other", other::commands), ("scale", other::scale)];
+    let sections: [(&str, fn()); 4] = [
+        ("standard", standard::run),
+        ("render", render::run),
+        ("other", other::commands),
+        ("scale", other::scale),
+    ];
     sections
         .iter()
         .filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|word| word == name))

@@ -36,8 +36,16 @@ impl Bench {
         );
         let project = Project::new(&format!("cluster: {{name: green}}\n{release}\napps: [root.yaml]\n"));
         project.aim_at(&cluster, &proxies[0].url.replace("http", "https"));
-        project.write("tf-values.yaml", "{}").write("root.yaml", std::fs::read(fixture("root-app.yaml")).unwrap());
-        Self { project, cluster, repository, repository_url, _proxies: proxies }
+        project
+            .write("tf-values.yaml", "{}")
+            .write("root.yaml", std::fs::read(fixture("root-app.yaml")).unwrap());
+        Self {
+            project,
+            cluster,
+            repository,
+            repository_url,
+            _proxies: proxies,
+        }
     }
 
     pub fn time(&self, script: &str) -> Sample {
@@ -53,16 +61,26 @@ impl Bench {
 
 /// Runs a shell script in which argoboot, helm, kubectl and terraform are on the path.
 pub fn time(project: &Project, script: &str) -> Sample {
-    let programs = [project.binary.clone(), tools::path("helm"), tools::path("kubectl"), tools::path("terraform")];
+    let programs = [
+        project.binary.clone(),
+        tools::path("helm"),
+        tools::path("kubectl"),
+        tools::path("terraform"),
+    ];
     let path = std::env::join_paths(programs.iter().map(|program| program.parent().unwrap())).unwrap();
     let mut command = project.command("/usr/bin/time");
-    command.args(["-f", "%M", "-o", "peak", "/bin/sh", "-ec", script]).env("PATH", path);
+    command
+        .args(["-f", "%M", "-o", "peak", "/bin/sh", "-ec", script])
+        .env("PATH", path);
     let started = Instant::now();
     let mut running = project.start(&mut command);
     running.child.wait().unwrap();
     let seconds = started.elapsed().as_secs_f64();
     running.finish().exits(0);
-    Sample { seconds, mebibytes: project.read("peak").trim().parse::<f64>().unwrap() / 1024.0 }
+    Sample {
+        seconds,
+        mebibytes: project.read("peak").trim().parse::<f64>().unwrap() / 1024.0,
+    }
 }
 
 pub fn median(samples: impl IntoIterator<Item = Sample>) -> Sample {
@@ -75,5 +93,9 @@ pub fn median(samples: impl IntoIterator<Item = Sample>) -> Sample {
 }
 
 pub fn heading(title: &str, columns: &[&str]) {
-    println!("\n### {title}\n\n| {} |\n|{}", columns.join(" | "), " --- |".repeat(columns.len()));
+    println!(
+        "\n### {title}\n\n| {} |\n|{}",
+        columns.join(" | "),
+        " --- |".repeat(columns.len())
+    );
 }

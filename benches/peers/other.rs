@@ -15,14 +15,22 @@ pub fn commands() {
     row("`plan`, empty cluster", bench.repeat("argoboot plan"));
     bench.time("argoboot up");
     row("`plan`, nothing changed", bench.repeat("argoboot plan"));
-    bench.project.write("tf-values.yaml", "configs: {cm: {timeout.reconciliation: 60s}}");
+    bench
+        .project
+        .write("tf-values.yaml", "configs: {cm: {timeout.reconciliation: 60s}}");
     row("`plan`, one value changed", bench.repeat("argoboot plan"));
     row("`down`", bench.time("argoboot down --yes"));
 
     let bench = Bench::new(LATENCY_MS);
-    let install = format!("helm install argo-cd {} -n argocd --create-namespace --wait", corpus_chart("argo-cd-9.4.3"));
+    let install = format!(
+        "helm install argo-cd {} -n argocd --create-namespace --wait",
+        corpus_chart("argo-cd-9.4.3")
+    );
     bench.time(&install);
-    row("`init --from-cluster`", bench.time("argoboot init --from-cluster -f imported/argoboot.yaml"));
+    row(
+        "`init --from-cluster`",
+        bench.time("argoboot init --from-cluster -f imported/argoboot.yaml"),
+    );
     row("`plan --adopt`", bench.time("argoboot plan --adopt"));
     row("`up --adopt`, from Helm", bench.time("argoboot up --adopt"));
 
@@ -38,7 +46,10 @@ pub fn commands() {
         bench.repository.add_from_corpus(name, version);
         bench.project.append(
             "argoboot.yaml",
-            &format!("  {name}: {{repository: '{}', version: {version}, values: [{values}]}}\n", bench.repository_url),
+            &format!(
+                "  {name}: {{repository: '{}', version: {version}, values: [{values}]}}\n",
+                bench.repository_url
+            ),
         );
     }
     row("five charts: install", bench.time("argoboot up"));
@@ -51,15 +62,32 @@ pub fn commands() {
         )
     };
     for name in (0..19).map(|n| format!("other-{n}")).chain(["argo-cd".into()]) {
-        bench.repository.shelf.lock().unwrap().entries.entry(name).or_default().extend((0..1000).map(entry));
+        bench
+            .repository
+            .shelf
+            .lock()
+            .unwrap()
+            .entries
+            .entry(name)
+            .or_default()
+            .extend((0..1000).map(entry));
     }
     for (name, version) in [("one version", "9.4.3"), ("a range", "9.x")] {
-        let project = Project::new(&format!("argocd: {{version: {version}, repository: '{}'}}", bench.repository_url));
-        row(&format!("`render` from a 20 MB index, {name}"), time(&project, "argoboot render"));
+        let project = Project::new(&format!(
+            "argocd: {{version: {version}, repository: '{}'}}",
+            bench.repository_url
+        ));
+        row(
+            &format!("`render` from a 20 MB index, {name}"),
+            time(&project, "argoboot render"),
+        );
     }
     row(
         "`helm template` from that index",
-        time(&Project::new(""), &format!("helm template argo-cd --repo {} --version 9.4.3", bench.repository_url)),
+        time(
+            &Project::new(""),
+            &format!("helm template argo-cd --repo {} --version 9.4.3", bench.repository_url),
+        ),
     );
 }
 
@@ -69,16 +97,29 @@ pub fn scale() {
         let bench = Bench::new(LATENCY_MS);
         let ca = crate::testbed::base64(&bench.cluster.identity.ca);
         let spokes = (0..count).map(|n| format!("  c{n}: {{server: 'https://c{n}.invalid', ca: {ca}, token: token-of-{n}, addons: {{enable_keda: true}}}}\n"));
-        bench.project.append("argoboot.yaml", &format!("clusters:\n{}", spokes.collect::<String>()));
-        row(&format!("{count} registered clusters: install"), bench.time("argoboot up"));
         bench
-            .cluster
-            .audit
-            .assert_no_writes(|| row(&format!("{count} registered clusters: rerun"), bench.repeat("argoboot up")));
-        let state =
-            bench.cluster.get("secrets/argocd/argoboot-default")["data"]["state.json.gz"].as_str().unwrap().len() * 3
-                / 4;
-        println!("| {count} registered clusters: the state's size | {} KiB | |", state / 1024);
+            .project
+            .append("argoboot.yaml", &format!("clusters:\n{}", spokes.collect::<String>()));
+        row(
+            &format!("{count} registered clusters: install"),
+            bench.time("argoboot up"),
+        );
+        bench.cluster.audit.assert_no_writes(|| {
+            row(
+                &format!("{count} registered clusters: rerun"),
+                bench.repeat("argoboot up"),
+            )
+        });
+        let state = bench.cluster.get("secrets/argocd/argoboot-default")["data"]["state.json.gz"]
+            .as_str()
+            .unwrap()
+            .len()
+            * 3
+            / 4;
+        println!(
+            "| {count} registered clusters: the state's size | {} KiB | |",
+            state / 1024
+        );
         if count == 0 {
             row("`status`", bench.repeat("argoboot status"));
             for (n, plural) in (0..10_000).zip(["secrets/argocd", "configmaps/argocd"].iter().cycle()) {
@@ -87,8 +128,14 @@ pub fn scale() {
                     json!({"metadata": {"name": format!("unrelated-{n}")}, "data": {"k": "AAAA".repeat(250)}}),
                 );
             }
-            row("with 10,000 unrelated Secrets and ConfigMaps: rerun", bench.repeat("argoboot up"));
-            row("with 10,000 unrelated Secrets and ConfigMaps: `status`", bench.repeat("argoboot status"));
+            row(
+                "with 10,000 unrelated Secrets and ConfigMaps: rerun",
+                bench.repeat("argoboot up"),
+            );
+            row(
+                "with 10,000 unrelated Secrets and ConfigMaps: `status`",
+                bench.repeat("argoboot status"),
+            );
         }
     }
 
@@ -101,9 +148,18 @@ pub fn scale() {
     for (index, bench) in benches.iter().enumerate() {
         project.write(
             &format!("e{index}"),
-            bench.project.read(".kube/config").replace("\"test\"", &format!("\"e{index}\"")),
+            bench
+                .project
+                .read(".kube/config")
+                .replace("\"test\"", &format!("\"e{index}\"")),
         );
     }
-    row("`--all-envs`, 3 clusters: install", benches[0].time("KUBECONFIG=e0:e1:e2 argoboot up --all-envs"));
-    row("`--all-envs`, 3 clusters: rerun", benches[0].repeat("KUBECONFIG=e0:e1:e2 argoboot up --all-envs"));
+    row(
+        "`--all-envs`, 3 clusters: install",
+        benches[0].time("KUBECONFIG=e0:e1:e2 argoboot up --all-envs"),
+    );
+    row(
+        "`--all-envs`, 3 clusters: rerun",
+        benches[0].repeat("KUBECONFIG=e0:e1:e2 argoboot up --all-envs"),
+    );
 }

@@ -19,7 +19,10 @@ pub fn run() {
         project.write("v.yaml", std::fs::read(corpus().join(case[1])).unwrap_or_default());
         let scripts = [
             "argoboot render --show-secrets".into(),
-            format!("helm template {} {chart} -n {} --include-crds -f v.yaml", case[2], case[3]),
+            format!(
+                "helm template {} {chart} -n {} --include-crds -f v.yaml",
+                case[2], case[3]
+            ),
         ];
         let [ours, theirs] = scripts.map(|script| {
             median((0..RUNS).map(|_| time(&project, &format!("exec {script} >/dev/null")))).seconds * 1000.0

@@ -43,9 +43,14 @@ async fn perform(cascade: &Cascade<'_>, writer: Writer<'_>, step: &Step, label: 
     let id = &step.id;
     warn_of_what_stays(cascade, writer, step);
     if step.fate == Fate::Awaited {
-        let Some(live) = writer.api.get(id, Detail::Metadata).await? else { return Ok(()) };
+        let Some(live) = writer.api.get(id, Detail::Metadata).await? else {
+            return Ok(());
+        };
         // A set whose policy forbids deletion disowns its Applications, and they stay.
-        let owners = cascade.apps.metadata(id).map_or(0, |metadata| metadata.owner_references.len());
+        let owners = cascade
+            .apps
+            .metadata(id)
+            .map_or(0, |metadata| metadata.owner_references.len());
         let stays = |now: &Value| now.items("/metadata/ownerReferences").len() < owners && !is_being_deleted(now);
         return ready::until_gone(writer.api, id, live, stays).await;
     }
@@ -61,17 +66,30 @@ async fn perform(cascade: &Cascade<'_>, writer: Writer<'_>, step: &Step, label: 
         return orphan::delete_alone(writer, id, ArgoCd::Running, children_go.then_some(label)).await;
     }
     if cascade.roots.contains(id)
-        && cascade.apps.applications.get(id).is_some_and(|application| !application.cascades())
+        && cascade
+            .apps
+            .applications
+            .get(id)
+            .is_some_and(|application| !application.cascades())
     {
-        writer.edit_finalizers(id, |finalizers| finalizers.push(CASCADE_FINALIZER.into())).await?;
+        writer
+            .edit_finalizers(id, |finalizers| finalizers.push(CASCADE_FINALIZER.into()))
+            .await?;
     }
     writer.delete_and_wait(id, None, propagation_for(id)).await
 }
 
 fn warn_of_what_stays(cascade: &Cascade<'_>, writer: Writer<'_>, Step { id, .. }: &Step) {
     let progress = writer.api.progress();
-    if cascade.apps.sets.get(id).is_some_and(|set| set.spec.sync_policy.preserve_resources_on_deletion) {
-        progress.warn(format!("{id} sets preserveResourcesOnDeletion, so what its Applications deployed stays"));
+    if cascade
+        .apps
+        .sets
+        .get(id)
+        .is_some_and(|set| set.spec.sync_policy.preserve_resources_on_deletion)
+    {
+        progress.warn(format!(
+            "{id} sets preserveResourcesOnDeletion, so what its Applications deployed stays"
+        ));
     }
     if cascade.own.contains(id) {
         progress.info(format!(
@@ -95,7 +113,11 @@ async fn delete_spared(writer: Writer<'_>, namespace: &str, bootstrap: &str) -> 
     for all in [ObjectId::secret(namespace, ""), project_id(namespace, "")] {
         let listed = writer.api.list(&all, &selector, Detail::Metadata).await?;
         let ids: Vec<ObjectId> = listed.iter().map(|object| all.named(object.name())).collect();
-        try_join_all(ids.iter().map(|id| orphan::delete_alone(writer, id, ArgoCd::Running, None))).await?;
+        try_join_all(
+            ids.iter()
+                .map(|id| orphan::delete_alone(writer, id, ArgoCd::Running, None)),
+        )
+        .await?;
     }
     let unmark = |live: &Value| {
         let patch = json!({"metadata": {"labels": {TEARDOWN_LABEL: null}, "annotations": {KEEP_ANNOTATION: null}}});

@@ -27,7 +27,9 @@ pub async fn check(api: &Api, plan: &Plan, facts: Facts<'_>) -> Result<Recreatio
 /// The object and its immutable fields, if it can't be changed in place.
 async fn check_object(api: &Api, object: &Object, exists: bool) -> Result<Option<(ObjectId, String)>> {
     let id = &object.id;
-    let Err(mut error) = api.dry_run(id, &object.body).await else { return Ok(None) };
+    let Err(mut error) = api.dry_run(id, &object.body).await else {
+        return Ok(None);
+    };
     match &error.kind {
         // An object that is invalid in some other way too would be deleted and never come back.
         ErrorKind::Immutable { fields } if exists => match api.dry_run_create(id, &object.body).await {
@@ -40,5 +42,9 @@ async fn check_object(api: &Api, object: &Object, exists: bool) -> Result<Option
         // These may well pass once the earlier steps are done.
         _ => return Ok(None),
     }
-    bail!("{}: the API server rejects {id}, so nothing was changed: {}", object.source, object.scrub(&error.message))
+    bail!(
+        "{}: the API server rejects {id}, so nothing was changed: {}",
+        object.source,
+        object.scrub(&error.message)
+    )
 }

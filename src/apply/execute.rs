@@ -42,7 +42,11 @@ pub struct Executor<'e> {
 
 impl Ledger {
     pub fn empty() -> Self {
-        Self { state: RefCell::new(State::empty()), spared: Spared::default(), written: RefCell::default() }
+        Self {
+            state: RefCell::new(State::empty()),
+            spared: Spared::default(),
+            written: RefCell::default(),
+        }
     }
 }
 
@@ -80,7 +84,12 @@ impl Executor<'_> {
         let current = |id: &ObjectId| written.get(id).map(|(_, live)| live).or(self.snapshot.if_read(id));
         TreeWait {
             api: self.api,
-            tree: Tree::of(&self.ledger.state.borrow(), &self.api.discovery(), &self.plan.bootstrap.namespace, current),
+            tree: Tree::of(
+                &self.ledger.state.borrow(),
+                &self.api.discovery(),
+                &self.plan.bootstrap.namespace,
+                current,
+            ),
             refresher: Refresher::new(&self.snapshot.apps, &self.plan.changed_inputs),
             overruled: self.plan.overruled.clone(),
         }
@@ -93,14 +102,20 @@ impl Executor<'_> {
             (_, Some(lock)) => Writer { api: self.api, lock },
         };
         let bootstrap = &self.plan.bootstrap;
-        let remover =
-            Remover { writer, bootstrap: &bootstrap.name, snapshot: self.snapshot, spared: &self.ledger.spared };
+        let remover = Remover {
+            writer,
+            bootstrap: &bootstrap.name,
+            snapshot: self.snapshot,
+            spared: &self.ledger.spared,
+        };
         match step {
             Step::Milestone | Step::Wait(_) => {}
             // The state's own was made for the lock.
             Step::Namespace(name) if *name == bootstrap.namespace => {}
             Step::Namespace(name) => {
-                writer.apply(&namespace_object(name, &bootstrap.name), Detail::Metadata).await?;
+                writer
+                    .apply(&namespace_object(name, &bootstrap.name), Detail::Metadata)
+                    .await?;
             }
             Step::Apply(change, object) => self.apply(writer, change, object).await?,
             Step::SetKeys(id, keys) => writer.edit(id, |_| Some(json!({"data": keys}))).await?,
@@ -118,7 +133,9 @@ impl Executor<'_> {
     }
 
     async fn wait(&self, check: &Check) -> Result<()> {
-        let id = check.resolved(&self.api.discovery()).map_or(check.id.clone(), |resolved| resolved.id);
+        let id = check
+            .resolved(&self.api.discovery())
+            .map_or(check.id.clone(), |resolved| resolved.id);
         let seen = match self.ledger.written.borrow().get(&id) {
             Some((Detail::Full, live)) => Some(live.clone()),
             Some((Detail::Metadata, _)) => None,
@@ -141,12 +158,19 @@ impl Executor<'_> {
         {
             // A StatefulSet's pods can pass to its successor, and go on running, if the selector still finds them.
             let keeps_pods = id.is(Kind::StatefulSet) && live.at("/spec/selector") == object.body.at("/spec/selector");
-            let propagation = if keeps_pods { Propagation::Orphan } else { Propagation::Background };
+            let propagation = if keeps_pods {
+                Propagation::Orphan
+            } else {
+                Propagation::Background
+            };
             writer.delete_and_wait(id, Some(live.uid()), propagation).await?;
         }
         let is_looked_at = !object.checks.is_empty() || self.snapshot.if_whole(id).is_some();
-        let detail =
-            if is_looked_at && !id.is(Kind::Crd) { Detail::Full } else { detail_for(id, &self.plan.bootstrap) };
+        let detail = if is_looked_at && !id.is(Kind::Crd) {
+            Detail::Full
+        } else {
+            detail_for(id, &self.plan.bootstrap)
+        };
         let applied = writer.apply(object, detail).await?;
 
         let mut state = self.ledger.state.borrow_mut();
@@ -156,7 +180,11 @@ impl Executor<'_> {
         {
             let probe = probe.clone();
             let fingerprint = probe.fingerprint(&self.plan.next.key, &applied);
-            entry.life = Lifecycle::Applied { hash: hash.clone(), probe, fingerprint };
+            entry.life = Lifecycle::Applied {
+                hash: hash.clone(),
+                probe,
+                fingerprint,
+            };
             entry.uid = Some(applied.uid().into());
             entry.secrets = secret_location::find(id, &object.body);
         }
@@ -169,7 +197,11 @@ impl Executor<'_> {
 
     async fn take_fields(&self, writer: Writer<'_>, id: &ObjectId) -> Result<()> {
         let edit = |live: &Value| Some(json!({"metadata": take_fields::metadata_patch(id, live)?}));
-        writer.writes().edit(id, self.snapshot.if_read(id), edit).await.with_context(|| format!("can't adopt {id}"))
+        writer
+            .writes()
+            .edit(id, self.snapshot.if_read(id), edit)
+            .await
+            .with_context(|| format!("can't adopt {id}"))
     }
 
     async fn run_hooks(&self, writer: Writer<'_>, unit: &UnitPlan, event: HookEvent) -> Result<()> {
@@ -178,16 +210,27 @@ impl Executor<'_> {
             let exists = matches!(self.snapshot.seen(id), Seen::Metadata(_) | Seen::Whole(_));
             self.plan.intent.adopts && !hook::runs(id) && exists
         };
-        let ids = hook::for_event(&unit.hooks, event).into_iter().map(|(object, _)| &object.id);
+        let ids = hook::for_event(&unit.hooks, event)
+            .into_iter()
+            .map(|(object, _)| &object.id);
         try_join_all(ids.filter(|id| is_adopted(id)).map(|id| self.take_fields(writer, id))).await?;
         let is_first = unit.events.first() == Some(&event);
-        writer.run_hooks(&unit.hooks, event, |id| is_adopted(id) || (is_first && self.snapshot.is_absent(id))).await?;
+        writer
+            .run_hooks(&unit.hooks, event, |id| {
+                is_adopted(id) || (is_first && self.snapshot.is_absent(id))
+            })
+            .await?;
 
         if !event.is_before_objects() {
             self.accept_patched_webhooks(unit).await?;
         }
-        if let Some(record) =
-            self.ledger.state.borrow_mut().units.get_mut(&unit.id).and_then(|unit| unit.release.as_mut())
+        if let Some(record) = self
+            .ledger
+            .state
+            .borrow_mut()
+            .units
+            .get_mut(&unit.id)
+            .and_then(|unit| unit.release.as_mut())
         {
             record.hooks_due.retain(|due| *due != event);
         }
@@ -210,8 +253,9 @@ impl Executor<'_> {
 
     async fn prune(&self, remover: Remover<'_>, unit: &UnitPlan) -> Result<()> {
         // A finalizer may need the project, the Secret or the controller that is about to go too.
-        let (finalised, rest): (Vec<&Warrant>, Vec<&Warrant>) =
-            unit.warrants().partition(|warrant| warrant.id.is_custom() && !warrant.id.is(Kind::AppProject));
+        let (finalised, rest): (Vec<&Warrant>, Vec<&Warrant>) = unit
+            .warrants()
+            .partition(|warrant| warrant.id.is_custom() && !warrant.id.is(Kind::AppProject));
         for group in [finalised, rest] {
             let prunes = group.into_iter().map(|warrant| async move {
                 remover.prune(warrant).await?;

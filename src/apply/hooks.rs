@@ -33,17 +33,21 @@ impl Writer<'_> {
             // Those that only have to exist go together, up to the next that has to finish.
             for batch in same_weight.chunk_by(|a, b| !hook::runs(&a.0.id) && !hook::runs(&b.0.id)) {
                 let outcomes = try_join_all(batch.iter().map(|(object, _)| self.run_hook(object))).await?;
-                if let Some(((object, _), reason)) =
-                    batch.iter().zip(outcomes).find_map(|(hook, reason)| Some((hook, reason?)))
+                if let Some(((object, _), reason)) = batch
+                    .iter()
+                    .zip(outcomes)
+                    .find_map(|(hook, reason)| Some((hook, reason?)))
                 {
                     failure = Some(format!("the {event} hook {} stopped the run: {reason}", object.id));
-                    self.delete_hooks(batch.iter().filter(|(_, hook)| hook.deletes_on_failure)).await?;
+                    self.delete_hooks(batch.iter().filter(|(_, hook)| hook.deletes_on_failure))
+                        .await?;
                     break 'weights;
                 }
                 finished.extend(batch);
             }
         }
-        self.delete_hooks(finished.into_iter().filter(|(_, hook)| hook.deletes_on_success)).await?;
+        self.delete_hooks(finished.into_iter().filter(|(_, hook)| hook.deletes_on_success))
+            .await?;
         if let Some(message) = failure {
             bail!(message);
         }
@@ -67,7 +71,9 @@ impl Writer<'_> {
     }
 
     async fn delete_hooks<'h>(&self, hooks: impl Iterator<Item = &'h (&'h Object, &'h Hook)>) -> Result<()> {
-        let ids = hooks.map(|(object, _)| &object.id).filter(|id| !id.known_kind().holds_data());
+        let ids = hooks
+            .map(|(object, _)| &object.id)
+            .filter(|id| !id.known_kind().holds_data());
         try_join_all(ids.map(|id| self.delete_and_wait(id, None, Propagation::Background))).await?;
         Ok(())
     }

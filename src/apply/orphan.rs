@@ -73,8 +73,11 @@ async fn disown_applications(writer: Writer<'_>, set: &ObjectId, labels: Option<
     };
     let all = application_id(&set.namespace, "");
     let applications = writer.api.list(&all, "", Detail::Metadata).await?;
-    let owned: Vec<ObjectId> =
-        applications.iter().filter(|app| disown(app).is_some()).map(|app| all.named(app.name())).collect();
+    let owned: Vec<ObjectId> = applications
+        .iter()
+        .filter(|app| disown(app).is_some())
+        .map(|app| all.named(app.name()))
+        .collect();
     try_join_all(owned.iter().map(|id| writer.edit(id, disown))).await?;
     Ok(())
 }
@@ -86,16 +89,26 @@ pub async fn release_all(writer: Writer<'_>, home: &Home) -> Result<()> {
     let (apps, projects) = tokio::try_join!(Apps::read(writer.api, home, &[]), projects)?;
     let mut held: Vec<ObjectId> = Vec::new();
     for id in apps.applications.keys().chain(apps.sets.keys()) {
-        if apps.metadata(id).is_some_and(|metadata| !metadata.finalizers.is_empty()) {
+        if apps
+            .metadata(id)
+            .is_some_and(|metadata| !metadata.finalizers.is_empty())
+        {
             held.push(id.clone());
         }
     }
-    for project in projects.iter().filter(|project| !project.items("/metadata/finalizers").is_empty()) {
+    for project in projects
+        .iter()
+        .filter(|project| !project.items("/metadata/finalizers").is_empty())
+    {
         held.push(all_projects.named(project.name()));
     }
     // A sync that was cut short still holds its hooks.
     for application in apps.applications.values().filter(|app| app.is_syncing()) {
-        held.extend(application.hooks_of_last_sync().filter(|id| id.namespace == home.namespace));
+        held.extend(
+            application
+                .hooks_of_last_sync()
+                .filter(|id| id.namespace == home.namespace),
+        );
     }
     try_join_all(held.iter().map(|id| writer.edit_finalizers(id, drop_argocd_finalizers))).await?;
     Ok(())

@@ -18,27 +18,47 @@ const BACKUP_PREFIX: &str = "argoboot-backup.";
 
 pub(super) fn namespace_object(name: &str, bootstrap: &str) -> Object {
     let metadata = json!({"name": name, "labels": {OWNER_LABEL: bootstrap}});
-    Object::new(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}), "the config")
+    Object::new(
+        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}),
+        "the config",
+    )
 }
 
 /// The lock is in this namespace, so this one write can't wait for it.
 pub async fn make_home(api: &Api, bootstrap: &Bootstrap) -> Result<()> {
     let Object { id, body, .. } = namespace_object(&bootstrap.namespace, &bootstrap.name);
     let writes = api.for_writing(Gate::Queue);
-    writes.apply(&id, &body, Detail::Metadata).await.with_context(|| format!("can't make {id}"))?;
+    writes
+        .apply(&id, &body, Detail::Metadata)
+        .await
+        .with_context(|| format!("can't make {id}"))?;
     Ok(())
 }
 
 /// Makes Argo CD's service account on another cluster, and waits for its token.
 pub async fn register(cluster: &Unregistered, lock: &Lock) -> Result<()> {
     let Unregistered { name, api, missing } = cluster;
-    api.progress().info(format!("Making Argo CD's service account on {name} ({})", api.endpoint.server));
+    api.progress().info(format!(
+        "Making Argo CD's service account on {name} ({})",
+        api.endpoint.server
+    ));
     for body in missing {
         let id = ObjectId::of(body);
-        let applied = api.for_writing(Gate::Permit(lock)).apply(&id, body, Detail::Metadata).await;
+        let applied = api
+            .for_writing(Gate::Permit(lock))
+            .apply(&id, body, Detail::Metadata)
+            .await;
         applied.with_context(|| format!("can't make {id} on the cluster {name}"))?;
     }
-    ready::wait(api, &Check { id: spoke::token_secret(), rule: Rule::Keys(vec!["token".into()]) }, None).await?;
+    ready::wait(
+        api,
+        &Check {
+            id: spoke::token_secret(),
+            rule: Rule::Keys(vec!["token".into()]),
+        },
+        None,
+    )
+    .await?;
     Ok(())
 }
 
@@ -46,10 +66,21 @@ pub async fn register(cluster: &Unregistered, lock: &Lock) -> Result<()> {
 pub(super) async fn retire(writer: Writer<'_>, Retirement { release, records }: &Retirement) -> Result<()> {
     let moves = records.iter().map(|record| async move {
         let backup = ObjectId::secret(&release.namespace, &format!("{BACKUP_PREFIX}{}", record.name()));
-        writer.writes().apply(&backup, &backup_of(record, &backup), Detail::Metadata).await?;
-        writer.delete(&backup.named(record.name()), Precondition::Uid(record.uid()), Propagation::Background).await
+        writer
+            .writes()
+            .apply(&backup, &backup_of(record, &backup), Detail::Metadata)
+            .await?;
+        writer
+            .delete(
+                &backup.named(record.name()),
+                Precondition::Uid(record.uid()),
+                Propagation::Background,
+            )
+            .await
     });
-    try_join_all(moves).await.with_context(|| format!("can't retire the Helm release {release}"))?;
+    try_join_all(moves)
+        .await
+        .with_context(|| format!("can't retire the Helm release {release}"))?;
     Ok(())
 }
 

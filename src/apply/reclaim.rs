@@ -19,7 +19,9 @@ pub async fn stop_syncs(writer: Writer<'_>, home: &Home, id: &ObjectId) -> Resul
     let task = writer.api.progress().task(id);
     loop {
         let apps = Apps::read(writer.api, home, std::slice::from_ref(id)).await?;
-        let Some(application) = apps.applications.get(id) else { return Ok(()) };
+        let Some(application) = apps.applications.get(id) else {
+            return Ok(());
+        };
         if let Some(patch) = next_patch(application) {
             match writer.writes().patch(id, MANAGER, &patch).await {
                 Err(error) if error.is_conflict() || error.is_not_found() => {}

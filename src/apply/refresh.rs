@@ -36,7 +36,11 @@ pub struct Refresher {
 }
 
 fn refresh_annotation(id: &ObjectId) -> &'static str {
-    if id.is(Kind::ApplicationSet) { ApplicationSet::REFRESH_ANNOTATION } else { Application::REFRESH_ANNOTATION }
+    if id.is(Kind::ApplicationSet) {
+        ApplicationSet::REFRESH_ANNOTATION
+    } else {
+        Application::REFRESH_ANNOTATION
+    }
 }
 
 impl Refresher {
@@ -58,8 +62,17 @@ impl Refresher {
                 due.insert(id.clone(), Request::Refresh);
             }
         }
-        let known = if changed.is_empty() { BTreeMap::new() } else { before.applications.clone() };
-        Self { due, known, asked: BTreeMap::new(), refused: BTreeSet::new() }
+        let known = if changed.is_empty() {
+            BTreeMap::new()
+        } else {
+            before.applications.clone()
+        };
+        Self {
+            due,
+            known,
+            asked: BTreeMap::new(),
+            refused: BTreeSet::new(),
+        }
     }
 
     /// Whether this run has asked about the app, and Argo CD has answered.
@@ -70,7 +83,9 @@ impl Refresher {
     /// Somebody else may have made the same request, and then it doesn't bear our name.
     pub fn is_waiting(&self, apps: &Apps, id: &ObjectId) -> bool {
         self.asked.contains_key(id)
-            && apps.metadata(id).is_some_and(|metadata| metadata.annotations.contains_key(refresh_annotation(id)))
+            && apps
+                .metadata(id)
+                .is_some_and(|metadata| metadata.annotations.contains_key(refresh_annotation(id)))
     }
 
     pub fn was_refused(&self, id: &ObjectId) -> bool {
@@ -81,11 +96,17 @@ impl Refresher {
     pub async fn ask(&mut self, api: &Api, apps: &Apps, findings: &Findings) -> Result<bool> {
         let requests = self.next_requests(apps, findings);
         let sent = requests.iter().map(|(id, demand, request)| async move {
-            match api.for_writing(Gate::Queue).patch(id, REFRESH_MANAGER, &patch(apps, id, *request)).await {
+            match api
+                .for_writing(Gate::Queue)
+                .patch(id, REFRESH_MANAGER, &patch(apps, id, *request))
+                .await
+            {
                 Err(error) if error.is_refusal() && *demand == Demand::ReachesCluster => Ok(Some((*id).clone())),
                 // It has changed or gone since it was read, which the next reading shows.
                 Err(error) if error.is_conflict() || error.is_not_found() => Ok(None),
-                other => other.map(|()| None).with_context(|| format!("can't ask Argo CD to refresh {id}")),
+                other => other
+                    .map(|()| None)
+                    .with_context(|| format!("can't ask Argo CD to refresh {id}")),
             }
         });
         self.refused.extend(try_join_all(sent).await?.into_iter().flatten());
@@ -128,7 +149,9 @@ impl Refresher {
         }
         let error = error_of(apps, id, finding);
         let is_new = |error: &String| {
-            self.asked.get(id).is_none_or(|errors| !errors.contains(error) && errors.len() < MAX_ERRORS_REFRESHED)
+            self.asked
+                .get(id)
+                .is_none_or(|errors| !errors.contains(error) && errors.len() < MAX_ERRORS_REFRESHED)
         };
         if error.as_ref().is_some_and(is_new) {
             request = Some(Request::HardRefresh);

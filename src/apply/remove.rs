@@ -47,7 +47,9 @@ fn stage_of(id: &ObjectId) -> Stage {
 impl Remover<'_> {
     /// Reads the object anew, and returns it if the warrant still holds for it.
     pub async fn reread(&self, warrant: &Warrant) -> Result<Option<Value>> {
-        let Some(live) = self.writer.api.get(&warrant.id, Detail::Full).await? else { return Ok(None) };
+        let Some(live) = self.writer.api.get(&warrant.id, Detail::Full).await? else {
+            return Ok(None);
+        };
         if let Some(reason) = warrant.objection(&live) {
             self.spared.borrow_mut().insert(warrant.id.clone(), reason);
             return Ok(None);
@@ -62,7 +64,11 @@ impl Remover<'_> {
             _ => self.reread(warrant).await?,
         };
         while let Some(live) = &passed {
-            match self.writer.delete(&warrant.id, Precondition::Unchanged(live), propagation).await? {
+            match self
+                .writer
+                .delete(&warrant.id, Precondition::Unchanged(live), propagation)
+                .await?
+            {
                 Deletion::Gone => break,
                 Deletion::Started(live) => return Ok(Some(live)),
                 Deletion::Changed => passed = self.reread(warrant).await?,
@@ -109,8 +115,9 @@ impl Remover<'_> {
         {
             hooks = hook::from_store(&store)?;
         }
-        let (store, objects): (Vec<&Warrant>, Vec<&Warrant>) =
-            unit.warrants().partition(|warrant| Some(&warrant.id) == removal.delete_hooks.as_ref());
+        let (store, objects): (Vec<&Warrant>, Vec<&Warrant>) = unit
+            .warrants()
+            .partition(|warrant| Some(&warrant.id) == removal.delete_hooks.as_ref());
 
         if removal.runs_first_hooks {
             self.writer.run_hooks(&hooks, HookEvent::PreDelete, |_| false).await?;
@@ -122,7 +129,11 @@ impl Remover<'_> {
         self.writer.run_hooks(&hooks, HookEvent::PostDelete, |_| false).await?;
 
         let mut leftovers = removal.leftovers.clone();
-        leftovers.extend(hooks.iter().map(|hook| Warrant::for_teardown(self.bootstrap, &hook.id, None, false)));
+        leftovers.extend(
+            hooks
+                .iter()
+                .map(|hook| Warrant::for_teardown(self.bootstrap, &hook.id, None, false)),
+        );
         self.delete_all(&leftovers, Propagation::Background).await?;
         self.delete_all(store, Propagation::Background).await
     }

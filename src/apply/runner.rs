@@ -47,8 +47,9 @@ mod tests {
             for step in 0..count {
                 graph.add(&step.to_string(), step, []);
             }
-            let mut edges: Vec<(usize, usize)> =
-                (0..40).map(|_| (random.random_range(0..count), random.random_range(0..count))).collect();
+            let mut edges: Vec<(usize, usize)> = (0..40)
+                .map(|_| (random.random_range(0..count), random.random_range(0..count)))
+                .collect();
             edges.retain(|(later, earlier)| graph.require(*later, *earlier).is_ok());
 
             let order = RefCell::new(Vec::new());
@@ -58,7 +59,12 @@ mod tests {
             }));
             let position = |step: usize| order.borrow().iter().position(|ran| *ran == step);
             assert!(outcome.is_ok() && order.borrow().len() == count, "seed {seed}");
-            assert!(edges.iter().all(|(later, earlier)| position(*earlier) < position(*later)), "seed {seed}");
+            assert!(
+                edges
+                    .iter()
+                    .all(|(later, earlier)| position(*earlier) < position(*later)),
+                "seed {seed}"
+            );
         }
     }
 }

@@ -9,7 +9,13 @@ use crate::object::{Kind, MANAGER, ObjectId};
 use crate::state::our_fields;
 
 /// What argocd-server puts in its Secret.
-const GENERATED_KEYS: [&str; 5] = [SIGNING_KEY, "admin.password", "admin.passwordMtime", "tls.crt", "tls.key"];
+const GENERATED_KEYS: [&str; 5] = [
+    SIGNING_KEY,
+    "admin.password",
+    "admin.passwordMtime",
+    "tls.crt",
+    "tls.key",
+];
 
 /// A metadata patch that moves the installers' fields into our entry, so that what leaves the config later really goes.
 /// What Argo CD synced is adopted only to reclaim it, so its fields move too. Controllers keep theirs: taking

@@ -15,7 +15,12 @@ use crate::plan::{Plan, UnitPlan, Warrant};
 use crate::state::UnitId;
 
 pub async fn run(writer: Writer<'_>, plan: &Plan, snapshot: &Snapshot, cascades: bool, spared: &Spared) -> Result<()> {
-    let remover = Remover { writer, bootstrap: &plan.bootstrap.name, snapshot, spared };
+    let remover = Remover {
+        writer,
+        bootstrap: &plan.bootstrap.name,
+        snapshot,
+        spared,
+    };
     if cascades {
         let roots = still_ours(remover, plan, Kind::is_app).await?;
         cascade::run(writer, plan, snapshot, &roots).await?;
@@ -39,14 +44,22 @@ pub async fn run(writer: Writer<'_>, plan: &Plan, snapshot: &Snapshot, cascades:
 
 /// The plan's objects of some kinds, less those that are gone or no longer pass the guard.
 async fn still_ours(remover: Remover<'_>, plan: &Plan, is_wanted: fn(Kind) -> bool) -> Result<Vec<ObjectId>> {
-    let warrants = plan.units.iter().flat_map(UnitPlan::warrants).filter(|warrant| is_wanted(warrant.id.known_kind()));
+    let warrants = plan
+        .units
+        .iter()
+        .flat_map(UnitPlan::warrants)
+        .filter(|warrant| is_wanted(warrant.id.known_kind()));
     let found = try_join_all(warrants.map(|warrant| remover.reread(warrant))).await?;
     Ok(found.iter().flatten().map(ObjectId::of).collect())
 }
 
 /// The application controller goes first and alone. It can't be made anew until its pods are gone, so it can't heal itself.
 async fn stop_argocd(remover: Remover<'_>, plan: &Plan) -> Result<ArgoCd> {
-    let units = || plan.units.iter().filter(|unit| unit.label == ARGOCD || unit.id == UnitId::Recovered);
+    let units = || {
+        plan.units
+            .iter()
+            .filter(|unit| unit.label == ARGOCD || unit.id == UnitId::Recovered)
+    };
     let is_stored_workload = |unit: &UnitPlan| {
         let stored = plan.next.units.get(&unit.id);
         stored.is_some_and(|stored| stored.objects.iter().any(|entry| entry.id.known_kind().is_workload()))
@@ -55,7 +68,10 @@ async fn stop_argocd(remover: Remover<'_>, plan: &Plan) -> Result<ArgoCd> {
         return Ok(ArgoCd::Running);
     }
     let (mut controllers, mut others): (Vec<&Warrant>, Vec<&Warrant>) = (Vec::new(), Vec::new());
-    for warrant in units().flat_map(UnitPlan::warrants).filter(|warrant| warrant.id.known_kind().is_workload()) {
+    for warrant in units()
+        .flat_map(UnitPlan::warrants)
+        .filter(|warrant| warrant.id.known_kind().is_workload())
+    {
         if remover.snapshot.whole(&warrant.id)?.and_then(Component::of) == Some(Component::Controller) {
             controllers.push(warrant);
         } else {
@@ -66,7 +82,9 @@ async fn stop_argocd(remover: Remover<'_>, plan: &Plan) -> Result<ArgoCd> {
     remover.delete_all(others, Propagation::Foreground).await?;
 
     // What Git added to a release that Argo CD syncs isn't in the inventory.
-    let running = Apps::read(remover.writer.api, &remover.snapshot.apps.home, &[]).await?.running;
+    let running = Apps::read(remover.writer.api, &remover.snapshot.apps.home, &[])
+        .await?
+        .running;
     let is_running = running.contains(&Component::Controller) || running.contains(&Component::SetController);
     Ok(if is_running { ArgoCd::Running } else { ArgoCd::Stopped })
 }

@@ -52,7 +52,11 @@ impl TreeWait<'_> {
         if self.tree.is_empty() {
             return Ok(());
         }
-        let mut reading = if has_written { Some(self.read(before).await?) } else { None };
+        let mut reading = if has_written {
+            Some(self.read(before).await?)
+        } else {
+            None
+        };
         let mut board = Board::new();
         // A set's answer comes after its Applications are written, so only a later list is sure to show them.
         let mut sets_were_ready = !has_written;
@@ -95,7 +99,9 @@ impl TreeWait<'_> {
                 finding.evidence = Evidence::Current;
                 finding.verdict = assess_application(application, finding.demand);
             } else if self.refresher.was_refused(id) && finding.evidence == Evidence::Outdated {
-                self.api.progress().warn(format!("can't tell yet whether Argo CD reaches the cluster of {id}"));
+                self.api
+                    .progress()
+                    .warn(format!("can't tell yet whether Argo CD reaches the cluster of {id}"));
                 finding.verdict = Verdict::Ready(String::new());
             } else if finding.verdict.is_ready() && self.refresher.is_waiting(apps, id) {
                 finding.verdict = Verdict::Pending("Argo CD hasn't compared it again yet".into());
@@ -119,7 +125,9 @@ impl TreeWait<'_> {
     fn warn_of_empty_sets(&self, apps: &Apps, findings: &Findings) {
         for id in self.tree.root_ids() {
             if id.is(Kind::ApplicationSet) && findings.contains_key(&id) && apps.children(&id).is_empty() {
-                self.api.progress().warn(format!("{id} generates no Applications, so it deploys nothing"));
+                self.api
+                    .progress()
+                    .warn(format!("{id} generates no Applications, so it deploys nothing"));
             }
         }
     }
@@ -128,7 +136,12 @@ impl TreeWait<'_> {
 impl Board {
     fn new() -> Self {
         let next_diagnosis = Instant::now() + Duration::from_secs(1);
-        Self { tasks: BTreeMap::new(), others: None, causes: BTreeMap::new(), next_diagnosis }
+        Self {
+            tasks: BTreeMap::new(),
+            others: None,
+            causes: BTreeMap::new(),
+            next_diagnosis,
+        }
     }
 
     async fn show(&mut self, api: &Api, apps: &Apps, findings: &Findings) {
@@ -136,7 +149,10 @@ impl Board {
             self.causes = tree::causes(api, apps, findings).await;
             self.next_diagnosis = Instant::now() + DIAGNOSIS_GAP;
         }
-        let mut unready: Vec<_> = findings.iter().filter(|(_, finding)| !finding.verdict.is_ready()).collect();
+        let mut unready: Vec<_> = findings
+            .iter()
+            .filter(|(_, finding)| !finding.verdict.is_ready())
+            .collect();
         // What Argo CD has found comes before what it has yet to look at.
         unready.sort_by_key(|(_, finding)| finding.evidence != Evidence::Current);
         let mut earlier = std::mem::take(&mut self.tasks);

@@ -58,7 +58,10 @@ impl Writer<'_> {
 
     /// `edit` sees the object's metadata, and returns a merge patch, or `None` if there is nothing to do.
     pub async fn edit(&self, id: &ObjectId, edit: impl Fn(&Value) -> Option<Value>) -> Result<()> {
-        self.writes().edit(id, None, edit).await.with_context(|| format!("can't change {id}"))
+        self.writes()
+            .edit(id, None, edit)
+            .await
+            .with_context(|| format!("can't change {id}"))
     }
 
     pub async fn edit_finalizers(&self, id: &ObjectId, edit: impl Fn(&mut Vec<Value>)) -> Result<()> {
@@ -76,11 +79,17 @@ impl Writer<'_> {
         precondition: Precondition<'_>,
         propagation: Propagation,
     ) -> Result<Deletion> {
-        self.writes().delete(id, precondition, propagation).await.with_context(|| format!("can't delete {id}"))
+        self.writes()
+            .delete(id, precondition, propagation)
+            .await
+            .with_context(|| format!("can't delete {id}"))
     }
 
     pub async fn delete_and_wait(&self, id: &ObjectId, uid: Option<&str>, propagation: Propagation) -> Result<()> {
-        match self.delete(id, uid.map_or(Precondition::None, Precondition::Uid), propagation).await? {
+        match self
+            .delete(id, uid.map_or(Precondition::None, Precondition::Uid), propagation)
+            .await?
+        {
             Deletion::Gone | Deletion::Changed => Ok(()),
             Deletion::Started(live) => self.until_gone(id, live).await,
         }
@@ -89,7 +98,8 @@ impl Writer<'_> {
     pub async fn until_gone(&self, id: &ObjectId, live: Value) -> Result<()> {
         // The sync that would let go of its hook may have been stopped, or its controller may be down.
         if live.items("/metadata/finalizers").contains(&HOOK_FINALIZER.into()) {
-            self.edit_finalizers(id, |finalizers| finalizers.retain(|name| name != HOOK_FINALIZER)).await?;
+            self.edit_finalizers(id, |finalizers| finalizers.retain(|name| name != HOOK_FINALIZER))
+                .await?;
         }
         ready::until_gone(self.api, id, live, |_| false).await
     }
@@ -97,5 +107,9 @@ impl Writer<'_> {
 
 /// In the foreground, an ApplicationSet stays until its Applications are gone, so a second try still finds them.
 pub fn propagation_for(id: &ObjectId) -> Propagation {
-    if id.is(Kind::ApplicationSet) { Propagation::Foreground } else { Propagation::Background }
+    if id.is(Kind::ApplicationSet) {
+        Propagation::Foreground
+    } else {
+        Propagation::Background
+    }
 }

@@ -211,11 +211,18 @@ impl Application {
 
     /// None unless it syncs automatically.
     pub fn automated(&self) -> Option<&Automated> {
-        self.spec.sync_policy.automated.as_ref().filter(|automated| automated.enabled != Some(false))
+        self.spec
+            .sync_policy
+            .automated
+            .as_ref()
+            .filter(|automated| automated.enabled != Some(false))
     }
 
     pub fn errors(&self) -> impl Iterator<Item = &Condition> {
-        self.status.conditions.iter().filter(|condition| condition.r#type.ends_with("Error"))
+        self.status
+            .conditions
+            .iter()
+            .filter(|condition| condition.r#type.ends_with("Error"))
     }
 
     /// Argo CD leaves such an Application alone, and answers no refresh.
@@ -224,7 +231,10 @@ impl Application {
     }
 
     pub fn cascades(&self) -> bool {
-        self.metadata.finalizers.iter().any(|finalizer| finalizer.starts_with(CASCADE_FINALIZER))
+        self.metadata
+            .finalizers
+            .iter()
+            .any(|finalizer| finalizer.starts_with(CASCADE_FINALIZER))
     }
 
     pub fn renders_a_chart(&self) -> bool {
@@ -241,8 +251,14 @@ impl Application {
         let (compared, wanted) = (&self.status.sync.compared_to, &self.spec.destination);
         let seen = &compared.destination;
         // Older versions fill in the server from the name, so only what both sides give is compared.
-        let pairs = [(&seen.server, &wanted.server), (&seen.name, &wanted.name), (&seen.namespace, &wanted.namespace)];
-        let has_moved = pairs.iter().any(|(seen, wanted)| !seen.is_empty() && !wanted.is_empty() && seen != wanted);
+        let pairs = [
+            (&seen.server, &wanted.server),
+            (&seen.name, &wanted.name),
+            (&seen.namespace, &wanted.namespace),
+        ];
+        let has_moved = pairs
+            .iter()
+            .any(|(seen, wanted)| !seen.is_empty() && !wanted.is_empty() && seen != wanted);
         self.status.sync.status.is_some() && !has_moved && !self.has_other_sources(&compared.sources)
     }
 
@@ -256,7 +272,10 @@ impl Application {
 
     /// A sync that has failed at least once, and will be tried again.
     pub fn retrying_sync(&self) -> Option<&OperationState> {
-        self.status.operation_state.as_ref().filter(|state| state.phase == Phase::Running && state.retry_count > 0)
+        self.status
+            .operation_state
+            .as_ref()
+            .filter(|state| state.phase == Phase::Running && state.retry_count > 0)
     }
 
     /// An automatic sync keeps the source that it began with through all its retries, and holds up the next.
@@ -283,25 +302,40 @@ impl Application {
         let has_moved_on = self.status.sync.status == Some(SyncStatus::Synced)
             && self.status.sync.revisions != state.sync_result.revisions;
         // A hook is no part of the comparison, so being Synced says nothing about it.
-        if has_moved_on && state.failed_hook().is_none() { None } else { Some(state) }
+        if has_moved_on && state.failed_hook().is_none() {
+            None
+        } else {
+            Some(state)
+        }
     }
 
     pub fn hooks_of_last_sync(&self) -> impl Iterator<Item = ObjectId> {
-        let results = self.status.operation_state.iter().flat_map(|state| &state.sync_result.resources);
+        let results = self
+            .status
+            .operation_state
+            .iter()
+            .flat_map(|state| &state.sync_result.resources);
         let hooks = results.filter(|result| !result.hook_type.is_empty());
         hooks.map(|hook| object_id(&hook.group, &hook.version, &hook.kind, &hook.namespace, &hook.name))
     }
 
     /// Whether Git has this object, by the last comparison.
     pub fn deploys(&self, id: &ObjectId) -> bool {
-        self.status.resources.iter().any(|resource| resource.is(id) && !resource.has_left_git())
+        self.status
+            .resources
+            .iter()
+            .any(|resource| resource.is(id) && !resource.has_left_git())
     }
 }
 
 impl Destination {
     /// Its cluster's name, or else its URL.
     pub fn address(&self) -> &str {
-        if self.name.is_empty() { self.server.trim_end_matches('/') } else { &self.name }
+        if self.name.is_empty() {
+            self.server.trim_end_matches('/')
+        } else {
+            &self.name
+        }
     }
 }
 
@@ -333,5 +367,10 @@ impl Resource {
 }
 
 fn object_id(group: &str, version: &str, kind: &str, namespace: &str, name: &str) -> ObjectId {
-    ObjectId::new(format!("{group}/{version}").trim_start_matches('/'), kind, namespace, name)
+    ObjectId::new(
+        format!("{group}/{version}").trim_start_matches('/'),
+        kind,
+        namespace,
+        name,
+    )
 }

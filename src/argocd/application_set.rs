@@ -58,7 +58,10 @@ impl ApplicationSet {
     }
 
     fn condition(&self, name: &str) -> Option<&Condition> {
-        self.status.conditions.iter().find(|condition| condition.r#type == name && condition.status == "True")
+        self.status
+            .conditions
+            .iter()
+            .find(|condition| condition.r#type == name && condition.status == "True")
     }
 
     pub fn error(&self) -> Option<&Condition> {

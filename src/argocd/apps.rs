@@ -48,7 +48,11 @@ pub struct Apps {
 impl Home {
     pub fn of_config(config: &Config) -> Self {
         let cluster_name = config.spec.cluster.name.clone();
-        Self { namespace: config.namespace().into(), cluster_name, is_ours: config.installs_argocd() }
+        Self {
+            namespace: config.namespace().into(),
+            cluster_name,
+            is_ours: config.installs_argocd(),
+        }
     }
 
     /// For a command that may have no config.
@@ -83,7 +87,9 @@ async fn components(api: &Api, namespace: &str) -> (BTreeSet<Component>, BTreeMa
     let (mut stopped, mut running) = (BTreeMap::new(), BTreeSet::new());
     for (all, workloads) in kinds.iter().zip(lists.unwrap_or_default()) {
         for workload in workloads {
-            let Some(component) = Component::of(&workload) else { continue };
+            let Some(component) = Component::of(&workload) else {
+                continue;
+            };
             if workload.number("/spec/replicas") > 0 && workload.number("/status/readyReplicas") > 0 {
                 running.insert(component);
             } else {
@@ -97,13 +103,20 @@ async fn components(api: &Api, namespace: &str) -> (BTreeSet<Component>, BTreeMa
 
 impl Apps {
     pub fn unread(home: Home) -> Self {
-        Self { home, ..Self::default() }
+        Self {
+            home,
+            ..Self::default()
+        }
     }
 
     /// Reads Argo CD's namespace and those of `roots`, then any other that their trees reach into.
     pub async fn read(api: &Api, home: &Home, roots: &[ObjectId]) -> Result<Self> {
         let mut apps = Self::unread(home.clone());
-        let namespaces = roots.iter().map(|id| id.namespace.clone()).chain([home.namespace.clone()]).collect();
+        let namespaces = roots
+            .iter()
+            .map(|id| id.namespace.clone())
+            .chain([home.namespace.clone()])
+            .collect();
         let (listed, components) =
             tokio::join!(apps.read_namespaces(api, namespaces), components(api, &home.namespace));
         listed?;
@@ -123,7 +136,10 @@ impl Apps {
         namespaces.retain(|namespace| !self.listings.contains_key(&application_id(namespace, "")));
         let reads = namespaces.iter().map(|namespace| async move {
             let (applications, sets) = (application_id(namespace, ""), set_id(namespace, ""));
-            tokio::try_join!(list::<Application>(api, &applications), list::<ApplicationSet>(api, &sets))
+            tokio::try_join!(
+                list::<Application>(api, &applications),
+                list::<ApplicationSet>(api, &sets)
+            )
         });
         for (namespace, read) in namespaces.iter().zip(try_join_all(reads).await?) {
             let ((applications, application_listing), (sets, set_listing)) = read;
@@ -181,9 +197,16 @@ impl Apps {
         let mut children = BTreeSet::new();
         if let Some(set) = self.sets.get(parent) {
             children.extend(self.owned.get(&set.metadata.uid).cloned().unwrap_or_default());
-            children.extend(set.status.resources.iter().map(|listed| application_id(&parent.namespace, &listed.name)));
+            children.extend(
+                set.status
+                    .resources
+                    .iter()
+                    .map(|listed| application_id(&parent.namespace, &listed.name)),
+            );
         }
-        let Some(application) = self.applications.get(parent) else { return children };
+        let Some(application) = self.applications.get(parent) else {
+            return children;
+        };
         let is_local = self.home.is_destination(&application.spec.destination);
         for resource in &application.status.resources {
             if !resource.kind.starts_with("Application") || resource.hook || resource.has_left_git() {

@@ -29,7 +29,10 @@ pub fn is_cluster_secret(object: &Value) -> bool {
 
 pub fn secrets(config: &Config, spokes: &Accesses) -> Result<Vec<Manifest>> {
     let (own, environment) = (&config.spec.cluster, config.environment());
-    let in_cluster = Access { server: IN_CLUSTER.into(), config: json!({"tlsClientConfig": {"insecure": false}}) };
+    let in_cluster = Access {
+        server: IN_CLUSTER.into(),
+        config: json!({"tlsClientConfig": {"insecure": false}}),
+    };
     let hub = own.name.as_deref().map(|name| ClusterSettings {
         name,
         environment,
@@ -65,8 +68,11 @@ pub fn secrets(config: &Config, spokes: &Accesses) -> Result<Vec<Manifest>> {
 }
 
 fn render(template: &Template, cluster: &ClusterSettings<'_>, config: &Config) -> Result<Manifest> {
-    let present =
-        |map: &TextMap| map.iter().filter_map(|(key, value)| Some((key.clone(), value.clone()?))).collect::<Value>();
+    let present = |map: &TextMap| {
+        map.iter()
+            .filter_map(|(key, value)| Some((key.clone(), value.clone()?)))
+            .collect::<Value>()
+    };
     let mut context = Context::default();
     context.set("namespace", config.namespace().into());
     context.set(
@@ -77,8 +83,20 @@ fn render(template: &Template, cluster: &ClusterSettings<'_>, config: &Config) -
             "server": cluster.access.server, "config": cluster.access.config.to_string(),
         }),
     );
-    let source = Arc::new(Source { name: "the cluster secret".into(), text: String::new() });
-    let rendered = Documents { source, nodes: template.render_documents(&context)? };
-    let secret = rendered.manifests()?.pop().context("the cluster secret's template is empty")?;
-    Ok(Manifest { place: config.place(&cluster.path), ..secret })
+    let source = Arc::new(Source {
+        name: "the cluster secret".into(),
+        text: String::new(),
+    });
+    let rendered = Documents {
+        source,
+        nodes: template.render_documents(&context)?,
+    };
+    let secret = rendered
+        .manifests()?
+        .pop()
+        .context("the cluster secret's template is empty")?;
+    Ok(Manifest {
+        place: config.place(&cluster.path),
+        ..secret
+    })
 }

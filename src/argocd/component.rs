@@ -33,7 +33,9 @@ impl Component {
             } else {
                 None
             };
-            let name = name.or(holder.label("app.kubernetes.io/name").and_then(|name| name.strip_prefix("argocd-")));
+            let name = name.or(holder
+                .label("app.kubernetes.io/name")
+                .and_then(|name| name.strip_prefix("argocd-")));
             if let Some((_, component)) = NAMES.iter().find(|(known, _)| Some(*known) == name) {
                 return Some(*component);
             }

@@ -16,7 +16,9 @@ const TRACKING_LABELS: [&str; 2] = ["argocd.argoproj.io/instance", "app.kubernet
 /// The Application that the object's marks name, as `NAME` or, outside Argo CD's namespace, `NAMESPACE_NAME`.
 pub fn marked_by<'o>(id: &ObjectId, object: &'o Value) -> Option<&'o str> {
     // Controllers copy annotations to what they make, so a tracking ID counts only if it names this very object.
-    if let Some((application, rest)) = object.annotation(TRACKING_ANNOTATION).and_then(|value| value.split_once(':'))
+    if let Some((application, rest)) = object
+        .annotation(TRACKING_ANNOTATION)
+        .and_then(|value| value.split_once(':'))
         && rest.contains(&format!("/{}:", id.kind))
         && rest.ends_with(&format!("/{}", id.name))
     {
@@ -27,14 +29,24 @@ pub fn marked_by<'o>(id: &ObjectId, object: &'o Value) -> Option<&'o str> {
     if !object.items("/metadata/managedFields").iter().any(is_sync) {
         return None;
     }
-    Some(TRACKING_LABELS.iter().find_map(|key| object.label(key)).unwrap_or("(unknown)"))
+    Some(
+        TRACKING_LABELS
+            .iter()
+            .find_map(|key| object.label(key))
+            .unwrap_or("(unknown)"),
+    )
 }
 
 impl Metadata {
     pub(super) fn is_tracked_by(&self, application: &ObjectId) -> bool {
         let annotated = self.annotation(TRACKING_ANNOTATION).split(':').take(1);
-        let labelled = TRACKING_LABELS.iter().filter_map(|key| self.labels.get(*key)).map(String::as_str);
-        annotated.chain(labelled).any(|mark| mark.rsplit('_').next() == Some(&application.name))
+        let labelled = TRACKING_LABELS
+            .iter()
+            .filter_map(|key| self.labels.get(*key))
+            .map(String::as_str);
+        annotated
+            .chain(labelled)
+            .any(|mark| mark.rsplit('_').next() == Some(&application.name))
     }
 }
 
@@ -68,6 +80,8 @@ impl Apps {
 
     /// Whether the Application exists and, as far as it has been compared, has this object in Git.
     pub fn still_wants(&self, application: &ObjectId, id: &ObjectId) -> bool {
-        self.applications.get(application).is_some_and(|found| found.status.resources.is_empty() || found.deploys(id))
+        self.applications
+            .get(application)
+            .is_some_and(|found| found.status.resources.is_empty() || found.deploys(id))
     }
 }

@@ -6,8 +6,13 @@ use super::{Application, Component, IN_CLUSTER, TYPE_LABEL};
 use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
 
-const SETTINGS: [&str; 5] =
-    ["argocd-cm", "argocd-cmd-params-cm", "argocd-tls-certs-cm", "argocd-ssh-known-hosts-cm", "argocd-gpg-keys-cm"];
+const SETTINGS: [&str; 5] = [
+    "argocd-cm",
+    "argocd-cmd-params-cm",
+    "argocd-tls-certs-cm",
+    "argocd-ssh-known-hosts-cm",
+    "argocd-gpg-keys-cm",
+];
 
 pub enum Input {
     App(ObjectId),
@@ -31,7 +36,11 @@ pub struct Registration {
 
 /// As Argo CD matches URLs, and less the scheme that a registry may be given with.
 fn normalise(url: &str) -> String {
-    url.trim().trim_start_matches("oci://").trim_end_matches('/').trim_end_matches(".git").to_lowercase()
+    url.trim()
+        .trim_start_matches("oci://")
+        .trim_end_matches('/')
+        .trim_end_matches(".git")
+        .to_lowercase()
 }
 
 impl Registration {
@@ -71,7 +80,10 @@ impl Input {
         match secret.label(TYPE_LABEL)? {
             "cluster" => {
                 let name = secret.secret_text("name").unwrap_or_else(|| secret.name().into());
-                Some(Self::Cluster(Registration { name, server: text("server").trim_end_matches('/').into() }))
+                Some(Self::Cluster(Registration {
+                    name,
+                    server: text("server").trim_end_matches('/').into(),
+                }))
             }
             kind @ ("repository" | "repo-creds") => Some(Self::Repository {
                 url: normalise(&text("url")),
@@ -87,7 +99,11 @@ impl Input {
             Self::App(id) => id.name == application.metadata.name && *id == application.id(),
             Self::Project(name) => *name == application.spec.project,
             Self::Cluster(cluster) => cluster.is_destination_of(application),
-            Self::Repository { url, is_prefix, holds_charts } => {
+            Self::Repository {
+                url,
+                is_prefix,
+                holds_charts,
+            } => {
                 let matches = |source: String| source == *url || (*is_prefix && source.starts_with(url));
                 // Any chart may have a dependency there.
                 application.spec.sources.urls().map(normalise).any(matches)

@@ -12,20 +12,28 @@ pub fn one_line(text: &str) -> &str {
 }
 
 fn decode(text: &str) -> Option<Vec<u8>> {
-    BASE64.decode(text.split_whitespace().collect::<String>().as_bytes()).ok()
+    BASE64
+        .decode(text.split_whitespace().collect::<String>().as_bytes())
+        .ok()
 }
 
 /// Undoes what CI variables and Windows do to PEM: base64 around it, `\n` spelled out, spaces or CRLF for line ends.
 fn as_pem(text: &str) -> String {
-    let text = decode(text).and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_else(|| text.into());
+    let text = decode(text)
+        .and_then(|bytes| String::from_utf8(bytes).ok())
+        .unwrap_or_else(|| text.into());
     let text = text.replace("\\r", "").replace("\\n", "\n");
     if text.trim().contains('\n') {
         return text.trim().lines().map(|line| format!("{}\n", line.trim())).collect();
     }
-    let lines = text.trim().split("-----").enumerate().flat_map(|(index, part)| match index % 2 {
-        1 => vec![format!("-----{part}-----\n")],
-        _ => part.split_whitespace().map(|line| format!("{line}\n")).collect(),
-    });
+    let lines = text
+        .trim()
+        .split("-----")
+        .enumerate()
+        .flat_map(|(index, part)| match index % 2 {
+            1 => vec![format!("-----{part}-----\n")],
+            _ => part.split_whitespace().map(|line| format!("{line}\n")).collect(),
+        });
     lines.collect()
 }
 
@@ -33,15 +41,24 @@ pub fn private_key(text: &str) -> Result<String> {
     let key = as_pem(text);
     crate::masking::known().add(&key);
     if key.contains("PUBLIC KEY") || ["ssh-", "ecdsa-", "sk-"].iter().any(|start| key.starts_with(start)) {
-        bail!(with_hint("this is a public key", "give the private one, the file without .pub"));
+        bail!(with_hint(
+            "this is a public key",
+            "give the private one, the file without .pub"
+        ));
     }
     ensure!(
         !key.starts_with("PuTTY"),
-        with_hint("this is a PuTTY key", "convert it with `puttygen KEY -O private-openssh`")
+        with_hint(
+            "this is a PuTTY key",
+            "convert it with `puttygen KEY -O private-openssh`"
+        )
     );
     ensure!(
         key.contains("PRIVATE KEY-----"),
-        with_hint("this is not a private key in PEM form", "give the key itself, not its path")
+        with_hint(
+            "this is not a private key in PEM form",
+            "give the key itself, not its path"
+        )
     );
     ensure!(key.contains("-----END "), "the key is cut short: it has no END line");
     let body: String = key.lines().filter(|line| !line.starts_with("-----")).collect();
@@ -50,14 +67,23 @@ pub fn private_key(text: &str) -> Result<String> {
         key.contains("ENCRYPTED PRIVATE") || key.contains(",ENCRYPTED") || cipher.is_some_and(|name| name != b"none");
     ensure!(
         !is_encrypted,
-        with_hint("the key is encrypted, and Argo CD can't ask for a passphrase", "give a key that has none")
+        with_hint(
+            "the key is encrypted, and Argo CD can't ask for a passphrase",
+            "give a key that has none"
+        )
     );
     Ok(key)
 }
 
 pub fn certificates(text: &str) -> Result<String> {
     let bundle = as_pem(text);
-    ensure!(!bundle.contains("PRIVATE KEY"), "this holds a private key, where only certificates belong");
-    ensure!(bundle.contains("-----BEGIN CERTIFICATE-----"), "this is not a certificate in PEM form, or base64 of one");
+    ensure!(
+        !bundle.contains("PRIVATE KEY"),
+        "this holds a private key, where only certificates belong"
+    );
+    ensure!(
+        bundle.contains("-----BEGIN CERTIFICATE-----"),
+        "this is not a certificate in PEM form, or base64 of one"
+    );
     Ok(bundle)
 }

@@ -18,10 +18,14 @@ const COST: u32 = 10;
 
 /// Sets the hash in `argocd-secret`, from `password` or else as the chart's values gave it, reusing what is `live`.
 pub fn settle(secret: Option<&mut Value>, password: Option<&str>, live: Option<&Value>, seed: Seed) -> Result<()> {
-    let (live_hash, live_time) =
-        (live.and_then(|live| live.secret_text(HASH)), live.and_then(|live| live.secret_text(CHANGED_AT)));
+    let (live_hash, live_time) = (
+        live.and_then(|live| live.secret_text(HASH)),
+        live.and_then(|live| live.secret_text(CHANGED_AT)),
+    );
     let Some(password) = password.map(super::key_material::one_line) else {
-        let Some((secret, (hash, time))) = secret.zip(live_hash.zip(live_time)) else { return Ok(()) };
+        let Some((secret, (hash, time))) = secret.zip(live_hash.zip(live_time)) else {
+            return Ok(());
+        };
         // With a hash and no time in the values, the chart stamps the time of rendering.
         let is_restamped = secret.secret_text(CHANGED_AT) == Some(time_stamp(seed.now))
             && secret.secret_text(HASH).as_ref() == Some(&hash);
@@ -33,9 +37,15 @@ pub fn settle(secret: Option<&mut Value>, password: Option<&str>, live: Option<&
         return Ok(());
     };
     let secret = secret.ok_or_else(|| {
-        with_hint("the chart renders no argocd-secret to put it in", "set configs.secret.createSecret")
+        with_hint(
+            "the chart renders no argocd-secret to put it in",
+            "set configs.secret.createSecret",
+        )
     })?;
-    ensure!(secret.secret_text(HASH).is_none(), "the values set configs.secret.argocdServerAdminPassword too");
+    ensure!(
+        secret.secret_text(HASH).is_none(),
+        "the values set configs.secret.argocdServerAdminPassword too"
+    );
     let (hash, time) = hash_and_time(password, live, seed)?;
     set(secret, &hash, &time);
     Ok(())
@@ -43,7 +53,10 @@ pub fn settle(secret: Option<&mut Value>, password: Option<&str>, live: Option<&
 
 /// The keys to set in the live `argocd-secret`, unless `password` works already.
 pub fn rotation(password: &str, live: &Value) -> Result<Option<Value>> {
-    let seed = Seed { key: rand::random(), now: Timestamp::now() };
+    let seed = Seed {
+        key: rand::random(),
+        now: Timestamp::now(),
+    };
     let (hash, time) = hash_and_time(super::key_material::one_line(password), Some(live), seed)?;
     let is_new = live.secret_text(HASH).as_ref() != Some(&hash);
     Ok(is_new.then(|| json!({HASH: base64(hash), CHANGED_AT: base64(time)})))
@@ -52,17 +65,25 @@ pub fn rotation(password: &str, live: &Value) -> Result<Option<Value>> {
 /// Whether `manager` holds the password's hash.
 pub fn is_set_by(live: &Value, manager: &str) -> bool {
     let holds_it = |entry: &Value| !entry["fieldsV1"]["f:data"][format!("f:{HASH}")].is_null();
-    live.items("/metadata/managedFields").iter().any(|entry| entry["manager"] == manager && holds_it(entry))
+    live.items("/metadata/managedFields")
+        .iter()
+        .any(|entry| entry["manager"] == manager && holds_it(entry))
 }
 
 fn hash_and_time(password: &str, live: Option<&Value>, seed: Seed) -> Result<(String, String)> {
     ensure!((1..=72).contains(&password.len()), "it must be 1 to 72 bytes long");
-    ensure!(password.parse::<bcrypt::HashParts>().is_err(), "it takes plain text, and this is a bcrypt hash");
+    ensure!(
+        password.parse::<bcrypt::HashParts>().is_err(),
+        "it takes plain text, and this is a bcrypt hash"
+    );
     if let Some(live) = live
         && let Some(hash) = live.secret_text(HASH)
         && bcrypt::verify(password, &hash).unwrap_or(false)
     {
-        return Ok((hash, live.secret_text(CHANGED_AT).unwrap_or_else(|| time_stamp(seed.now))));
+        return Ok((
+            hash,
+            live.secret_text(CHANGED_AT).unwrap_or_else(|| time_stamp(seed.now)),
+        ));
     }
     let salt = Sha256::new_with_prefix(seed.key).chain_update(HASH).finalize();
     let hash = bcrypt::hash_with_salt(password, COST, std::array::from_fn(|index| salt[index]))?;
@@ -76,5 +97,8 @@ fn time_stamp(time: Timestamp) -> String {
 }
 
 fn set(secret: &mut Value, hash: &str, time: &str) {
-    map_at(secret, &["data"]).extend([(HASH.into(), base64(hash).into()), (CHANGED_AT.into(), base64(time).into())]);
+    map_at(secret, &["data"]).extend([
+        (HASH.into(), base64(hash).into()),
+        (CHANGED_AT.into(), base64(time).into()),
+    ]);
 }

@@ -10,7 +10,12 @@ use crate::config::{Config, Manifest};
 use crate::error::with_hint;
 
 pub fn secrets(config: &Config) -> Result<Vec<Manifest>> {
-    config.spec.repositories.iter().map(|(name, repository)| secret(config, name, repository)).collect()
+    config
+        .spec
+        .repositories
+        .iter()
+        .map(|(name, repository)| secret(config, name, repository))
+        .collect()
 }
 
 fn secret(config: &Config, name: &str, repository: &Repository) -> Result<Manifest> {
@@ -21,7 +26,10 @@ fn secret(config: &Config, name: &str, repository: &Repository) -> Result<Manife
     let mut data: Vec<(&str, String)> = match repository.r#type {
         RepositoryType::Git => vec![("type", "git".into()), ("url", url.into())],
         RepositoryType::Oci => {
-            vec![("type", "oci".into()), ("url", format!("oci://{}", url.trim_start_matches("oci://")))]
+            vec![
+                ("type", "oci".into()),
+                ("url", format!("oci://{}", url.trim_start_matches("oci://"))),
+            ]
         }
         RepositoryType::Helm if url.starts_with("http") && url.contains("://") => {
             vec![("type", "helm".into()), ("url", url.into())]
@@ -53,22 +61,41 @@ fn secret(config: &Config, name: &str, repository: &Repository) -> Result<Manife
             ("githubAppID", app.id.trim().into()),
             ("githubAppInstallationID", app.installation_id.trim().into()),
         ]);
-        data.push(("githubAppPrivateKey", key(&["github_app", "private_key"], &app.private_key)?));
+        data.push((
+            "githubAppPrivateKey",
+            key(&["github_app", "private_key"], &app.private_key)?,
+        ));
         if let Some(url) = &app.enterprise_url {
             data.push(("githubAppEnterpriseBaseUrl", url.clone()));
         }
     }
     let labels = json!({TYPE_LABEL: if repository.prefix { "repo-creds" } else { "repository" }});
     let metadata = json!({"name": format!("repo-{name}"), "namespace": config.namespace(), "labels": labels});
-    let data: Map<String, Value> = data.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+    let data: Map<String, Value> = data
+        .into_iter()
+        .map(|(key, value)| (key.into(), value.into()))
+        .collect();
     let body = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data});
-    Ok(Manifest { body, place: config.place(&path) })
+    Ok(Manifest {
+        body,
+        place: config.place(&path),
+    })
 }
 
 fn check(repository: &Repository) -> Result<()> {
-    let Repository { url, ssh_key, username, password, github_app, .. } = repository;
+    let Repository {
+        url,
+        ssh_key,
+        username,
+        password,
+        github_app,
+        ..
+    } = repository;
     let url = url.trim();
-    ensure!(!url.is_empty() && !url.contains(char::is_whitespace), "`url` is empty or holds a space");
+    ensure!(
+        !url.is_empty() && !url.contains(char::is_whitespace),
+        "`url` is empty or holds a space"
+    );
     if let Some(password) = url::Url::parse(url).ok().as_ref().and_then(url::Url::password) {
         one_line(password);
         anyhow::bail!(with_hint("`url` holds a password", "use `username` and `password`"));
@@ -80,21 +107,36 @@ fn check(repository: &Repository) -> Result<()> {
     );
     ensure!(
         username.is_some() == password.is_some(),
-        with_hint("`username` and `password` go together", "with a token, any user name will do")
+        with_hint(
+            "`username` and `password` go together",
+            "with a token, any user name will do"
+        )
     );
     let is_http = url.starts_with("https://") || url.starts_with("http://");
     let is_ssh = url.starts_with("ssh://") || (url.contains('@') && !url.contains("://"));
-    ensure!(ssh_key.is_none() || is_ssh, "`ssh_key` needs an SSH URL, such as git@github.com:acme/repo.git");
+    ensure!(
+        ssh_key.is_none() || is_ssh,
+        "`ssh_key` needs an SSH URL, such as git@github.com:acme/repo.git"
+    );
     if repository.r#type == RepositoryType::Git {
-        ensure!(is_http || is_ssh || url.contains("://"), "`url` must start with https://, ssh:// or user@");
+        ensure!(
+            is_http || is_ssh || url.contains("://"),
+            "`url` must start with https://, ssh:// or user@"
+        );
         ensure!(
             is_http || (password.is_none() && github_app.is_none()),
             "a password or GitHub App needs an https:// URL"
         );
     }
     for id in github_app.iter().flat_map(|app| [&app.id, &app.installation_id]) {
-        ensure!(id.trim().parse::<u64>().is_ok(), "a GitHub App's `id` and `installation_id` are whole numbers");
+        ensure!(
+            id.trim().parse::<u64>().is_ok(),
+            "a GitHub App's `id` and `installation_id` are whole numbers"
+        );
     }
-    ensure!(!repository.prefix || repository.project.is_none(), "a `prefix` template can't have a `project`");
+    ensure!(
+        !repository.prefix || repository.project.is_none(),
+        "a `prefix` template can't have a `project`"
+    );
     Ok(())
 }

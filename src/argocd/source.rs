@@ -15,11 +15,18 @@ pub struct Sources {
 impl Sources {
     /// Argo CD ignores `source` when there is a list.
     fn all(&self) -> &[Value] {
-        if self.sources.is_empty() { std::slice::from_ref(&self.source) } else { &self.sources }
+        if self.sources.is_empty() {
+            std::slice::from_ref(&self.source)
+        } else {
+            &self.sources
+        }
     }
 
     pub fn urls(&self) -> impl Iterator<Item = &str> {
-        self.all().iter().map(|source| source.text("/repoURL")).filter(|url| !url.is_empty())
+        self.all()
+            .iter()
+            .map(|source| source.text("/repoURL"))
+            .filter(|url| !url.is_empty())
     }
 
     /// False if either side names none.
@@ -37,7 +44,10 @@ impl Sources {
                 if value.is_null() || (is_empty && !pointer.contains("/valuesObject/")) {
                     return;
                 }
-                settings.push((pointer.to_owned(), value.as_f64().map_or_else(|| value.clone(), Value::from)));
+                settings.push((
+                    pointer.to_owned(),
+                    value.as_f64().map_or_else(|| value.clone(), Value::from),
+                ));
             });
         }
         settings
@@ -56,13 +66,29 @@ mod tests {
         let values = |values: Value| json!({"source": with(json!({"valuesObject": values}))});
         let plain = json!({"source": with(json!({}))});
         let cases = [
-            (json!({"source": with(json!({"skipCrds": false}))}), plain.clone(), false),
+            (
+                json!({"source": with(json!({"skipCrds": false}))}),
+                plain.clone(),
+                false,
+            ),
             (json!({"source": with(json!({"skipCrds": true}))}), plain.clone(), true),
-            (json!({"sources": [with(json!({}))], "source": {"repoURL": ""}}), plain.clone(), false),
-            (json!({"sources": [with(json!({})), with(json!({}))]}), plain.clone(), true),
+            (
+                json!({"sources": [with(json!({}))], "source": {"repoURL": ""}}),
+                plain.clone(),
+                false,
+            ),
+            (
+                json!({"sources": [with(json!({})), with(json!({}))]}),
+                plain.clone(),
+                true,
+            ),
             (values(json!({"off": false})), plain.clone(), true),
             (values(json!({"gone": null})), plain.clone(), false),
-            (values(json!({"id": 9007199254740993_u64})), values(json!({"id": 9007199254740992_u64})), false),
+            (
+                values(json!({"id": 9007199254740993_u64})),
+                values(json!({"id": 9007199254740992_u64})),
+                false,
+            ),
             (values(json!({"id": 1})), values(json!({"id": 2})), true),
             (json!({}), plain, false),
         ];

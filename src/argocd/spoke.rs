@@ -45,7 +45,10 @@ pub fn token_secret() -> ObjectId {
 /// With no request to anywhere. What only a cluster or AWS can tell is shown as such.
 pub fn offline(config: &Config) -> Result<Accesses> {
     let accesses = config.spec.clusters.iter().map(|(name, spoke)| {
-        let unknown = Endpoint { server: format!("(the endpoint of {name})"), ..Endpoint::default() };
+        let unknown = Endpoint {
+            server: format!("(the endpoint of {name})"),
+            ..Endpoint::default()
+        };
         Ok((name.clone(), access(config, name, spoke, unknown, None)?))
     });
     accesses.collect()
@@ -59,19 +62,29 @@ pub async fn resolve(
 ) -> Result<(Accesses, Vec<Unregistered>)> {
     let lookups = config.spec.clusters.iter().map(|(name, spoke)| async move {
         let (endpoint, token, unregistered) = match (&spoke.eks, &spoke.context) {
-            (Some(eks), _) if spoke.server.is_none() || spoke.ca.is_none() => {
-                (config.at(&["clusters", name], Box::pin(describe(eks, config, progress)).await)?, None, None)
-            }
+            (Some(eks), _) if spoke.server.is_none() || spoke.ca.is_none() => (
+                config.at(&["clusters", name], Box::pin(describe(eks, config, progress)).await)?,
+                None,
+                None,
+            ),
             (_, Some(context)) => {
-                let target =
-                    Target::Kubeconfig { file: kubeconfig.map(Path::to_owned), context: Some(context.clone()) };
+                let target = Target::Kubeconfig {
+                    file: kubeconfig.map(Path::to_owned),
+                    context: Some(context.clone()),
+                };
                 config.at(&["clusters", name], Box::pin(inspect(name, &target, progress)).await)?
             }
             _ => Default::default(),
         };
-        anyhow::Ok(((name.clone(), access(config, name, spoke, endpoint, token)?), unregistered))
+        anyhow::Ok((
+            (name.clone(), access(config, name, spoke, endpoint, token)?),
+            unregistered,
+        ))
     });
-    let resolved: Vec<_> = futures::stream::iter(lookups).buffered(MAX_AT_ONCE).try_collect().await?;
+    let resolved: Vec<_> = futures::stream::iter(lookups)
+        .buffered(MAX_AT_ONCE)
+        .try_collect()
+        .await?;
     let (accesses, unregistered): (Accesses, Vec<Option<Unregistered>>) = resolved.into_iter().unzip();
     Ok((accesses, unregistered.into_iter().flatten().collect()))
 }
@@ -84,7 +97,10 @@ async fn describe(eks: &Eks, config: &Config, progress: &Progress) -> Result<End
         profile: eks.profile.clone().or(hub.profile),
         role_arn: eks.role_arn.clone(),
     };
-    let as_self = Account { role_arn: hub.role_arn.filter(|_| eks.profile.is_none()), ..as_role.clone() };
+    let as_self = Account {
+        role_arn: hub.role_arn.filter(|_| eks.profile.is_none()),
+        ..as_role.clone()
+    };
     // A cluster of the same name in our own account is another cluster.
     let role_account = eks.role_arn.as_deref().and_then(|arn| arn.split(':').nth(4));
     let cluster = match eks::describe(&eks.name, &as_self, progress).await {
@@ -92,7 +108,11 @@ async fn describe(eks: &Eks, config: &Config, progress: &Progress) -> Result<End
         Err(error) if eks.role_arn.is_none() => return Err(error),
         _ => eks::describe(&eks.name, &as_role, progress).await?,
     };
-    Ok(Endpoint { server: cluster.endpoint, ca_pem: Some(String::from_utf8(cluster.ca_pem)?), ..Endpoint::default() })
+    Ok(Endpoint {
+        server: cluster.endpoint,
+        ca_pem: Some(String::from_utf8(cluster.ca_pem)?),
+        ..Endpoint::default()
+    })
 }
 
 async fn inspect(
@@ -102,14 +122,25 @@ async fn inspect(
 ) -> Result<(Endpoint, Option<String>, Option<Unregistered>)> {
     let api = target.connect(progress).await?;
     let wanted = account_objects();
-    let reads = wanted.iter().map(|body| async { api.get(&ObjectId::of(body), Detail::Full).await });
-    let live = futures::future::try_join_all(reads).await.with_context(|| format!("can't read from {}", api.origin))?;
+    let reads = wanted
+        .iter()
+        .map(|body| async { api.get(&ObjectId::of(body), Detail::Full).await });
+    let live = futures::future::try_join_all(reads)
+        .await
+        .with_context(|| format!("can't read from {}", api.origin))?;
     let token = live.iter().flatten().find_map(|object| object.secret_text("token"));
-    let missing: Vec<Value> =
-        wanted.into_iter().zip(live).filter(|(_, live)| live.is_none()).map(|(body, _)| body).collect();
+    let missing: Vec<Value> = wanted
+        .into_iter()
+        .zip(live)
+        .filter(|(_, live)| live.is_none())
+        .map(|(body, _)| body)
+        .collect();
     let endpoint = api.endpoint.clone();
-    let unregistered =
-        (!missing.is_empty() || token.is_none()).then(|| Unregistered { name: name.into(), api, missing });
+    let unregistered = (!missing.is_empty() || token.is_none()).then(|| Unregistered {
+        name: name.into(),
+        api,
+        missing,
+    });
     Ok((endpoint, token, unregistered))
 }
 
@@ -154,6 +185,15 @@ fn access(config: &Config, name: &str, spoke: &Spoke, found: Endpoint, token: Op
     settings = crate::json::without_zeros(&settings);
     crate::json::map_at(&mut settings, &["tlsClientConfig"])
         .insert("insecure".into(), (found.is_insecure && spoke.ca.is_none()).into());
-    let server = spoke.server.as_deref().unwrap_or(&found.server).trim().trim_end_matches('/').into();
-    Ok(Access { server, config: settings })
+    let server = spoke
+        .server
+        .as_deref()
+        .unwrap_or(&found.server)
+        .trim()
+        .trim_end_matches('/')
+        .into();
+    Ok(Access {
+        server,
+        config: settings,
+    })
 }

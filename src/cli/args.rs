@@ -114,7 +114,10 @@ pub struct IntentFlags {
 }
 
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|duration| Duration::try_from(duration).ok());
+    let parsed = text
+        .parse::<jiff::SignedDuration>()
+        .ok()
+        .and_then(|duration| Duration::try_from(duration).ok());
     let in_range = parsed.filter(|duration| !duration.is_zero() && duration.as_secs() <= 7 * 86_400);
     in_range.ok_or_else(|| "give a time of up to a week, such as 90s, 10m or 1h30m".into())
 }

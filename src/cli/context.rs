@@ -31,7 +31,13 @@ pub struct Context<'c> {
 impl<'c> Context<'c> {
     pub fn new(common: &'c Common, display: Arc<Display>) -> Result<Self> {
         let inputs = Inputs::read(&common.var_file, &common.var, common.tf_outputs.as_deref())?;
-        Ok(Self { common, progress: Progress::new(display.clone()), inputs, started: Instant::now(), display })
+        Ok(Self {
+            common,
+            progress: Progress::new(display.clone()),
+            inputs,
+            started: Instant::now(),
+            display,
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -42,14 +48,19 @@ impl<'c> Context<'c> {
         let is_there = self.common.file.is_some() || self.path().exists();
         ensure!(
             is_there,
-            with_hint(format!("there is no {DEFAULT_FILE} here"), "`argoboot init` writes one, and -f names another")
+            with_hint(
+                format!("there is no {DEFAULT_FILE} here"),
+                "`argoboot init` writes one, and -f names another"
+            )
         );
         ConfigFile::read(self.path())
     }
 
     /// Whether a command that can do without a config has one to go by.
     pub fn has_config(&self, flags: &Where) -> bool {
-        let Common { file, env, all_envs, .. } = self.common;
+        let Common {
+            file, env, all_envs, ..
+        } = self.common;
         file.is_some() || env.is_some() || *all_envs || (flags.namespace.is_none() && self.path().exists())
     }
 
@@ -57,7 +68,10 @@ impl<'c> Context<'c> {
         if !self.has_config(flags) {
             return Ok(None);
         }
-        self.config_file()?.resolve(self.common.env.as_deref(), &self.inputs, Scope::Target).await.map(Some)
+        self.config_file()?
+            .resolve(self.common.env.as_deref(), &self.inputs, Scope::Target)
+            .await
+            .map(Some)
     }
 
     pub fn session(
@@ -68,19 +82,36 @@ impl<'c> Context<'c> {
         awaits_access: bool,
     ) -> Session {
         let cluster = config.map(|config| &config.spec.cluster);
-        let target = match cluster.and_then(|cluster| cluster.eks.clone()).filter(|_| self.common.context.is_none()) {
-            Some(eks) => Target::Eks { account: eks.account(), name: eks.name },
+        let target = match cluster
+            .and_then(|cluster| cluster.eks.clone())
+            .filter(|_| self.common.context.is_none())
+        {
+            Some(eks) => Target::Eks {
+                account: eks.account(),
+                name: eks.name,
+            },
             None => {
                 let context = self.common.context.clone().or_else(|| cluster?.context.clone());
-                Target::Kubeconfig { file: self.common.kubeconfig.clone(), context }
+                Target::Kubeconfig {
+                    file: self.common.kubeconfig.clone(),
+                    context,
+                }
             }
         };
-        Session { target, progress: progress.clone(), deadline: (self.started + timeout).into(), awaits_access }
+        Session {
+            target,
+            progress: progress.clone(),
+            deadline: (self.started + timeout).into(),
+            awaits_access,
+        }
     }
 
     pub fn options(&self, flags: &IntentFlags) -> Options {
         Options {
-            intent: Intent { adopts: flags.adopt, reclaims: flags.reclaim },
+            intent: Intent {
+                adopts: flags.adopt,
+                reclaims: flags.reclaim,
+            },
             upgrades: flags.upgrade,
             kubeconfig: self.common.kubeconfig.clone(),
             terraform_state: flags.tf_state.clone(),
@@ -95,7 +126,11 @@ impl<'c> Context<'c> {
             .unwrap_or_default();
         Box::new(move |points, question| {
             let (display, question) = (display.clone(), format!("{label}{question}"));
-            Box::pin(async move { tokio::task::spawn_blocking(move || display.ask(&points, &question)).await.ok()? })
+            Box::pin(async move {
+                tokio::task::spawn_blocking(move || display.ask(&points, &question))
+                    .await
+                    .ok()?
+            })
         })
     }
 
@@ -106,9 +141,16 @@ impl<'c> Context<'c> {
         data: &impl Serialize,
         text: impl FnOnce() -> Output,
     ) -> Reply {
-        let body =
-            if self.common.output == Format::Json { Body::Json(Document::masked(data)) } else { Body::Text(text()) };
-        Reply { exit, body, gist: gist.to_string() }
+        let body = if self.common.output == Format::Json {
+            Body::Json(Document::masked(data))
+        } else {
+            Body::Text(text())
+        };
+        Reply {
+            exit,
+            body,
+            gist: gist.to_string(),
+        }
     }
 }
 
@@ -116,7 +158,10 @@ impl Where {
     /// The namespace, and the bootstrap's name if it is known.
     pub fn locate<'w>(&'w self, config: Option<&'w Config>) -> (&'w str, Option<&'w str>) {
         (
-            self.namespace.as_deref().or(config.map(Config::namespace)).unwrap_or(ARGOCD),
+            self.namespace
+                .as_deref()
+                .or(config.map(Config::namespace))
+                .unwrap_or(ARGOCD),
             self.name.as_deref().or(config.map(Config::name)),
         )
     }

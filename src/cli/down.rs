@@ -27,7 +27,10 @@ pub struct Flags {
 pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
     let config = context.target_config(&flags.place).await?;
     let (config, (namespace, name)) = (config.as_ref(), flags.place.locate(config.as_ref()));
-    let (session, ask) = (context.session(config, &context.progress, flags.timeout, false), context.asker(config));
+    let (session, ask) = (
+        context.session(config, &context.progress, flags.timeout, false),
+        context.asker(config),
+    );
     let removal = Down {
         session: &session,
         namespace,

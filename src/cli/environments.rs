@@ -28,8 +28,13 @@ pub async fn for_each(
 ) -> Result<Reply> {
     let file = context.config_file()?;
     if !context.common.all_envs {
-        return command(&file.resolve(context.common.env.as_deref(), &context.inputs, scope).await?, &context.progress)
-            .await;
+        return command(
+            &file
+                .resolve(context.common.env.as_deref(), &context.inputs, scope)
+                .await?,
+            &context.progress,
+        )
+        .await;
     }
     let names = file.environment_names();
     ensure!(!names.is_empty(), "{} has no `environments`", context.path().display());
@@ -46,24 +51,31 @@ pub async fn for_each(
     let replies: Vec<Result<Reply>> = std::thread::scope(|threads| {
         let spawned = names.iter().zip(configs).map(|(name, config)| {
             let runtime = runtime.clone();
-            std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(threads, move || {
-                let config = config.as_ref().map_err(|error| problem(error, hint_of(error)))?;
-                if let Some(twin) =
-                    configs.iter().flatten().find(|other| reach == Reach::Cluster && is_twin(config, other))
-                {
-                    bail!(with_hint(
-                        format!(
-                            "it names the same cluster as {}",
-                            twin.chosen_environment.as_deref().unwrap_or_default()
-                        ),
-                        "give it its own"
-                    ));
-                }
-                runtime.block_on(command(config, &context.progress.labelled(name)))
-            })
+            std::thread::Builder::new()
+                .stack_size(STACK_BYTES)
+                .spawn_scoped(threads, move || {
+                    let config = config.as_ref().map_err(|error| problem(error, hint_of(error)))?;
+                    if let Some(twin) = configs
+                        .iter()
+                        .flatten()
+                        .find(|other| reach == Reach::Cluster && is_twin(config, other))
+                    {
+                        bail!(with_hint(
+                            format!(
+                                "it names the same cluster as {}",
+                                twin.chosen_environment.as_deref().unwrap_or_default()
+                            ),
+                            "give it its own"
+                        ));
+                    }
+                    runtime.block_on(command(config, &context.progress.labelled(name)))
+                })
         });
         let spawned: Vec<_> = spawned.collect();
-        spawned.into_iter().map(|thread| thread?.join().map_err(|_| anyhow!("its thread failed"))?).collect()
+        spawned
+            .into_iter()
+            .map(|thread| thread?.join().map_err(|_| anyhow!("its thread failed"))?)
+            .collect()
     });
     summarise(context, &names, replies, reach)
 }
@@ -82,11 +94,19 @@ fn summarise(context: &Context<'_>, names: &[&str], replies: Vec<Result<Reply>>,
         let reply = reply.unwrap_or_else(|error| {
             ui::error(Some(name), &error);
             let gist = format!("error: {}", format!("{error:#}").lines().next().unwrap_or_default());
-            Reply { exit: Exit::Error, body: Body::Json(Document::of_error(&error)), gist }
+            Reply {
+                exit: Exit::Error,
+                body: Body::Json(Document::of_error(&error)),
+                gist,
+            }
         });
         exit = exit.max(reply.exit);
         // As comments, where the output is YAML.
-        summary += &format!("{}  {name:width$}  {}\n", if reach == Reach::Offline { "#" } else { "" }, reply.gist);
+        summary += &format!(
+            "{}  {name:width$}  {}\n",
+            if reach == Reach::Offline { "#" } else { "" },
+            reply.gist
+        );
         match reply.body {
             Body::Text(output) => ui::show(output.under_heading(name))?,
             Body::Json(document) => documents.push(((*name).to_owned(), document)),
@@ -96,5 +116,9 @@ fn summarise(context: &Context<'_>, names: &[&str], replies: Vec<Result<Reply>>,
         Format::Json => Body::Json(Document::by_environment(documents)),
         Format::Text => Body::Text(Output::masked(summary.trim_end()).under_heading("Summary")),
     };
-    Ok(Reply { exit, body, gist: String::new() })
+    Ok(Reply {
+        exit,
+        body,
+        gist: String::new(),
+    })
 }

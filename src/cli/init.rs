@@ -37,7 +37,12 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
     let (imported, next) = if flags.from_cluster {
         let session = context.session(None, &context.progress, Duration::from_secs(120), false);
         let read = async {
-            import::run(&*session.connect().await?, &flags.namespace, context.common.context.as_deref()).await
+            import::run(
+                &*session.connect().await?,
+                &flags.namespace,
+                context.common.context.as_deref(),
+            )
+            .await
         };
         (session.in_time(read).await?, "argoboot plan --adopt")
     } else {
@@ -45,12 +50,16 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
     };
     let folder = context.path().parent().unwrap_or(Path::new(""));
     let others = imported.files.into_iter().map(|(path, text)| (folder.join(path), text));
-    let files: Vec<(PathBuf, String)> =
-        std::iter::once((context.path().into(), imported.config)).chain(others).collect();
+    let files: Vec<(PathBuf, String)> = std::iter::once((context.path().into(), imported.config))
+        .chain(others)
+        .collect();
     for (path, _) in &files {
         ensure!(
             path.symlink_metadata().is_err(),
-            with_hint(format!("{} already exists, so nothing was written", path.display()), "use an empty folder")
+            with_hint(
+                format!("{} already exists, so nothing was written", path.display()),
+                "use an empty folder"
+            )
         );
     }
     for (path, text) in &files {
@@ -62,7 +71,12 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
         .map(|path| format!("Wrote {path}\n"))
         .chain(imported.notes.iter().map(|note| format!("note: {note}\n")));
     let text = format!("{}Next: {next}\n", lines.collect::<String>());
-    Ok(context.reply(Exit::Done, "", &json!({"files": paths, "notes": imported.notes}), || Output::masked(&text)))
+    Ok(context.reply(
+        Exit::Done,
+        "",
+        &json!({"files": paths, "notes": imported.notes}),
+        || Output::masked(&text),
+    ))
 }
 
 fn create(path: &Path, text: &str) -> std::io::Result<()> {
@@ -76,16 +90,28 @@ fn starter(repo: Option<&str>) -> Result<Imported> {
         let has_password = url::Url::parse(repo).is_ok_and(|url| url.password().is_some());
         ensure!(
             !has_password,
-            with_hint("--repo holds a password", "leave it out, and add the login under `repositories`")
+            with_hint(
+                "--repo holds a password",
+                "leave it out, and add the login under `repositories`"
+            )
         );
         ensure!(
             repo.contains(':') && !repo.contains(char::is_whitespace),
             "--repo takes a Git URL, such as {EXAMPLE_REPO}"
         );
-        config = REPO_LINES.iter().fold(config, |config, line| config.replace(&format!("# {line}"), line));
-        config = config.replace(EXAMPLE_REPO, &Value::from(crate::migrate::as_template(repo)).to_string());
+        config = REPO_LINES
+            .iter()
+            .fold(config, |config, line| config.replace(&format!("# {line}"), line));
+        config = config.replace(
+            EXAMPLE_REPO,
+            &Value::from(crate::migrate::as_template(repo)).to_string(),
+        );
     }
     let files = [("values.yaml.tera", VALUES), ("bootstrap/addons.yaml", ROOT_APP)]
         .map(|(path, text)| (path.into(), text.into()));
-    Ok(Imported { config, files: files.into(), notes: Vec::new() })
+    Ok(Imported {
+        config,
+        files: files.into(),
+        notes: Vec::new(),
+    })
 }

@@ -82,9 +82,15 @@ fn report_usage(usage: &clap::Error) -> ExitCode {
 }
 
 fn execute(cli: &Cli) -> Result<Exit> {
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it starts faster and is easier to build")]
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but it starts faster and is easier to build"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()?;
     let display = Display::start(cli.common.verbose);
     let result = Context::new(&cli.common, display.clone())
         .and_then(|context| runtime.block_on(dispatch(&cli.command, &context)));
@@ -100,12 +106,22 @@ fn execute(cli: &Cli) -> Result<Exit> {
 }
 
 async fn dispatch(command: &Command, context: &Context<'_>) -> Result<Reply> {
-    let allows_all = matches!(command, Command::Up(_) | Command::Plan(_) | Command::Status(_) | Command::Render(_));
+    let allows_all = matches!(
+        command,
+        Command::Up(_) | Command::Plan(_) | Command::Status(_) | Command::Render(_)
+    );
     ensure!(
         allows_all || !context.common.all_envs,
-        with_hint("--all-envs works with render, plan, status and up", "choose one with -e")
+        with_hint(
+            "--all-envs works with render, plan, status and up",
+            "choose one with -e"
+        )
     );
-    let plain = |text: &str| Reply { exit: Exit::Done, body: Body::Text(Output::masked(text)), gist: String::new() };
+    let plain = |text: &str| Reply {
+        exit: Exit::Done,
+        body: Body::Text(Output::masked(text)),
+        gist: String::new(),
+    };
     match command {
         Command::Init(flags) => init::run(flags, context).await,
         Command::Up(flags) => up::run(flags, context).await,

@@ -27,8 +27,16 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
         // A plan can follow the making of an EKS cluster just as `up` does.
         let session = context.session(Some(config), progress, flags.timeout, config.spec.cluster.eks.is_some());
         let report = commands::plan::run(&session, config, &context.options(&flags.intent)).await?;
-        let exit = if report.changed && flags.detailed_exitcode { Exit::NotReady } else { Exit::Done };
-        let gist = if report.changed { "changes pending" } else { "no changes" };
+        let exit = if report.changed && flags.detailed_exitcode {
+            Exit::NotReady
+        } else {
+            Exit::Done
+        };
+        let gist = if report.changed {
+            "changes pending"
+        } else {
+            "no changes"
+        };
         Ok(context.reply(exit, gist, &report, || ui::plan_text(&report, context.common.verbose)))
     })
     .await

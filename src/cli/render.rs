@@ -30,7 +30,11 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
             Format::Text => Body::Text(objects::as_yaml(chosen, flags.show_secrets)),
             Format::Json => Body::Json(objects::as_list(chosen, flags.show_secrets)),
         };
-        Ok(Reply { exit: Exit::Done, body, gist })
+        Ok(Reply {
+            exit: Exit::Done,
+            body,
+            gist,
+        })
     })
     .await
 }

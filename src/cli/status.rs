@@ -36,10 +36,23 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
 }
 
 async fn check(flags: &Flags, context: &Context<'_>, config: Option<&Config>, progress: &Progress) -> Result<Reply> {
-    let timeout = flags.timeout.unwrap_or(Duration::from_secs(if flags.wait { 600 } else { 30 }));
+    let timeout = flags
+        .timeout
+        .unwrap_or(Duration::from_secs(if flags.wait { 600 } else { 30 }));
     let (namespace, name) = flags.place.locate(config);
-    let status =
-        status::run(&context.session(config, progress, timeout, flags.wait), namespace, name, flags.wait).await?;
-    let exit = if status.status == Readiness::Ready { Exit::Done } else { Exit::NotReady };
-    Ok(context.reply(exit, status.status, &status, || ui::status_text(&status, context.common.verbose)))
+    let status = status::run(
+        &context.session(config, progress, timeout, flags.wait),
+        namespace,
+        name,
+        flags.wait,
+    )
+    .await?;
+    let exit = if status.status == Readiness::Ready {
+        Exit::Done
+    } else {
+        Exit::NotReady
+    };
+    Ok(context.reply(exit, status.status, &status, || {
+        ui::status_text(&status, context.common.verbose)
+    }))
 }

@@ -29,8 +29,10 @@ pub struct Flags {
 
 pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
     for_each(context, Scope::Everything, Reach::Cluster, async |config, progress| {
-        let (session, options) =
-            (context.session(Some(config), progress, flags.timeout, true), context.options(&flags.intent));
+        let (session, options) = (
+            context.session(Some(config), progress, flags.timeout, true),
+            context.options(&flags.intent),
+        );
         let ask = context.asker(Some(config));
         let up = Up {
             session: &session,
@@ -44,10 +46,19 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
         let (exit, gist) = match report.result {
             Outcome::TimedOut => (Exit::NotReady, "not ready"),
             Outcome::Applied => (Exit::Done, "applied"),
-            _ => (Exit::Done, if report.changed { "ready, after changes" } else { "ready, with nothing to change" }),
+            _ => (
+                Exit::Done,
+                if report.changed {
+                    "ready, after changes"
+                } else {
+                    "ready, with nothing to change"
+                },
+            ),
         };
         let seconds = context.started.elapsed().as_secs_f64();
-        Ok(context.reply(exit, gist, &report, || ui::up_text(&report, context.common.verbose, seconds)))
+        Ok(context.reply(exit, gist, &report, || {
+            ui::up_text(&report, context.common.verbose, seconds)
+        }))
     })
     .await
 }

@@ -50,17 +50,27 @@ pub struct Api {
 
 pub(super) fn query<'q>(pairs: impl IntoIterator<Item = &'q (&'q str, &'q str)>) -> String {
     let present = pairs.into_iter().filter(|(_, value)| !value.is_empty());
-    form_urlencoded::Serializer::new(String::new()).extend_pairs(present).finish()
+    form_urlencoded::Serializer::new(String::new())
+        .extend_pairs(present)
+        .finish()
 }
 
 pub(super) fn absent_as_none<T>(result: ApiResult<T>) -> ApiResult<Option<T>> {
-    result.map(Some).or_else(|error| if error.is_not_found() { Ok(None) } else { Err(error) })
+    result
+        .map(Some)
+        .or_else(|error| if error.is_not_found() { Ok(None) } else { Err(error) })
 }
 
 impl Api {
     pub(super) fn new(transport: Transport, endpoint: Endpoint, origin: String) -> Self {
         let discovery = RwLock::new(Arc::new(Discovery::built_in()));
-        Self { endpoint, origin, transport, watch_slots: Semaphore::new(MAX_WATCHES), discovery }
+        Self {
+            endpoint,
+            origin,
+            transport,
+            watch_slots: Semaphore::new(MAX_WATCHES),
+            discovery,
+        }
     }
 
     pub fn progress(&self) -> &Progress {
@@ -76,7 +86,9 @@ impl Api {
     }
 
     pub async fn discover(&self) -> Result<()> {
-        Discovery::read(&self.transport).await.map(|discovery| self.set_discovery(discovery))
+        Discovery::read(&self.transport)
+            .await
+            .map(|discovery| self.set_discovery(discovery))
     }
 
     /// Runs a command's first reads. Access that was granted a moment ago takes a while to reach the cluster, so a
@@ -105,7 +117,10 @@ impl Api {
             let who = caller.clone().unwrap_or_else(|| format!("the user of {}", self.origin));
             task.pending(format!("{who} is refused: {refusal}"));
             if !backoff.pause(None).await {
-                return Err(with_hint(format!("the cluster refused {who}: {refusal}"), habits.hint_if_refused));
+                return Err(with_hint(
+                    format!("the cluster refused {who}: {refusal}"),
+                    habits.hint_if_refused,
+                ));
             }
         }
     }
@@ -124,14 +139,22 @@ impl Api {
         detail: Detail,
         body: Option<(&'r str, &Value)>,
     ) -> ApiResult<Request<'r>> {
-        let path = format!("{}?{query}", self.resource(id)?.path(id)).trim_end_matches('?').into();
+        let path = format!("{}?{query}", self.resource(id)?.path(id))
+            .trim_end_matches('?')
+            .into();
         let accept = match detail {
             Detail::Full => JSON,
             Detail::Metadata if id.name.is_empty() && method == Method::GET => METADATA_LIST,
             Detail::Metadata => METADATA,
         };
         let body = body.map(|(content_type, content)| (content_type, content.to_string().into_bytes()));
-        Ok(Request { method, path, accept, body, gate: Gate::Queue })
+        Ok(Request {
+            method,
+            path,
+            accept,
+            body,
+            gate: Gate::Queue,
+        })
     }
 
     async fn send(
@@ -142,7 +165,9 @@ impl Api {
         detail: Detail,
         body: Option<(&str, &Value)>,
     ) -> ApiResult<Value> {
-        self.transport.json(&self.request(method, id, query, detail, body)?).await
+        self.transport
+            .json(&self.request(method, id, query, detail, body)?)
+            .await
     }
 
     /// The object, or with an empty name the whole list document.
@@ -176,7 +201,9 @@ impl Api {
 
     pub async fn list(&self, all: &ObjectId, labels: &str, detail: Detail) -> ApiResult<Vec<Value>> {
         let mut items = Vec::new();
-        self.list_pages(all, ("labelSelector", labels), detail, |page| items.extend(page)).await.map(|()| items)
+        self.list_pages(all, ("labelSelector", labels), detail, |page| items.extend(page))
+            .await
+            .map(|()| items)
     }
 
     /// Every object as a `T`, which takes far less memory than its JSON, and the list's resourceVersion.
@@ -184,7 +211,10 @@ impl Api {
         let (mut items, mut token) = (Vec::new(), String::new());
         loop {
             let query = query(&[("limit", PAGE_SIZE), ("continue", &token)]);
-            let bytes = self.transport.bytes(&self.request(Method::GET, all, &query, Detail::Full, None)?).await?;
+            let bytes = self
+                .transport
+                .bytes(&self.request(Method::GET, all, &query, Detail::Full, None)?)
+                .await?;
             let page: Page<T> =
                 serde_json::from_slice(&bytes).map_err(|error| ApiError::new(ErrorKind::Other, error))?;
             items.extend(page.items);
@@ -198,7 +228,11 @@ impl Api {
     /// Returns once any object in a list has changed since `version`. A watch that fails never returns, so the caller
     /// needs a time limit of its own.
     pub async fn next_change(&self, all: &ObjectId, version: &str) {
-        let query = query(&[("watch", "true"), ("resourceVersion", version), ("timeoutSeconds", "240")]);
+        let query = query(&[
+            ("watch", "true"),
+            ("resourceVersion", version),
+            ("timeoutSeconds", "240"),
+        ]);
         if let Ok(request) = self.request(Method::GET, all, &query, Detail::Full, None)
             && let Ok(mut response) = self.transport.stream(&request).await
             && let Ok(Some(event)) = response.chunk().await
@@ -211,23 +245,40 @@ impl Api {
 
     pub async fn dry_run(&self, id: &ObjectId, body: &Value) -> ApiResult<()> {
         let query = query(&[("fieldManager", MANAGER), ("force", "true"), ("dryRun", "All")]);
-        self.send(Method::PATCH, id, &query, Detail::Metadata, Some((APPLY, body))).await.map(drop)
+        self.send(Method::PATCH, id, &query, Detail::Metadata, Some((APPLY, body)))
+            .await
+            .map(drop)
     }
 
     /// Whether the object could be made anew. The server validates before it notices that the name is taken.
     pub async fn dry_run_create(&self, id: &ObjectId, body: &Value) -> ApiResult<()> {
-        let query = query(&[("fieldManager", MANAGER), ("dryRun", "All"), ("fieldValidation", "Strict")]);
-        let created = self.send(Method::POST, &id.named(""), &query, Detail::Full, Some((JSON, body))).await;
-        created.map(drop).or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
+        let query = query(&[
+            ("fieldManager", MANAGER),
+            ("dryRun", "All"),
+            ("fieldValidation", "Strict"),
+        ]);
+        let created = self
+            .send(Method::POST, &id.named(""), &query, Detail::Full, Some((JSON, body)))
+            .await;
+        created
+            .map(drop)
+            .or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
     }
 
     pub async fn log_tail(&self, pod: &ObjectId, container: &str, is_previous: bool) -> Option<String> {
         let previous = is_previous.to_string();
-        let query =
-            query(&[("container", container), ("tailLines", "10"), ("limitBytes", "65536"), ("previous", &previous)]);
+        let query = query(&[
+            ("container", container),
+            ("tailLines", "10"),
+            ("limitBytes", "65536"),
+            ("previous", &previous),
+        ]);
         let request = Request::get(format!("{}/log?{query}", self.resource(pod).ok()?.path(pod)), "*/*");
         // A node that can't be reached answers 500, which isn't worth waiting out for a diagnosis.
-        let log = tokio::time::timeout(Duration::from_secs(2), self.transport.bytes(&request)).await.ok()?.ok()?;
+        let log = tokio::time::timeout(Duration::from_secs(2), self.transport.bytes(&request))
+            .await
+            .ok()?
+            .ok()?;
         Some(String::from_utf8_lossy(&log).into_owned())
     }
 }

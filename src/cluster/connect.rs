@@ -25,8 +25,17 @@ pub struct Endpoint {
 impl Target {
     /// Makes no request to the cluster yet.
     pub async fn connect(&self, progress: &Progress) -> Result<Api> {
-        let Found { config, origin, provider, login } = self.find(progress).await?;
-        let roots = config.root_cert.iter().flatten().map(|der| pem::Pem::new("CERTIFICATE", der.clone()));
+        let Found {
+            config,
+            origin,
+            provider,
+            login,
+        } = self.find(progress).await?;
+        let roots = config
+            .root_cert
+            .iter()
+            .flatten()
+            .map(|der| pem::Pem::new("CERTIFICATE", der.clone()));
         let style = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
         let endpoint = Endpoint {
             server: config.cluster_url.to_string().trim_end_matches('/').into(),
@@ -36,8 +45,14 @@ impl Target {
             is_insecure: config.accept_invalid_certs,
         };
         let credentials = Credentials::new(provider, login);
-        let (http, base_url) = http_client(&config, &endpoint).await.with_context(|| format!("can't use {origin}"))?;
-        Ok(Api::new(Transport::new(http, base_url, credentials, progress.clone()), endpoint, origin))
+        let (http, base_url) = http_client(&config, &endpoint)
+            .await
+            .with_context(|| format!("can't use {origin}"))?;
+        Ok(Api::new(
+            Transport::new(http, base_url, credentials, progress.clone()),
+            endpoint,
+            origin,
+        ))
     }
 }
 
@@ -58,11 +73,17 @@ async fn http_client(config: &kube::Config, endpoint: &Endpoint) -> Result<(reqw
         .http2_keep_alive_timeout(Duration::from_secs(15))
         .no_proxy();
     if let Some(proxy) = &config.proxy_url {
-        builder = builder.proxy(reqwest::Proxy::all(proxy.to_string().replace("socks5://", "socks5h://"))?);
+        builder = builder.proxy(reqwest::Proxy::all(
+            proxy.to_string().replace("socks5://", "socks5h://"),
+        )?);
     }
     let mut url: url::Url = endpoint.server.parse()?;
     if let Some(name) = &endpoint.server_name {
-        let address = format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(443));
+        let address = format!(
+            "{}:{}",
+            url.host_str().unwrap_or_default(),
+            url.port_or_known_default().unwrap_or(443)
+        );
         builder = builder.resolve_to_addrs(name, &tokio::net::lookup_host(address).await?.collect::<Vec<_>>());
         url.set_host(Some(name))?;
     }
@@ -76,7 +97,12 @@ fn impersonation(user: &AuthInfo) -> Result<HeaderMap> {
     });
     let named = user.impersonate.iter().map(|name| ("user".into(), name));
     let named = named.chain(user.impersonate_uid.iter().map(|uid| ("uid".into(), uid)));
-    let named = named.chain(user.impersonate_groups.iter().flatten().map(|group| ("group".into(), group)));
+    let named = named.chain(
+        user.impersonate_groups
+            .iter()
+            .flatten()
+            .map(|group| ("group".into(), group)),
+    );
     named
         .chain(extras)
         .map(|(name, value)| Ok((HeaderName::try_from(format!("impersonate-{name}"))?, value.parse()?)))

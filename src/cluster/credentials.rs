@@ -33,7 +33,10 @@ impl Login {
 
 impl Credentials {
     pub fn new(provider: Box<dyn Provider>, login: Option<Login>) -> Self {
-        Self { provider, current: Mutex::new(login) }
+        Self {
+            provider,
+            current: Mutex::new(login),
+        }
     }
 
     /// `refused` is a header that the server has just turned down. Concurrent requests share one renewal.

@@ -27,7 +27,11 @@ pub struct Discovery {
 impl Resource {
     fn new(group: &str, version: &str, kind: &str, plural: &str, scope: &str) -> Self {
         let api = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural);
-        Self { api, is_namespaced: scope == "Namespaced", can_list: true }
+        Self {
+            api,
+            is_namespaced: scope == "Namespaced",
+            can_list: true,
+        }
     }
 
     fn of<K: k8s_openapi::Resource>(scope: &str) -> Self {
@@ -38,7 +42,10 @@ impl Resource {
     pub fn from_crd(crd: &Value) -> impl Iterator<Item = Self> {
         let [group, kind, plural, scope] =
             ["/spec/group", "/spec/names/kind", "/spec/names/plural", "/spec/scope"].map(|field| crd.text(field));
-        let served = crd.items("/spec/versions").iter().filter(|version| version["served"] == true);
+        let served = crd
+            .items("/spec/versions")
+            .iter()
+            .filter(|version| version["served"] == true);
         served.map(move |version| Self::new(group, version.text("/name"), kind, plural, scope))
     }
 
@@ -50,12 +57,18 @@ impl Resource {
     pub fn path(&self, id: &ObjectId) -> String {
         use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
         const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b':');
-        let root = if self.api.api_version.contains('/') { "apis" } else { "api" };
+        let root = if self.api.api_version.contains('/') {
+            "apis"
+        } else {
+            "api"
+        };
         let mut path = format!("/{root}/{}", self.api.api_version);
         if self.is_namespaced && !id.namespace.is_empty() {
             path += &format!("/namespaces/{}", utf8_percent_encode(&id.namespace, ESCAPED));
         }
-        format!("{path}/{}/{}", self.api.plural, utf8_percent_encode(&id.name, ESCAPED)).trim_end_matches('/').into()
+        format!("{path}/{}/{}", self.api.plural, utf8_percent_encode(&id.name, ESCAPED))
+            .trim_end_matches('/')
+            .into()
     }
 }
 
@@ -69,7 +82,10 @@ impl Discovery {
             Resource::of::<rbac::ClusterRole>("Cluster"),
             Resource::of::<rbac::ClusterRoleBinding>("Cluster"),
         ];
-        Self { kube_version: String::new(), resources }
+        Self {
+            kube_version: String::new(),
+            resources,
+        }
     }
 
     /// Three requests at once, however many groups there are. A broken group only comes back empty.
@@ -84,7 +100,10 @@ impl Discovery {
             transport.bytes(&requests[1]),
             transport.json(&requests[2])
         )?;
-        let mut discovery = Self { kube_version: version.text("/gitVersion").into(), resources: Vec::new() };
+        let mut discovery = Self {
+            kube_version: version.text("/gitVersion").into(),
+            resources: Vec::new(),
+        };
         for document in [core, named] {
             // The server gives no verbs to the parent that it makes up for a lone subresource, which kube can't read.
             let text = String::from_utf8(document)?.replace(r#""verbs":null"#, r#""verbs":[]"#);
@@ -95,7 +114,10 @@ impl Discovery {
         }
         // An older server answers in another form, which has none of these fields.
         let version = &discovery.kube_version;
-        ensure!(!discovery.resources.is_empty(), "argoboot needs Kubernetes 1.27 or later, and this is {version}");
+        ensure!(
+            !discovery.resources.is_empty(),
+            "argoboot needs Kubernetes 1.27 or later, and this is {version}"
+        );
         Ok(discovery)
     }
 
@@ -104,14 +126,21 @@ impl Discovery {
         for served in group.versions {
             let version = served.version.unwrap_or_default();
             for listed in served.resources {
-                let kind = listed.response_kind.and_then(|response| response.kind).unwrap_or_default();
+                let kind = listed
+                    .response_kind
+                    .and_then(|response| response.kind)
+                    .unwrap_or_default();
                 if kind.is_empty() {
                     continue;
                 }
                 let (plural, scope) = (listed.resource.unwrap_or_default(), listed.scope.unwrap_or_default());
-                let can_list = ["list", "patch"].iter().all(|verb| listed.verbs.iter().any(|known| known == verb));
-                self.resources
-                    .push(Resource { can_list, ..Resource::new(&group_name, &version, &kind, &plural, &scope) });
+                let can_list = ["list", "patch"]
+                    .iter()
+                    .all(|verb| listed.verbs.iter().any(|known| known == verb));
+                self.resources.push(Resource {
+                    can_list,
+                    ..Resource::new(&group_name, &version, &kind, &plural, &scope)
+                });
             }
         }
     }
@@ -127,10 +156,16 @@ impl Discovery {
     pub fn find(&self, id: &ObjectId) -> Option<&Resource> {
         let (kind, group) = match id.kind.split_once('.') {
             Some((kind, group)) => (kind, Some(group)),
-            None => (id.kind.as_str(), Some(id.group()).filter(|_| !id.api_version.is_empty())),
+            None => (
+                id.kind.as_str(),
+                Some(id.group()).filter(|_| !id.api_version.is_empty()),
+            ),
         };
         self.exact(id).or_else(|| {
-            let mut of_kind = self.resources.iter().filter(|resource| resource.api.kind.eq_ignore_ascii_case(kind));
+            let mut of_kind = self
+                .resources
+                .iter()
+                .filter(|resource| resource.api.kind.eq_ignore_ascii_case(kind));
             of_kind.find(|resource| group.is_none_or(|group| resource.api.group == group))
         })
     }
@@ -149,10 +184,15 @@ impl Discovery {
 
     /// As `.Capabilities.APIVersions` lists them.
     pub fn api_versions(&self) -> Vec<String> {
-        let names = self
-            .resources
-            .iter()
-            .flat_map(|r| [r.api.api_version.clone(), format!("{}/{}", r.api.api_version, r.api.kind)]);
-        names.collect::<std::collections::BTreeSet<String>>().into_iter().collect()
+        let names = self.resources.iter().flat_map(|r| {
+            [
+                r.api.api_version.clone(),
+                format!("{}/{}", r.api.api_version, r.api.kind),
+            ]
+        });
+        names
+            .collect::<std::collections::BTreeSet<String>>()
+            .into_iter()
+            .collect()
     }
 }

@@ -47,7 +47,10 @@ pub enum ErrorKind {
 
 impl ApiError {
     pub fn new(kind: ErrorKind, message: impl std::fmt::Display) -> Self {
-        Self { kind, message: format!("{message:#}") }
+        Self {
+            kind,
+            message: format!("{message:#}"),
+        }
     }
 
     /// For what kept the request from being sent.
@@ -77,7 +80,10 @@ impl ApiError {
 
     /// The object doesn't fit its schema, or its present self.
     pub fn is_invalid(&self) -> bool {
-        matches!(self.kind, ErrorKind::Immutable { .. } | ErrorKind::UnknownField | ErrorKind::Invalid)
+        matches!(
+            self.kind,
+            ErrorKind::Immutable { .. } | ErrorKind::UnknownField | ErrorKind::Invalid
+        )
     }
 
     pub fn is_transient(&self) -> bool {
@@ -91,14 +97,21 @@ fn classify(code: StatusCode, message: &str, causes: &[StatusCause]) -> ErrorKin
     if says(&["denied the request", "denied request"]) {
         return ErrorKind::Denied;
     }
-    if let Some((name, _)) = message.split_once("failed calling webhook \"").and_then(|(_, rest)| rest.split_once('"'))
+    if let Some((name, _)) = message
+        .split_once("failed calling webhook \"")
+        .and_then(|(_, rest)| rest.split_once('"'))
     {
         return ErrorKind::WebhookDown { name: name.into() };
     }
-    let immutable: Vec<String> =
-        causes.iter().filter(|cause| is_immutable(cause)).filter_map(|cause| cause.field.clone()).collect();
+    let immutable: Vec<String> = causes
+        .iter()
+        .filter(|cause| is_immutable(cause))
+        .filter_map(|cause| cause.field.clone())
+        .collect();
     match code {
-        _ if says(&["conversion webhook for"]) => ErrorKind::WebhookDown { name: "for conversion".into() },
+        _ if says(&["conversion webhook for"]) => ErrorKind::WebhookDown {
+            name: "for conversion".into(),
+        },
         _ if says(&["does not support dry run"]) => ErrorKind::NoDryRun,
         _ if says(&["not declared in schema"]) => ErrorKind::UnknownField,
         _ if says(&["failed to create typed", "failed to convert new object"]) => ErrorKind::Invalid,
@@ -127,7 +140,11 @@ fn is_immutable(cause: &StatusCause) -> bool {
     ];
     let message = cause.message.as_deref().unwrap_or_default();
     // The text before the last colon quotes the user's value, which could say anything.
-    let verdict = message.lines().next().and_then(|line| line.rsplit(": ").next()).unwrap_or_default();
+    let verdict = message
+        .lines()
+        .next()
+        .and_then(|line| line.rsplit(": ").next())
+        .unwrap_or_default();
     PHRASES.iter().any(|phrase| verdict.contains(phrase)) || message.starts_with("Forbidden: updates to")
 }
 

@@ -49,7 +49,13 @@ struct Failure {
 
 impl<'r> Request<'r> {
     pub fn get(path: impl Into<String>, accept: &'r str) -> Self {
-        Self { method: Method::GET, path: path.into(), accept, body: None, gate: Gate::Queue }
+        Self {
+            method: Method::GET,
+            path: path.into(),
+            accept,
+            body: None,
+            gate: Gate::Queue,
+        }
     }
 }
 
@@ -70,7 +76,10 @@ impl Transport {
     }
 
     pub async fn bytes(&self, request: &Request<'_>) -> ApiResult<Vec<u8>> {
-        self.send(request, Some(REQUEST_TIMEOUT), async |response| Ok(response.bytes().await?.into())).await
+        self.send(request, Some(REQUEST_TIMEOUT), async |response| {
+            Ok(response.bytes().await?.into())
+        })
+        .await
     }
 
     pub async fn json(&self, request: &Request<'_>) -> ApiResult<serde_json::Value> {
@@ -93,10 +102,21 @@ impl Transport {
         let task = self.progress.task("the API server");
         let mut refused: Option<String> = None;
         loop {
-            let login = self.credentials.header(refused.as_deref()).await.map_err(ApiError::unsent)?;
-            let slot = if let Gate::Open = request.gate { None } else { Some(self.slots.acquire().await) };
+            let login = self
+                .credentials
+                .header(refused.as_deref())
+                .await
+                .map_err(ApiError::unsent)?;
+            let slot = if let Gate::Open = request.gate {
+                None
+            } else {
+                Some(self.slots.acquire().await)
+            };
             if let Gate::Permit(permit) = request.gate {
-                permit.confirm().await.map_err(|reason| ApiError::new(ErrorKind::Other, reason))?;
+                permit
+                    .confirm()
+                    .await
+                    .map_err(|reason| ApiError::new(ErrorKind::Other, reason))?;
             }
             let failure = match self.attempt(request, login.as_deref(), timeout).await {
                 Ok(response) => match read(response).await {
@@ -131,14 +151,18 @@ impl Transport {
         login: Option<&str>,
         timeout: Option<Duration>,
     ) -> Result<reqwest::Response, Failure> {
-        let mut builder = self.http.request(request.method.clone(), format!("{}{}", self.base_url, request.path));
+        let mut builder = self
+            .http
+            .request(request.method.clone(), format!("{}{}", self.base_url, request.path));
         builder = builder.header(header::ACCEPT, request.accept);
         if let Some(mut login) = login.and_then(|login| HeaderValue::from_str(login).ok()) {
             login.set_sensitive(true);
             builder = builder.header(header::AUTHORIZATION, login);
         }
         if let Some((content_type, content)) = &request.body {
-            builder = builder.header(header::CONTENT_TYPE, *content_type).body(content.clone());
+            builder = builder
+                .header(header::CONTENT_TYPE, *content_type)
+                .body(content.clone());
         }
         if let Some(timeout) = timeout {
             builder = builder.timeout(timeout);
@@ -157,11 +181,16 @@ impl Transport {
         if status.is_success() {
             return Ok(response);
         }
-        let retry_after =
-            response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let retry_after = response
+            .headers()
+            .get(header::RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.parse().ok());
         let body = response.bytes().await.map_err(|error| self.lost(&error))?;
         let retry_after = retry_after.map(|seconds: u64| Duration::from_secs(seconds.min(60)));
-        Err(Failure { error: ApiError::from_response(status, &body), retry_after })
+        Err(Failure {
+            error: ApiError::from_response(status, &body),
+            retry_after,
+        })
     }
 
     fn lost(&self, error: &reqwest::Error) -> Failure {
@@ -169,7 +198,14 @@ impl Transport {
             *self.last_outage.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
         }
         let message = format!("can't reach {}: {}", self.base_url, retry::root_cause(error));
-        let kind = if retry::is_bad_certificate(error) { ErrorKind::Other } else { ErrorKind::Unreachable };
-        Failure { error: ApiError::new(kind, message), retry_after: None }
+        let kind = if retry::is_bad_certificate(error) {
+            ErrorKind::Other
+        } else {
+            ErrorKind::Unreachable
+        };
+        Failure {
+            error: ApiError::new(kind, message),
+            retry_after: None,
+        }
     }
 }

@@ -41,7 +41,10 @@ struct Event<'e> {
 /// Leaves out a CRD's spec, which takes megabytes as a tree and has no bearing on any wait.
 fn parse_event(line: &[u8], id: &ObjectId) -> serde_json::Result<(String, Value)> {
     let event: Event<'_> = serde_json::from_slice(line)?;
-    let wanted = event.object.into_iter().filter(|(field, _)| field != "spec" || !id.is(Kind::Crd));
+    let wanted = event
+        .object
+        .into_iter()
+        .filter(|(field, _)| field != "spec" || !id.is(Kind::Crd));
     let fields = wanted.map(|(field, raw)| Ok((field, serde_json::from_str(raw.get())?)));
     Ok((event.r#type, Value::Object(fields.collect::<serde_json::Result<_>>()?)))
 }
@@ -49,9 +52,16 @@ fn parse_event(line: &[u8], id: &ObjectId) -> serde_json::Result<(String, Value)
 impl<'a> Watch<'a> {
     /// With `since`, no change after that sighting is missed, even if the object then vanishes at once.
     pub fn new(api: &'a Api, id: &ObjectId, since: Option<&Value>) -> Self {
-        let position =
-            since.map_or(Position::Current, |seen| Position::After(seen.text("/metadata/resourceVersion").into()));
-        Self { api, id: id.clone(), position, stream: None, buffer: Vec::new() }
+        let position = since.map_or(Position::Current, |seen| {
+            Position::After(seen.text("/metadata/resourceVersion").into())
+        });
+        Self {
+            api,
+            id: id.clone(),
+            position,
+            stream: None,
+            buffer: Vec::new(),
+        }
     }
 
     /// The object when it next changes, or `None` when it is deleted. Nothing is lost if the future is dropped.
@@ -87,12 +97,23 @@ impl<'a> Watch<'a> {
     fn request(&self, parameters: &[(&str, &str)]) -> ApiResult<Request<'static>> {
         let selector = format!("metadata.name={}", self.id.name);
         let query = query([("fieldSelector", selector.as_str())].iter().chain(parameters));
-        Ok(Request::get(format!("{}?{query}", self.api.resource(&self.id)?.path(&self.id.named(""))), JSON))
+        Ok(Request::get(
+            format!("{}?{query}", self.api.resource(&self.id)?.path(&self.id.named(""))),
+            JSON,
+        ))
     }
 
     async fn open(&mut self, backoff: &mut Backoff) -> ApiResult<()> {
-        let version = if let Position::After(version) = &self.position { version } else { "" };
-        let request = self.request(&[("watch", "true"), ("resourceVersion", version), ("timeoutSeconds", "240")])?;
+        let version = if let Position::After(version) = &self.position {
+            version
+        } else {
+            ""
+        };
+        let request = self.request(&[
+            ("watch", "true"),
+            ("resourceVersion", version),
+            ("timeoutSeconds", "240"),
+        ])?;
         let slot = self.api.watch_slots.acquire().await.ok();
         match self.api.transport.stream(&request).await {
             Ok(response) => self.stream = Some((response, slot)),

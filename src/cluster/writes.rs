@@ -88,21 +88,40 @@ impl Writes<'_> {
 
     /// A forced server-side apply: a field of ours that someone changed is taken back.
     pub async fn apply(&self, id: &ObjectId, body: &Value, detail: Detail) -> ApiResult<Value> {
-        self.send(Method::PATCH, id, &[("fieldManager", MANAGER), ("force", "true")], detail, (APPLY, body)).await
+        self.send(
+            Method::PATCH,
+            id,
+            &[("fieldManager", MANAGER), ("force", "true")],
+            detail,
+            (APPLY, body),
+        )
+        .await
     }
 
     /// Creates the object, or replaces it if `body` has a resourceVersion. Either fails if someone got there first.
     pub async fn put_exclusively(&self, body: &Value) -> ApiResult<Value> {
         let id = ObjectId::of(body);
         let is_new = body.at("/metadata/resourceVersion").is_null();
-        let (method, target) = if is_new { (Method::POST, id.named("")) } else { (Method::PUT, id) };
-        self.send(method, &target, &[("fieldManager", MANAGER)], Detail::Full, (JSON, body)).await
+        let (method, target) = if is_new {
+            (Method::POST, id.named(""))
+        } else {
+            (Method::PUT, id)
+        };
+        self.send(
+            method,
+            &target,
+            &[("fieldManager", MANAGER)],
+            Detail::Full,
+            (JSON, body),
+        )
+        .await
     }
 
     /// A merge patch. With a resourceVersion in it, it fails if the object has changed.
     pub async fn patch(&self, id: &ObjectId, manager: &str, patch: &Value) -> ApiResult<()> {
         let body = ("application/merge-patch+json", patch);
-        self.send(Method::PATCH, id, &[("fieldManager", manager)], Detail::Metadata, body).await?;
+        self.send(Method::PATCH, id, &[("fieldManager", manager)], Detail::Metadata, body)
+            .await?;
         Ok(())
     }
 

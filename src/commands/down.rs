@@ -59,7 +59,12 @@ impl Down<'_> {
         }
         self.confirm(&planned).await?;
 
-        if !has_state && api.get(&ObjectId::namespace(&plan.bootstrap.namespace), Detail::Metadata).await?.is_none() {
+        if !has_state
+            && api
+                .get(&ObjectId::namespace(&plan.bootstrap.namespace), Detail::Metadata)
+                .await?
+                .is_none()
+        {
             prepare::make_home(&api, &plan.bootstrap).await?;
         }
         let (lock, _) = Lock::acquire(&api, &plan.bootstrap).await?;
@@ -75,12 +80,18 @@ impl Down<'_> {
     async fn make_plan(&self, api: &Api) -> Result<(Plan, Snapshot, bool)> {
         let (bootstrap, stored) = self.session.locate(api, self.namespace, self.name).await?;
         let (has_stored_state, mut state) = (stored.is_some(), stored.unwrap_or_else(State::empty));
-        if let Some(mismatch) = self.config.and_then(|config| consent::identity_mismatch(&state, config)) {
+        if let Some(mismatch) = self
+            .config
+            .and_then(|config| consent::identity_mismatch(&state, config))
+        {
             bail!(with_hint(mismatch, "pass the -e that it was bootstrapped with"));
         }
         let is_guest = self.config.is_some_and(|config| !config.installs_argocd());
         if is_guest && state.argocd().is_some() {
-            let message = format!("the bootstrap `{}` here installed Argo CD, and this config doesn't", bootstrap.name);
+            let message = format!(
+                "the bootstrap `{}` here installed Argo CD, and this config doesn't",
+                bootstrap.name
+            );
             bail!(with_hint(message, "give this config its own `name`"));
         }
 
@@ -97,7 +108,11 @@ impl Down<'_> {
         }
         let mut wanted = Wanted::new();
         for entry in state.entries() {
-            let detail = if entry.id.known_kind().is_workload() { Detail::Full } else { Detail::Metadata };
+            let detail = if entry.id.known_kind().is_workload() {
+                Detail::Full
+            } else {
+                Detail::Metadata
+            };
             wanted.push((entry.id.clone(), detail));
         }
         snapshot.read(api, wanted).await?;
@@ -131,7 +146,10 @@ impl Down<'_> {
             Some(true) => Ok(()),
             Some(false) => bail!("stopped before any change"),
             None => {
-                bail!(with_hint(format!("`down` asks first, and there is no terminal to ask at. {what}"), "pass --yes"))
+                bail!(with_hint(
+                    format!("`down` asks first, and there is no terminal to ask at. {what}"),
+                    "pass --yes"
+                ))
             }
         }
     }
@@ -139,9 +157,17 @@ impl Down<'_> {
 
 async fn refuse_if_selected(api: &Api, plan: &Plan) -> Result<()> {
     let namespace = &plan.bootstrap.namespace;
-    let Some(name) = &plan.next.cluster_name else { return Ok(()) };
-    let Some(secret) = api.get(&ObjectId::secret(namespace, name), Detail::Metadata).await? else { return Ok(()) };
-    teardown::refuse_if_selected(&plan.next, &secret, &api.list(&set_id(namespace, ""), "", Detail::Full).await?)
+    let Some(name) = &plan.next.cluster_name else {
+        return Ok(());
+    };
+    let Some(secret) = api.get(&ObjectId::secret(namespace, name), Detail::Metadata).await? else {
+        return Ok(());
+    };
+    teardown::refuse_if_selected(
+        &plan.next,
+        &secret,
+        &api.list(&set_id(namespace, ""), "", Detail::Full).await?,
+    )
 }
 
 fn describe(api: &Api, plan: &Plan, spared: &Spared) -> Removed {
@@ -154,5 +180,11 @@ fn describe(api: &Api, plan: &Plan, spared: &Spared) -> Removed {
         }
     }
     let (name, namespace) = (plan.bootstrap.name.clone(), plan.bootstrap.namespace.clone());
-    Removed { name, namespace, server: api.endpoint.server.clone(), removed, kept }
+    Removed {
+        name,
+        namespace,
+        server: api.endpoint.server.clone(),
+        removed,
+        kept,
+    }
 }

@@ -14,7 +14,10 @@ pub async fn initial(session: &Session, namespace: &str) -> Result<String> {
     let ids = ["argocd-initial-admin-secret", ARGOCD_SECRET].map(|name| ObjectId::secret(namespace, name));
     let (initial, current) = tokio::try_join!(api.get(&ids[0], Detail::Full), api.get(&ids[1], Detail::Full))?;
     let Some(current) = current else {
-        bail!(with_hint(format!("there is no Argo CD in the namespace {namespace}"), "run `argoboot up`, or pass -n"));
+        bail!(with_hint(
+            format!("there is no Argo CD in the namespace {namespace}"),
+            "run `argoboot up`, or pass -n"
+        ));
     };
     let hash = current.secret_text("admin.password");
     let Some(password) = initial.and_then(|secret| secret.secret_text("password")) else {
@@ -30,7 +33,9 @@ pub async fn initial(session: &Session, namespace: &str) -> Result<String> {
         ));
     };
     if hash.is_some_and(|hash| matches!(bcrypt::verify(&password, &hash), Ok(false))) {
-        session.progress.warn("the admin's password has been changed since, so this one no longer works");
+        session
+            .progress
+            .warn("the admin's password has been changed since, so this one no longer works");
     }
     Ok(password)
 }

@@ -67,7 +67,10 @@ impl Survey {
 
     /// Reads the state, and how to reach the other clusters.
     async fn open(session: &Session, api: &Api, config: &Config, options: &Options) -> Result<(Self, Accesses)> {
-        let bootstrap = Bootstrap { name: config.name().into(), namespace: config.namespace().into() };
+        let bootstrap = Bootstrap {
+            name: config.name().into(),
+            namespace: config.namespace().into(),
+        };
         let (stored, (spokes, unregistered)) = tokio::try_join!(
             session.open(api, &bootstrap),
             spoke::resolve(config, options.kubeconfig.as_deref(), api.progress())
@@ -75,8 +78,15 @@ impl Survey {
         let (previous, version) =
             stored.map_or_else(|| (State::empty(), None), |stored| (stored.state, Some(stored.version)));
         let snapshot = Snapshot::empty(&bootstrap.name, Home::of_config(config));
-        let survey =
-            Self { bootstrap, previous, version, snapshot, unregistered, warnings: Vec::new(), intent: options.intent };
+        let survey = Self {
+            bootstrap,
+            previous,
+            version,
+            snapshot,
+            unregistered,
+            warnings: Vec::new(),
+            intent: options.intent,
+        };
         Ok((survey, spokes))
     }
 
@@ -109,13 +119,16 @@ impl Survey {
                 resolves_ranges: options.upgrades,
             };
             let mut desired = render::run(config, releases, &sections, &Against::Cluster(memory)).await?;
-            self.snapshot.read(api, desired.wanted(&self.bootstrap, &self.previous, &self.snapshot)).await?;
+            self.snapshot
+                .read(api, desired.wanted(&self.bootstrap, &self.previous, &self.snapshot))
+                .await?;
             if std::mem::take(&mut may_be_lost) && self.recover(api, &desired, &mut running).await? {
                 continue;
             }
             desired.set_admin_password(
                 config,
-                self.snapshot.if_whole(&ObjectId::secret(config.namespace(), ARGOCD_SECRET)),
+                self.snapshot
+                    .if_whole(&ObjectId::secret(config.namespace(), ARGOCD_SECRET)),
             )?;
             self.warnings = std::mem::take(&mut desired.warnings);
             return Ok(desired);
@@ -126,7 +139,9 @@ impl Survey {
     /// whether any release turns out to be running, and so has to be rendered again.
     async fn recover(&mut self, api: &Api, desired: &Desired, running: &mut BTreeSet<UnitId>) -> Result<bool> {
         let was_applied = |object: &Object| {
-            self.snapshot.if_read(&object.id).is_some_and(|live| recovery::was_applied(live, &self.bootstrap.name))
+            self.snapshot
+                .if_read(&object.id)
+                .is_some_and(|live| recovery::was_applied(live, &self.bootstrap.name))
         };
         if !desired.objects().any(was_applied) {
             return Ok(false);
@@ -135,7 +150,11 @@ impl Survey {
         let is_running =
             |object: &Object| !object.id.known_kind().holds_data() && recovered.entry(&object.id).is_some();
         let mut has_found = false;
-        for unit in desired.units.iter().filter(|unit| unit.id.is_release() && unit.objects().iter().any(is_running)) {
+        for unit in desired
+            .units
+            .iter()
+            .filter(|unit| unit.id.is_release() && unit.objects().iter().any(is_running))
+        {
             running.insert(unit.id.clone());
             has_found = true;
         }
@@ -153,7 +172,9 @@ impl Survey {
             if !needs_sets {
                 return Ok(Vec::new());
             }
-            Ok(api.list(&set_id(&draft.bootstrap.namespace, ""), "", Detail::Full).await?)
+            Ok(api
+                .list(&set_id(&draft.bootstrap.namespace, ""), "", Detail::Full)
+                .await?)
         };
         let (adoption, sets) = tokio::try_join!(adoption, sets)?;
         Ok(Surroundings { adoption, sets })

@@ -15,15 +15,24 @@ pub async fn run(config: &Config, kube_version: &str, only: &[String], progress:
     let sections = sections::all(config, &spoke::offline(config)?)?;
     let releases = ConfiguredRelease::all(config)?;
     let chosen = choose(&releases, only)?;
-    let mut desired =
-        render::run(config, &releases, &sections, &Against::NoCluster(Offline::new(kube_version)?)).await?;
+    let mut desired = render::run(
+        config,
+        &releases,
+        &sections,
+        &Against::NoCluster(Offline::new(kube_version)?),
+    )
+    .await?;
     for warning in &desired.warnings {
         progress.warn(warning);
     }
     desired.set_admin_password(config, None)?;
 
     let mut objects = Vec::new();
-    for unit in desired.units.into_iter().filter(|unit| only.is_empty() || chosen.contains(&unit.id)) {
+    for unit in desired
+        .units
+        .into_iter()
+        .filter(|unit| only.is_empty() || chosen.contains(&unit.id))
+    {
         if let Content::Rendered(rendering) = unit.content {
             objects.extend(rendering.objects);
         }
@@ -43,5 +52,9 @@ fn choose(releases: &[ConfiguredRelease<'_>], only: &[String]) -> Result<Vec<Uni
             return Err(problem(format!("there is no `{wanted}` to render"), hint));
         }
     }
-    Ok(names.into_iter().filter(|(name, _)| only.contains(name)).map(|(_, id)| id).collect())
+    Ok(names
+        .into_iter()
+        .filter(|(name, _)| only.contains(name))
+        .map(|(_, id)| id)
+        .collect())
 }

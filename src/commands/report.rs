@@ -135,7 +135,12 @@ impl Report {
             for event in &unit.events {
                 for (hook, _) in hook::for_event(&unit.hooks, *event) {
                     let (label, release) = (unit.label.clone(), unit.id.clone());
-                    report.hooks.push(HookReport { unit: label, event: *event, release, id: hook.id.clone() });
+                    report.hooks.push(HookReport {
+                        unit: label,
+                        event: *event,
+                        release,
+                        id: hook.id.clone(),
+                    });
                 }
             }
             report.not_made.extend(unit.not_made.iter().cloned());
@@ -154,12 +159,18 @@ impl Report {
     /// Leaves only what was really done before the deadline.
     pub fn mark_unfinished(&mut self, state: &State, pending: Vec<Pending>) {
         let count = self.objects.len();
-        self.objects.retain(|object| state.entry(&object.id).is_none_or(|entry| !entry.is_unfinished()));
-        self.hooks
-            .retain(|hook| state.release(&hook.release).is_none_or(|release| !release.hooks_due.contains(&hook.event)));
+        self.objects
+            .retain(|object| state.entry(&object.id).is_none_or(|entry| !entry.is_unfinished()));
+        self.hooks.retain(|hook| {
+            state
+                .release(&hook.release)
+                .is_none_or(|release| !release.hooks_due.contains(&hook.event))
+        });
         if self.objects.len() < count {
-            self.notes
-                .push(format!("{} change(s) weren't made yet; run `up` again to go on", count - self.objects.len()));
+            self.notes.push(format!(
+                "{} change(s) weren't made yet; run `up` again to go on",
+                count - self.objects.len()
+            ));
         }
         (self.result, self.pending) = (Outcome::TimedOut, pending);
         self.count();
@@ -243,7 +254,10 @@ fn notes(discovery: &Discovery, plan: &Plan, snapshot: &Snapshot, result: Outcom
         ));
     }
     for retired in &plan.retired {
-        notes.push(format!("the Helm release {} is retired, with a backup of its records", retired.release));
+        notes.push(format!(
+            "the Helm release {} is retired, with a backup of its records",
+            retired.release
+        ));
     }
     for cluster in &plan.unregistered {
         notes.push(format!("Argo CD's service account is made on the cluster {cluster}"));
@@ -257,21 +271,33 @@ fn notes(discovery: &Discovery, plan: &Plan, snapshot: &Snapshot, result: Outcom
 
 fn unvalidated_note(plan: &Plan, discovery: &Discovery) -> Option<String> {
     const MAX_NAMED: usize = 5;
-    let waiting =
-        plan.changes().filter(|change| change.action.applies() && order::awaits_crd(plan, &change.id, discovery));
+    let waiting = plan
+        .changes()
+        .filter(|change| change.action.applies() && order::awaits_crd(plan, &change.id, discovery));
     let mut names: Vec<String> = waiting.map(|change| change.id.to_string()).collect();
     if names.is_empty() {
         return None;
     }
-    let more = if names.len() > MAX_NAMED { format!(" and {} more", names.len() - MAX_NAMED) } else { String::new() };
+    let more = if names.len() > MAX_NAMED {
+        format!(" and {} more", names.len() - MAX_NAMED)
+    } else {
+        String::new()
+    };
     names.truncate(MAX_NAMED);
-    Some(format!("these can't be validated until their CRDs are applied: {}{more}", names.join(", ")))
+    Some(format!(
+        "these can't be validated until their CRDs are applied: {}{more}",
+        names.join(", ")
+    ))
 }
 
 fn refresh_note(plan: &Plan, snapshot: &Snapshot, discovery: &Discovery) -> Option<String> {
-    let tree = Tree::of(&plan.next, discovery, &plan.bootstrap.namespace, |id| snapshot.if_read(id));
+    let tree = Tree::of(&plan.next, discovery, &plan.bootstrap.namespace, |id| {
+        snapshot.if_read(id)
+    });
     let mut refresher = Refresher::new(&snapshot.apps, &plan.changed_inputs);
-    let count = refresher.next_requests(&snapshot.apps, &tree.assess(&snapshot.apps)).len();
+    let count = refresher
+        .next_requests(&snapshot.apps, &tree.assess(&snapshot.apps))
+        .len();
     (count > 0).then(|| {
         format!(
             "Argo CD will be asked to refresh {count} app(s), and to end any sync that is retrying a replaced source"
@@ -282,14 +308,19 @@ fn refresh_note(plan: &Plan, snapshot: &Snapshot, discovery: &Discovery) -> Opti
 fn hand_over_notes(snapshot: &Snapshot, unit: &UnitPlan) -> Vec<String> {
     let Some(application) = &unit.handed_over_to else {
         let singles = unit.with(Action::HandedOver);
-        return singles.map(|change| format!("{} is handed over: {}", change.id, change.reason)).collect();
+        return singles
+            .map(|change| format!("{} is handed over: {}", change.id, change.reason))
+            .collect();
     };
     let (name, syncer) = (&unit.label, &application.name);
-    let mut notes =
-        vec![format!("{name} is handed over: Argo CD's Application {syncer} syncs it, so argoboot leaves it alone")];
+    let mut notes = vec![format!(
+        "{name} is handed over: Argo CD's Application {syncer} syncs it, so argoboot leaves it alone"
+    )];
     for Change { id, .. } in unit.with(Action::HandedOver) {
         if id.known_kind().is_workload() && snapshot.is_absent(id) && snapshot.apps.still_wants(application, id) {
-            notes.push(format!("{id} was deleted; if Argo CD can't put it back, `up --reclaim` does"));
+            notes.push(format!(
+                "{id} was deleted; if Argo CD can't put it back, `up --reclaim` does"
+            ));
         }
     }
     notes

@@ -36,24 +36,33 @@ pub enum Ended<T> {
 impl Session {
     pub async fn connect(&self) -> Result<Arc<Api>> {
         let api = self.target.connect(&self.progress).await?;
-        self.progress.info(format!("Target: {} ({})", api.origin, api.endpoint.server));
+        self.progress
+            .info(format!("Target: {} ({})", api.origin, api.endpoint.server));
         Ok(Arc::new(api))
     }
 
     /// Discovery and the state, in one round trip.
     pub async fn open(&self, api: &Api, bootstrap: &Bootstrap) -> Result<Option<Stored>> {
         // A little short of the deadline, so that a refusal ends as the error that it is.
-        let left = self.deadline.saturating_duration_since(Instant::now() + Duration::from_secs(1));
+        let left = self
+            .deadline
+            .saturating_duration_since(Instant::now() + Duration::from_secs(1));
         let read = async || tokio::try_join!(bootstrap.read(api), api.discover()).map(|(stored, ())| stored);
-        api.first_contact(if self.awaits_access { left } else { Duration::ZERO }, read).await
+        api.first_contact(if self.awaits_access { left } else { Duration::ZERO }, read)
+            .await
     }
 
     /// For a command that may have no config. With no `name`, it is `default`, or else the only one in the namespace.
     pub async fn locate(&self, api: &Api, namespace: &str, name: Option<&str>) -> Result<(Bootstrap, Option<State>)> {
-        let mut bootstrap = Bootstrap { name: name.unwrap_or(DEFAULT_NAME).into(), namespace: namespace.into() };
+        let mut bootstrap = Bootstrap {
+            name: name.unwrap_or(DEFAULT_NAME).into(),
+            namespace: namespace.into(),
+        };
         let mut stored = self.open(api, &bootstrap).await?;
         if stored.is_none() && name.is_none() {
-            let secrets = api.list(&bootstrap.secret().named(""), STATE_LABEL, Detail::Metadata).await?;
+            let secrets = api
+                .list(&bootstrap.secret().named(""), STATE_LABEL, Detail::Metadata)
+                .await?;
             let names: Vec<&str> = secrets.iter().filter_map(|secret| secret.label(OWNER_LABEL)).collect();
             if let [only] = names[..] {
                 bootstrap.name = only.into();
@@ -85,7 +94,10 @@ impl Session {
             Ended::TimedOut(pending) => {
                 bail!(
                     "timed out{}",
-                    pending.iter().map(|p| format!("\n  {}: {}", p.subject, p.reason)).collect::<String>()
+                    pending
+                        .iter()
+                        .map(|p| format!("\n  {}: {}", p.subject, p.reason))
+                        .collect::<String>()
                 )
             }
         }

@@ -91,7 +91,13 @@ pub struct Item {
 }
 
 fn item(id: &ObjectId, status: Readiness, detail: impl Into<String>) -> Item {
-    Item { id: id.clone(), status, detail: detail.into(), unmet: None, is_final: false }
+    Item {
+        id: id.clone(),
+        status,
+        detail: detail.into(),
+        unmet: None,
+        is_final: false,
+    }
 }
 
 /// With no `name`, the bootstrap `default`, or else the only one in the namespace.
@@ -104,9 +110,9 @@ pub async fn run(session: &Session, namespace: &str, name: Option<&str>, waits: 
             let unmet: Vec<&Check> = status.items().filter_map(|item| item.unmet.as_ref()).collect();
             if unmet.is_empty() {
                 let cause = status.items().find(|item| item.status != Readiness::Ready);
-                task.pending(
-                    cause.map_or(format!("it is {}", status.status), |item| format!("{}: {}", item.id, item.detail)),
-                );
+                task.pending(cause.map_or(format!("it is {}", status.status), |item| {
+                    format!("{}: {}", item.id, item.detail)
+                }));
                 tokio::time::sleep(POLL).await;
             }
             let waits = futures::future::try_join_all(unmet.iter().map(|check| ready::wait(&api, check, None)));
@@ -118,7 +124,9 @@ pub async fn run(session: &Session, namespace: &str, name: Option<&str>, waits: 
         Ok(())
     };
     if let Ended::TimedOut(_) = session.bounded(follow).await? {
-        return tokio::time::timeout(ROUND, read(session, &api, namespace, name)).await.unwrap_or(Ok(status));
+        return tokio::time::timeout(ROUND, read(session, &api, namespace, name))
+            .await
+            .unwrap_or(Ok(status));
     }
     Ok(status)
 }
@@ -152,16 +160,28 @@ async fn read(session: &Session, api: &Api, namespace: &str, name: Option<&str>)
     status.tree = apps.tree_status(&status);
     diagnose(api, &state, &mut live, &mut status).await?;
     for unit in &mut status.units {
-        unit.status = unit.items.iter().map(|item| item.status).fold(unit.status, Readiness::max);
+        unit.status = unit
+            .items
+            .iter()
+            .map(|item| item.status)
+            .fold(unit.status, Readiness::max);
     }
     let of_units = status.units.iter().map(|unit| unit.status);
-    status.status = of_units.chain(status.items().map(|item| item.status)).max().unwrap_or(Readiness::Ready);
+    status.status = of_units
+        .chain(status.items().map(|item| item.status))
+        .max()
+        .unwrap_or(Readiness::Ready);
     if status.status == Readiness::Interrupted {
         let holder = bootstrap.lock_holder(api).await;
-        status.notes.push(holder.map_or("the last `up` didn't finish; run it again".into(), |holder| {
-            format!("{holder} is running `up` now")
-        }));
-    } else if status.items().any(|item| matches!(item.status, Readiness::Missing | Readiness::Drifted)) {
+        status.notes.push(
+            holder.map_or("the last `up` didn't finish; run it again".into(), |holder| {
+                format!("{holder} is running `up` now")
+            }),
+        );
+    } else if status
+        .items()
+        .any(|item| matches!(item.status, Readiness::Missing | Readiness::Drifted))
+    {
         status.notes.push("`up` puts back what is missing or changed".into());
     }
     Ok(status)
@@ -191,7 +211,11 @@ fn unit_status(id: &UnitId, unit: &Unit, state: &State, live: &Snapshot, apps: &
             items.extend(entry.checks.iter().map(|check| assess(check, live, apps)));
         }
         if let Some(syncer) = syncer.filter(|_| application.is_none()) {
-            items.push(item(&entry.id, Readiness::Ready, format!("handed over to {}", syncer.name)));
+            items.push(item(
+                &entry.id,
+                Readiness::Ready,
+                format!("handed over to {}", syncer.name),
+            ));
         } else if lists_all && exists && items.len() == count {
             let detail = apps.contacts.get(&entry.id).map_or("in place", String::as_str);
             items.push(item(&entry.id, Readiness::Ready, detail));
@@ -199,7 +223,11 @@ fn unit_status(id: &UnitId, unit: &Unit, state: &State, live: &Snapshot, apps: &
     }
     Ok(UnitStatus {
         name: state.label(id),
-        status: if is_unfinished { Readiness::Interrupted } else { Readiness::Ready },
+        status: if is_unfinished {
+            Readiness::Interrupted
+        } else {
+            Readiness::Ready
+        },
         chart: unit.release.as_ref().map(|release| release.chart.clone()),
         version: unit.release.as_ref().map(|release| release.pin.version.clone()),
         handed_over_to: application.map(|id| id.name),
@@ -215,7 +243,15 @@ fn waits_status(state: &State, discovery: &Discovery, live: &Snapshot, apps: &Ap
         items.push(assess(&check.resolved(discovery).unwrap_or(check.clone()), live, apps));
     }
     let (chart, version, handed_over_to) = (None, None, None);
-    UnitStatus { name: "wait".into(), status: Readiness::Ready, chart, version, handed_over_to, objects: 0, items }
+    UnitStatus {
+        name: "wait".into(),
+        status: Readiness::Ready,
+        chart,
+        version,
+        handed_over_to,
+        objects: 0,
+        items,
+    }
 }
 
 fn problem(entry: &Entry, state: &State, live: &Snapshot) -> Result<Option<Item>> {
@@ -223,9 +259,10 @@ fn problem(entry: &Entry, state: &State, live: &Snapshot) -> Result<Option<Item>
         None if entry.expires => return Ok(None),
         None => (Readiness::Missing, "it was deleted".into()),
         Some(object) if ownership::is_being_deleted(object) => (Readiness::Missing, "it is being deleted".into()),
-        Some(_) if live.syncing(&entry.id)? == Syncing::Ended => {
-            (Readiness::Drifted, "it was handed over, and no Application syncs it any more".into())
-        }
+        Some(_) if live.syncing(&entry.id)? == Syncing::Ended => (
+            Readiness::Drifted,
+            "it was handed over, and no Application syncs it any more".into(),
+        ),
         Some(object) if entry.is_intact(&state.key, object) => return Ok(None),
         Some(object) => (Readiness::Drifted, plan::drift(ownership::last_writer(object))),
     };
@@ -238,7 +275,10 @@ fn assess(check: &Check, live: &Snapshot, apps: &AppReport) -> Item {
     }
     match ready::assess(check, live.if_whole(&check.id)) {
         Verdict::Ready(detail) => item(&check.id, Readiness::Ready, detail),
-        other => Item { unmet: Some(check.clone()), ..item(&check.id, Readiness::NotReady, other.text()) },
+        other => Item {
+            unmet: Some(check.clone()),
+            ..item(&check.id, Readiness::NotReady, other.text())
+        },
     }
 }
 
@@ -248,19 +288,24 @@ async fn diagnose(api: &Api, state: &State, live: &mut Snapshot, status: &mut St
     }
     // A log or a condition may quote a secret, and this command was given none.
     let holders = || state.entries().filter(|entry| !entry.secrets.is_empty());
-    live.read(api, holders().map(|entry| (entry.id.clone(), Detail::Full)).collect()).await?;
+    live.read(api, holders().map(|entry| (entry.id.clone(), Detail::Full)).collect())
+        .await?;
     for entry in holders() {
         if let Some(object) = live.if_whole(&entry.id) {
             secret_location::learn(&entry.id, &entry.secrets, object);
         }
     }
     let live = &*live;
-    let diagnoses = status.units.iter_mut().flat_map(|unit| &mut unit.items).map(|item| async move {
-        if let Some(check) = &item.unmet {
-            let verdict = ready::diagnose(api, check, live.if_whole(&check.id)).await;
-            (item.is_final, item.detail) = (matches!(verdict, Verdict::Failed(_)), verdict.text().into());
-        }
-    });
+    let diagnoses = status
+        .units
+        .iter_mut()
+        .flat_map(|unit| &mut unit.items)
+        .map(|item| async move {
+            if let Some(check) = &item.unmet {
+                let verdict = ready::diagnose(api, check, live.if_whole(&check.id)).await;
+                (item.is_final, item.detail) = (matches!(verdict, Verdict::Failed(_)), verdict.text().into());
+            }
+        });
     join_all(diagnoses).await;
     Ok(())
 }
@@ -280,7 +325,10 @@ impl AppReport {
         let mut contacts = BTreeMap::new();
         for secret in tree.spokes.keys() {
             let contact = match bound.get(secret) {
-                _ if apps.refusal(&crate::argocd::application_id(&secret.namespace, "")).is_some() => {
+                _ if apps
+                    .refusal(&crate::argocd::application_id(&secret.namespace, ""))
+                    .is_some() =>
+                {
                     "in place; this identity can't tell whether Argo CD reaches it".into()
                 }
                 None => "in place; Argo CD hasn't contacted it, as no Application is bound for it".into(),
@@ -288,13 +336,21 @@ impl AppReport {
             };
             contacts.insert(secret.clone(), contact);
         }
-        Self { causes: tree::causes(api, apps, &findings).await, findings, contacts }
+        Self {
+            causes: tree::causes(api, apps, &findings).await,
+            findings,
+            contacts,
+        }
     }
 
     /// A failure is never final here, since Git may have been put right and only `up` can ask Argo CD to look.
     fn item(&self, id: &ObjectId) -> Option<Item> {
         let finding = self.findings.get(id)?;
-        let readiness = if finding.verdict.is_ready() { Readiness::Ready } else { Readiness::NotReady };
+        let readiness = if finding.verdict.is_ready() {
+            Readiness::Ready
+        } else {
+            Readiness::NotReady
+        };
         Some(item(id, readiness, finding.describe(self.causes.get(id))))
     }
 
@@ -303,7 +359,12 @@ impl AppReport {
             return None;
         }
         let listed: BTreeSet<&ObjectId> = status.items().map(|item| &item.id).collect();
-        let mut tree = TreeStatus { applications: 0, application_sets: 0, ready: 0, items: Vec::new() };
+        let mut tree = TreeStatus {
+            applications: 0,
+            application_sets: 0,
+            ready: 0,
+            items: Vec::new(),
+        };
         for (id, finding) in &self.findings {
             if id.is(Kind::ApplicationSet) {
                 tree.application_sets += 1;

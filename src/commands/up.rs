@@ -47,10 +47,19 @@ struct Run {
 impl Up<'_> {
     pub async fn run(&self) -> Result<Report> {
         let (api, lock, report, unsaved, is_released) = Default::default();
-        let run = Run { api, lock, report, ledger: Ledger::empty(), unsaved, is_released };
+        let run = Run {
+            api,
+            lock,
+            report,
+            ledger: Ledger::empty(),
+            unsaved,
+            is_released,
+        };
         let ended = self.session.bounded(self.converge(&run)).await;
         if !matches!(tokio::time::timeout(WIND_DOWN, run.finish()).await, Ok(Ok(()))) {
-            self.session.progress.warn("couldn't save the state; the next run will repeat the steps of this one");
+            self.session
+                .progress
+                .warn("couldn't save the state; the next run will repeat the steps of this one");
         }
         let report = run.report.take();
         // A later run can't print these, since Terraform's marks go as each object is adopted.
@@ -75,11 +84,24 @@ impl Up<'_> {
         let api = run.api.get_or_init(|| connected);
         let (plan, survey) = self.settle_plan(api, run).await?;
         let outcome = if self.waits { Outcome::Ready } else { Outcome::Applied };
-        run.report.replace(Some(Report::of(api, &plan, survey.facts(), self.config, self.options, outcome)?));
+        run.report.replace(Some(Report::of(
+            api,
+            &plan,
+            survey.facts(),
+            self.config,
+            self.options,
+            outcome,
+        )?));
         run.ledger.state.replace(plan.next.clone());
 
         let lock = run.lock.get().filter(|_| plan.writes());
-        let executor = Executor { api, plan: &plan, snapshot: &survey.snapshot, lock, ledger: &run.ledger };
+        let executor = Executor {
+            api,
+            plan: &plan,
+            snapshot: &survey.snapshot,
+            lock,
+            ledger: &run.ledger,
+        };
         if lock.is_none() {
             run.finish().await?;
         }
@@ -92,8 +114,13 @@ impl Up<'_> {
             }
             run.finish().await
         };
-        let waiting =
-            async { if self.waits { executor.until_ready().await } else { executor.ask_for_refreshes().await } };
+        let waiting = async {
+            if self.waits {
+                executor.until_ready().await
+            } else {
+                executor.ask_for_refreshes().await
+            }
+        };
         let (saved, waited) = tokio::join!(saving, waiting);
         saved.and(waited)
     }
@@ -112,9 +139,17 @@ impl Up<'_> {
             let plan = try_out(api, plan, &mut survey).await?;
             self.get_consent(&plan, &mut agreed).await?;
 
-            let Some(lock) = run.take_lock(api, &survey).await? else { continue };
+            let Some(lock) = run.take_lock(api, &survey).await? else {
+                continue;
+            };
             if !survey.unregistered.is_empty() {
-                try_join_all(survey.unregistered.iter().map(|cluster| prepare::register(cluster, lock))).await?;
+                try_join_all(
+                    survey
+                        .unregistered
+                        .iter()
+                        .map(|cluster| prepare::register(cluster, lock)),
+                )
+                .await?;
                 continue;
             }
             // A sync may write until it has stopped, so the plan is made again afterwards.
@@ -125,7 +160,11 @@ impl Up<'_> {
                 stopped.extend(syncing);
                 continue;
             }
-            if let Some(version) = plan.bootstrap.write(api, lock, &plan.next, survey.version.as_deref()).await? {
+            if let Some(version) = plan
+                .bootstrap
+                .write(api, lock, &plan.next, survey.version.as_deref())
+                .await?
+            {
                 if plan.changes_cluster() {
                     run.ledger.state.replace(plan.next.clone());
                     run.unsaved.replace(Some((plan.bootstrap.clone(), version)));
@@ -136,13 +175,21 @@ impl Up<'_> {
     }
 
     async fn get_consent(&self, plan: &Plan, agreed: &mut BTreeSet<String>) -> Result<()> {
-        let new: Vec<String> = plan.dangers.iter().filter(|danger| !agreed.contains(*danger)).cloned().collect();
+        let new: Vec<String> = plan
+            .dangers
+            .iter()
+            .filter(|danger| !agreed.contains(*danger))
+            .cloned()
+            .collect();
         if !new.is_empty() && !self.allows_destroy {
             match (self.ask)(new.clone(), "This could take workloads down. Go on?".into()).await {
                 Some(true) => {}
                 Some(false) => bail!("stopped before any change"),
                 None => bail!(with_hint(
-                    format!("this could take workloads down, so nothing was changed:\n  {}", new.join("\n  ")),
+                    format!(
+                        "this could take workloads down, so nothing was changed:\n  {}",
+                        new.join("\n  ")
+                    ),
                     "if you mean it, pass --allow-destroy"
                 )),
             }
@@ -160,10 +207,16 @@ impl Up<'_> {
             return Ok(());
         }
         run.save().await?;
-        let options = Options { intent: Default::default(), upgrades: false, ..self.options.clone() };
+        let options = Options {
+            intent: Default::default(),
+            upgrades: false,
+            ..self.options.clone()
+        };
         match make_plan(self.session, api, self.config, &options).await {
             Ok((plan, survey)) if !plan.changes_cluster() => {
-                plan.bootstrap.write(api, lock, &plan.next, survey.version.as_deref()).await?;
+                plan.bootstrap
+                    .write(api, lock, &plan.next, survey.version.as_deref())
+                    .await?;
             }
             _ => {
                 let note = "a chart looks up something that this run has changed; run `up` again to apply what follows from that";
@@ -179,11 +232,19 @@ impl Up<'_> {
 /// Asks the API server about each change, which may turn some into recreations.
 async fn try_out(api: &Api, plan: Plan, survey: &mut Survey) -> Result<Plan> {
     // Both finish, so that the secrets in the live objects are known before any rejection is printed.
-    let (details, recreations) =
-        tokio::join!(survey.read_details(api, &plan, false), dry_run::check(api, &plan, survey.facts()));
+    let (details, recreations) = tokio::join!(
+        survey.read_details(api, &plan, false),
+        dry_run::check(api, &plan, survey.facts())
+    );
     survey.snapshot = details?;
     let recreations = recreations?;
-    survey.snapshot.read(api, recreations.iter().map(|(id, _)| (id.clone(), Detail::Full)).collect()).await?;
+    survey
+        .snapshot
+        .read(
+            api,
+            recreations.iter().map(|(id, _)| (id.clone(), Detail::Full)).collect(),
+        )
+        .await?;
     plan.with_recreations(&recreations, &survey.snapshot)
 }
 
@@ -193,7 +254,10 @@ impl Run {
         if let Some(lock) = self.lock.get() {
             return Ok(Some(lock));
         }
-        if survey.snapshot.is_absent(&ObjectId::namespace(&survey.bootstrap.namespace)) {
+        if survey
+            .snapshot
+            .is_absent(&ObjectId::namespace(&survey.bootstrap.namespace))
+        {
             prepare::make_home(api, &survey.bootstrap).await?;
         }
         let (lock, was_contended) = Lock::acquire(api, &survey.bootstrap).await?;
@@ -220,7 +284,9 @@ impl Run {
 
     /// Saves what succeeded, then lets go of the lock. A second call does what the first didn't get to.
     async fn finish(&self) -> Result<()> {
-        let Some(lock) = self.lock.get().filter(|_| !self.is_released.get()) else { return Ok(()) };
+        let Some(lock) = self.lock.get().filter(|_| !self.is_released.get()) else {
+            return Ok(());
+        };
         let saved = self.save().await;
         lock.release().await;
         self.is_released.set(true);

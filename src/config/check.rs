@@ -13,7 +13,11 @@ const MAX_RELEASE_NAME: usize = 53;
 
 /// Catches a misspelt section even in an environment that isn't chosen, or for a command that reads only the target.
 pub fn top_level_keys(root: &Node) -> Result<(), yaml::Error> {
-    let environments = root.get("environments").map_or(&[][..], Node::entries).iter().map(|(_, layer)| layer);
+    let environments = root
+        .get("environments")
+        .map_or(&[][..], Node::entries)
+        .iter()
+        .map(|(_, layer)| layer);
     for layer in environments.chain([root]) {
         let mut keys_only = layer.clone();
         if let Kind::Map(entries) = &mut keys_only.kind {
@@ -31,7 +35,9 @@ pub fn names(config: &Config) -> Result<()> {
     config.at(&[ARGOCD, "namespace"], names::check_short(config.namespace(), 63))?;
     let cluster = &config.spec.cluster;
     if cluster.context.is_some() && cluster.eks.is_some() {
-        return Err(config.place(&["cluster", "eks"]).error(anyhow::anyhow!("give `context` or `eks`, not both")));
+        return Err(config
+            .place(&["cluster", "eks"])
+            .error(anyhow::anyhow!("give `context` or `eks`, not both")));
     }
     Ok(())
 }
@@ -54,12 +60,20 @@ pub fn settings(config: &Config) -> Result<()> {
     match &cluster.name {
         Some(name) => {
             config.at(&["cluster", "name"], names::check_dotted(name, 63))?;
-            cluster_secret(config, &["cluster"], config.environment(), &cluster.addons, &cluster.metadata)?;
+            cluster_secret(
+                config,
+                &["cluster"],
+                config.environment(),
+                &cluster.addons,
+                &cluster.metadata,
+            )?;
         }
         None if cluster.addons.is_empty() && cluster.metadata.is_empty() => {}
         None => {
             let message = "`addons` and `metadata` go on the cluster secret, which needs a name";
-            return Err(config.place(&["cluster"]).error(with_hint(message, "set `cluster.name`")));
+            return Err(config
+                .place(&["cluster"])
+                .error(with_hint(message, "set `cluster.name`")));
         }
     }
     for (name, cluster) in &spec.clusters {
@@ -79,16 +93,31 @@ pub fn settings(config: &Config) -> Result<()> {
 
 fn release(config: &Config, name: &str, chart: &Chart) -> Result<()> {
     let at = |key: &str, result: Result<()>| config.at(&Config::release_path(name, key), result);
-    at("release", names::check_dotted(chart.release.as_deref().unwrap_or(name), MAX_RELEASE_NAME))?;
-    at("namespace", names::check_short(chart.namespace.as_deref().unwrap_or(name), 63))?;
-    for (key, is_given) in [("admin_password", chart.admin_password.is_some()), ("install", chart.install.is_some())] {
+    at(
+        "release",
+        names::check_dotted(chart.release.as_deref().unwrap_or(name), MAX_RELEASE_NAME),
+    )?;
+    at(
+        "namespace",
+        names::check_short(chart.namespace.as_deref().unwrap_or(name), 63),
+    )?;
+    for (key, is_given) in [
+        ("admin_password", chart.admin_password.is_some()),
+        ("install", chart.install.is_some()),
+    ] {
         if is_given && name != ARGOCD {
             at(key, Err(anyhow::anyhow!("`{key}` belongs under `argocd` only")))?;
         }
     }
     let known = || config.spec.charts.keys().map(String::as_str).chain([ARGOCD]);
     if let Some(unknown) = chart.needs.iter().find(|need| !known().any(|name| name == *need)) {
-        at("needs", Err(problem(format!("there is no chart `{unknown}`"), crate::suggest::hint(unknown, known()))))?;
+        at(
+            "needs",
+            Err(problem(
+                format!("there is no chart `{unknown}`"),
+                crate::suggest::hint(unknown, known()),
+            )),
+        )?;
     }
     Ok(())
 }
@@ -128,10 +157,15 @@ fn spoke(spoke: &Spoke) -> Result<()> {
                 "give `token`, or `client_cert` and `client_key`"
             );
         }
-        _ => ensure!(!has_credentials, "with `eks` or `context`, argoboot supplies the credentials"),
+        _ => ensure!(
+            !has_credentials,
+            "with `eks` or `context`, argoboot supplies the credentials"
+        ),
     }
     if let Some(server) = &spoke.server {
-        let url = url::Url::parse(server).ok().filter(|url| url.scheme() == "https" && url.password().is_none());
+        let url = url::Url::parse(server)
+            .ok()
+            .filter(|url| url.scheme() == "https" && url.password().is_none());
         ensure!(
             url.is_some() && !server.trim().contains(char::is_whitespace),
             "`server` must be an https:// URL, with no password in it"
@@ -142,8 +176,20 @@ fn spoke(spoke: &Spoke) -> Result<()> {
 
 fn wait(entry: &Wait) -> Result<()> {
     let name = match entry {
-        Wait { secret: Some(name), kind: None, name: None, condition: None, .. } => name,
-        Wait { secret: None, kind: Some(_), name: Some(name), keys, .. } if keys.is_empty() => name,
+        Wait {
+            secret: Some(name),
+            kind: None,
+            name: None,
+            condition: None,
+            ..
+        } => name,
+        Wait {
+            secret: None,
+            kind: Some(_),
+            name: Some(name),
+            keys,
+            ..
+        } if keys.is_empty() => name,
         _ => bail!("give `secret` with optional `keys`, or `kind` and `name` with an optional `condition`"),
     };
     ensure!(

@@ -34,7 +34,13 @@ struct Reader<'n>(&'n Node);
 impl Reader<'_> {
     /// Gives an error this node's position, unless a node inside has given it one.
     fn locate<T>(self, result: Result<T, yaml::Error>) -> Result<T, yaml::Error> {
-        result.map_err(|error| if error.at.line == 0 { yaml::Error { at: self.0.at, ..error } } else { error })
+        result.map_err(|error| {
+            if error.at.line == 0 {
+                yaml::Error { at: self.0.at, ..error }
+            } else {
+                error
+            }
+        })
     }
 
     fn expected(self, what: &str) -> yaml::Error {
@@ -50,7 +56,12 @@ impl Reader<'_> {
     fn text(self) -> Result<String, yaml::Error> {
         match &self.0.kind {
             Kind::Exact(number) => Ok(number.to_string()),
-            _ => self.0.text().filter(|_| !self.0.is_null()).map(String::from).ok_or_else(|| self.expected("text")),
+            _ => self
+                .0
+                .text()
+                .filter(|_| !self.0.is_null())
+                .map(String::from)
+                .ok_or_else(|| self.expected("text")),
         }
     }
 }
@@ -67,7 +78,13 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
     type Error = yaml::Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Self::Error> {
-        self.locate(self.0.clone().into_json(Numbers::Float)?.deserialize_any(visitor).map_err(de::Error::custom))
+        self.locate(
+            self.0
+                .clone()
+                .into_json(Numbers::Float)?
+                .deserialize_any(visitor)
+                .map_err(de::Error::custom),
+        )
     }
 
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Self::Error> {
@@ -86,7 +103,11 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Self::Error> {
-        if self.0.is_null() { visitor.visit_none() } else { self.locate(visitor.visit_some(self)) }
+        if self.0.is_null() {
+            visitor.visit_none()
+        } else {
+            self.locate(visitor.visit_some(self))
+        }
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Self::Error> {
@@ -102,9 +123,9 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
         if !matches!(self.0.kind, Kind::Map(_)) && !self.0.is_null() {
             return Err(self.expected("a map of keys and values"));
         }
-        self.locate(
-            visitor.visit_map(MapDeserializer::new(self.0.entries().iter().map(|(k, v)| (Reader(k), Reader(v))))),
-        )
+        self.locate(visitor.visit_map(MapDeserializer::new(
+            self.0.entries().iter().map(|(k, v)| (Reader(k), Reader(v))),
+        )))
     }
 
     fn deserialize_struct<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, Self::Error> {

@@ -32,7 +32,10 @@ pub struct Inputs {
 impl Inputs {
     pub fn read(var_files: &[PathBuf], vars: &[String], terraform_outputs: Option<&Path>) -> Result<Self> {
         let terraform = terraform_outputs.map(variables::read_terraform_outputs).transpose()?;
-        Ok(Self { vars: Some(variables::read_overrides(var_files, vars)?), terraform })
+        Ok(Self {
+            vars: Some(variables::read_overrides(var_files, vars)?),
+            terraform,
+        })
     }
 }
 
@@ -44,11 +47,18 @@ pub struct ConfigFile {
 }
 
 fn empty_map() -> Node {
-    Node { kind: Kind::Map(Vec::new()), at: Position::default() }
+    Node {
+        kind: Kind::Map(Vec::new()),
+        at: Position::default(),
+    }
 }
 
 fn keep_only(node: Option<&mut Node>, keys: &[&str]) {
-    if let Some(Node { kind: Kind::Map(entries), .. }) = node {
+    if let Some(Node {
+        kind: Kind::Map(entries),
+        ..
+    }) = node
+    {
         entries.retain(|(key, _)| key.text().is_some_and(|key| keys.contains(&key)));
     }
 }
@@ -58,26 +68,45 @@ impl ConfigFile {
         let source = Source::read(path)?;
         let mut documents = source.parse()?.into_iter().filter(|document| !document.is_null());
         let Some(mut root) = documents.next() else {
-            bail!(with_hint(format!("{} is empty", source.name), "the smallest config is `argocd: {version: 9.4.3}`"));
+            bail!(with_hint(
+                format!("{} is empty", source.name),
+                "the smallest config is `argocd: {version: 9.4.3}`"
+            ));
         };
         if let Some(second) = documents.next() {
-            return Err(source.at(second.at).error(anyhow::anyhow!("the config must be one YAML document")));
+            return Err(source
+                .at(second.at)
+                .error(anyhow::anyhow!("the config must be one YAML document")));
         }
         overlay::normalise(&mut root).map_err(|error| source.error(error))?;
         check::top_level_keys(&root).map_err(|error| source.error(error))?;
         let environments = root.remove("environments").unwrap_or_else(empty_map);
-        Ok(Self { source, folder: path.parent().unwrap_or(Path::new("")).into(), root, environments })
+        Ok(Self {
+            source,
+            folder: path.parent().unwrap_or(Path::new("")).into(),
+            root,
+            environments,
+        })
     }
 
     pub fn environment_names(&self) -> Vec<&str> {
-        self.environments.entries().iter().filter_map(|(name, _)| name.text()).collect()
+        self.environments
+            .entries()
+            .iter()
+            .filter_map(|(name, _)| name.text())
+            .collect()
     }
 
     /// Refuses an environment that would run against whichever cluster the shared part or the kubeconfig names.
     pub fn require_own_cluster(&self, environment: &str) -> Result<()> {
-        let Some(own) = self.environments.get(environment) else { return Ok(()) };
-        let names_cluster =
-            |cluster: &Node| ["context", "eks"].iter().any(|key| cluster.get(key).is_some_and(|n| !n.is_null()));
+        let Some(own) = self.environments.get(environment) else {
+            return Ok(());
+        };
+        let names_cluster = |cluster: &Node| {
+            ["context", "eks"]
+                .iter()
+                .any(|key| cluster.get(key).is_some_and(|n| !n.is_null()))
+        };
         // A shared target that is a template can differ for each environment.
         let shared = ["context", "eks"].map(|key| self.root.get("cluster").and_then(|cluster| cluster.get(key)));
         if own.get("cluster").is_some_and(names_cluster)
@@ -141,14 +170,24 @@ impl ConfigFile {
         let secrets: Map<String, Value> = unread.keys().map(|name| (name.clone(), Value::Null)).collect();
         context.set("secrets", secrets.clone().into());
         let (source, folder) = (self.source.clone(), self.folder.clone());
-        Ok(Renderer { source, folder, context, account: Default::default(), unread, secrets })
+        Ok(Renderer {
+            source,
+            folder,
+            context,
+            account: Default::default(),
+            unread,
+            secrets,
+        })
     }
 }
 
 /// A variable is data, so a `{{ x }}` in it stays as it is. Only one that uses our own names is a template.
 async fn set_vars(vars: Node, inputs: &Inputs, needed_by: Option<&str>, renderer: &mut Renderer) -> Result<()> {
     if !matches!(vars.kind, Kind::Map(_)) && !vars.is_null() {
-        return Err(renderer.source.at(vars.at).error(anyhow::anyhow!("`vars` must be a map")));
+        return Err(renderer
+            .source
+            .at(vars.at)
+            .error(anyhow::anyhow!("`vars` must be a map")));
     }
     let is_ours = |code: &str| {
         let mut words = code.split(|c: char| !c.is_alphanumeric() && !"_.[".contains(c));
@@ -209,7 +248,10 @@ async fn set_cluster(cluster: &mut Node, environment: Option<&str>, renderer: &m
 /// Gives each entry of `apps` its long form, and returns the paths as a list.
 fn expand_apps(root: &mut Node) -> Node {
     let mut paths = Vec::new();
-    if let Some(Node { kind: Kind::List(apps), .. }) = root.get_mut("apps") {
+    if let Some(Node {
+        kind: Kind::List(apps), ..
+    }) = root.get_mut("apps")
+    {
         for app in apps {
             if app.text().is_some() {
                 app.kind = Kind::Map(vec![(Node::from_json("path".into(), app.at), app.clone())]);
@@ -219,17 +261,33 @@ fn expand_apps(root: &mut Node) -> Node {
             }
         }
     }
-    Node { kind: Kind::List(paths), at: root.at }
+    Node {
+        kind: Kind::List(paths),
+        at: root.at,
+    }
 }
 
 async fn load_files(config: &mut Config, app_paths: &Node, renderer: &mut Renderer) -> Result<()> {
     let names: Vec<String> = config.releases().map(|(name, _)| name.to_owned()).collect();
-    let values = names.iter().map(|name| config.node(&Config::release_path(name, "values")));
-    let lists = [config.node(&["manifests"]), Some(app_paths)].into_iter().chain(values).collect();
+    let values = names
+        .iter()
+        .map(|name| config.node(&Config::release_path(name, "values")));
+    let lists = [config.node(&["manifests"]), Some(app_paths)]
+        .into_iter()
+        .chain(values)
+        .collect();
     let mut loaded = files::load(lists, renderer).await?.into_iter();
     config.manifests = loaded.next().into_iter().flatten().flatten().collect();
     let apps = loaded.next().into_iter().flatten().zip(&config.spec.apps);
-    config.apps = apps.map(|(files, app)| AppFiles { files, wait: app.wait.unwrap_or_default() }).collect();
-    config.values = names.into_iter().zip(loaded.map(|listed| listed.into_iter().flatten().collect())).collect();
+    config.apps = apps
+        .map(|(files, app)| AppFiles {
+            files,
+            wait: app.wait.unwrap_or_default(),
+        })
+        .collect();
+    config.values = names
+        .into_iter()
+        .zip(loaded.map(|listed| listed.into_iter().flatten().collect()))
+        .collect();
     Ok(())
 }

@@ -20,7 +20,9 @@ impl Documents {
         for mut node in self.nodes.iter().filter(|node| !node.is_null()).cloned() {
             let place = self.source.at(node.at);
             keep_text(&mut node);
-            let body = node.into_json(Numbers::Integer).map_err(|error| self.source.error(error))?;
+            let body = node
+                .into_json(Numbers::Integer)
+                .map_err(|error| self.source.error(error))?;
             manifests.push(Manifest { body, place });
         }
         Ok(manifests)
@@ -37,7 +39,10 @@ fn as_text(node: &mut Node) {
 
 /// Where Kubernetes takes only text, a scalar that looks like a number or a boolean is kept as typed.
 fn keep_text(node: &mut Node) {
-    let holds_text = node.get("kind").and_then(Node::text).is_some_and(|kind| ["ConfigMap", "Secret"].contains(&kind));
+    let holds_text = node
+        .get("kind")
+        .and_then(Node::text)
+        .is_some_and(|kind| ["ConfigMap", "Secret"].contains(&kind));
     match &mut node.kind {
         Kind::List(items) => {
             for item in items {

@@ -57,7 +57,16 @@ pub struct AppFiles {
 impl Config {
     fn new(spec: spec::File, environment: Option<&str>, source: Arc<Source>, folder: PathBuf, root: Node) -> Self {
         let (values, manifests, apps) = Default::default();
-        Self { spec, chosen_environment: environment.map(String::from), values, manifests, apps, source, folder, root }
+        Self {
+            spec,
+            chosen_environment: environment.map(String::from),
+            values,
+            manifests,
+            apps,
+            source,
+            folder,
+            root,
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -70,7 +79,12 @@ impl Config {
     }
 
     pub fn environment(&self) -> &str {
-        self.spec.cluster.environment.as_deref().or(self.chosen_environment.as_deref()).unwrap_or("dev")
+        self.spec
+            .cluster
+            .environment
+            .as_deref()
+            .or(self.chosen_environment.as_deref())
+            .unwrap_or("dev")
     }
 
     pub fn installs_argocd(&self) -> bool {
@@ -80,11 +94,19 @@ impl Config {
     /// The charts to install, Argo CD's last.
     pub fn releases(&self) -> impl Iterator<Item = (&str, &spec::Chart)> {
         let argocd = self.installs_argocd().then_some((ARGOCD, &self.spec.argocd));
-        self.spec.charts.iter().map(|(name, chart)| (name.as_str(), chart)).chain(argocd)
+        self.spec
+            .charts
+            .iter()
+            .map(|(name, chart)| (name.as_str(), chart))
+            .chain(argocd)
     }
 
     pub fn release_path<'k>(name: &'k str, key: &'k str) -> Vec<&'k str> {
-        if name == ARGOCD { vec![ARGOCD, key] } else { vec!["charts", name, key] }
+        if name == ARGOCD {
+            vec![ARGOCD, key]
+        } else {
+            vec!["charts", name, key]
+        }
     }
 
     pub fn resolve_path(&self, path: &str) -> PathBuf {

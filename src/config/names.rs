@@ -33,7 +33,9 @@ pub fn check_dotted(name: &str, max: usize) -> Result<()> {
 
 /// The key of a label or an annotation.
 pub fn check_key(key: &str) -> Result<()> {
-    let (prefix, name) = key.split_once('/').map_or((None, key), |(prefix, name)| (Some(prefix), name));
+    let (prefix, name) = key
+        .split_once('/')
+        .map_or((None, key), |(prefix, name)| (Some(prefix), name));
     ensure!(
         name.len() <= 63 && is_word(name, true, "-_.") && prefix.is_none_or(|p| check_dotted(p, 253).is_ok()),
         with_hint(

@@ -19,11 +19,14 @@ pub fn normalise(node: &mut Node) -> Result<(), yaml::Error> {
             for (_, value) in entries.iter_mut() {
                 normalise(value)?;
             }
-            let (merges, own): (Vec<_>, Vec<_>) =
-                std::mem::take(entries).into_iter().partition(|(key, _)| key.is_merge_key());
+            let (merges, own): (Vec<_>, Vec<_>) = std::mem::take(entries)
+                .into_iter()
+                .partition(|(key, _)| key.is_merge_key());
             let mut seen: HashSet<String> = HashSet::new();
             for (key, _) in &own {
-                let name = key.text().ok_or_else(|| yaml::Error::new(key.at, "put a `{{ }}` template in quotes"))?;
+                let name = key
+                    .text()
+                    .ok_or_else(|| yaml::Error::new(key.at, "put a `{{ }}` template in quotes"))?;
                 if !seen.insert(name.into()) {
                     return Err(yaml::Error::new(key.at, format!("`{name}` is given twice")));
                 }
@@ -46,13 +49,17 @@ pub fn apply_environment(root: &mut Node, environment: Node) {
     // These are alternatives, so the environment's choice replaces the other and doesn't join it.
     let cluster = environment.get("cluster");
     for (chosen, replaced) in [("eks", "context"), ("context", "eks")] {
-        let is_chosen = cluster.and_then(|cluster| cluster.get(chosen)).is_some_and(|node| !node.is_null());
+        let is_chosen = cluster
+            .and_then(|cluster| cluster.get(chosen))
+            .is_some_and(|node| !node.is_null());
         if is_chosen && let Some(cluster) = root.get_mut("cluster") {
             cluster.remove(replaced);
         }
     }
     for (name, source) in environment.get("secrets").map_or(&[][..], Node::entries) {
-        if ["env", "file", "command", "aws_secrets_manager"].iter().any(|kind| source.get(kind).is_some())
+        if ["env", "file", "command", "aws_secrets_manager"]
+            .iter()
+            .any(|kind| source.get(kind).is_some())
             && let Some(secrets) = root.get_mut("secrets")
             && let Some(name) = name.text()
         {
@@ -68,8 +75,14 @@ fn overlay(base: &mut Node, top: Node) {
     let is_template = |node: &Node| node.text().is_some_and(|text| text.contains("{{"));
     let is_collection = |node: &Node| matches!(node.kind, Kind::Map(_) | Kind::List(_));
     if (is_template(base) && is_collection(&top)) || (is_collection(base) && is_template(&top)) {
-        let marker = Node { kind: Kind::Text(DEFERRED.into()), at: top.at };
-        let layers = Node { at: top.at, kind: Kind::List(vec![base.clone(), top]) };
+        let marker = Node {
+            kind: Kind::Text(DEFERRED.into()),
+            at: top.at,
+        };
+        let layers = Node {
+            at: top.at,
+            kind: Kind::List(vec![base.clone(), top]),
+        };
         base.kind = Kind::Map(vec![(marker, layers)]);
     } else {
         merge(base, top, overlay);
@@ -100,7 +113,11 @@ pub fn finish(node: &mut Node) {
     fn merge_rendered(base: &mut Node, top: Node) {
         merge(base, top, merge_rendered);
     }
-    if let Some(Node { kind: Kind::List(layers), .. }) = node.remove(DEFERRED) {
+    if let Some(Node {
+        kind: Kind::List(layers),
+        ..
+    }) = node.remove(DEFERRED)
+    {
         for layer in layers {
             merge_rendered(node, layer);
         }

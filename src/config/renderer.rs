@@ -63,7 +63,10 @@ impl Renderer {
 
     /// Reads, all at once, the secrets that `code` uses.
     pub async fn read_secrets(&mut self, code: &str) -> Result<()> {
-        let wanted: Vec<(String, Node)> = self.unread.extract_if(.., |name, _| secrets::is_used(code, name)).collect();
+        let wanted: Vec<(String, Node)> = self
+            .unread
+            .extract_if(.., |name, _| secrets::is_used(code, name))
+            .collect();
         if wanted.is_empty() {
             return Ok(());
         }
@@ -73,9 +76,10 @@ impl Renderer {
             let source: SecretSource = decode(&node).map_err(|error| this.source.error(error))?;
             match source.read(&this.folder, &this.account).await {
                 Ok(text) => Ok((name, Value::from(text))),
-                Err(error) => {
-                    Err(this.source.at(node.at).error(error.context(format!("can't read the secret `{name}`"))))
-                }
+                Err(error) => Err(this
+                    .source
+                    .at(node.at)
+                    .error(error.context(format!("can't read the secret `{name}`")))),
             }
         });
         let read = futures::future::try_join_all(reads).await?;

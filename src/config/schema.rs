@@ -4,7 +4,10 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 pub fn json_schema() -> Value {
-    let mut schema = SchemaSettings::draft07().into_generator().into_root_schema_for::<super::spec::File>().to_value();
+    let mut schema = SchemaSettings::draft07()
+        .into_generator()
+        .into_root_schema_for::<super::spec::File>()
+        .to_value();
     loosen(&mut schema);
     if let Some(app) = schema.pointer_mut("/definitions/App") {
         // A path alone is an entry too.
@@ -19,10 +22,15 @@ fn loosen(schema: &mut Value) {
     let Value::Object(keywords) = schema else { return };
     keywords.remove("required");
     keywords.remove("default");
-    let is_text = keywords.get("type").is_some_and(|kind| kind == "string" || kind[0] == "string");
+    let is_text = keywords
+        .get("type")
+        .is_some_and(|kind| kind == "string" || kind[0] == "string");
     if is_text && !keywords.contains_key("enum") {
         keywords.insert("type".into(), json!(["string", "number", "boolean", "null"]));
-    } else if let Some(kind) = keywords.get("type").map(|kind| kind.get(0).unwrap_or(kind).clone()).filter(|_| !is_text)
+    } else if let Some(kind) = keywords
+        .get("type")
+        .map(|kind| kind.get(0).unwrap_or(kind).clone())
+        .filter(|_| !is_text)
     {
         keywords.insert("type".into(), json!([kind, "string", "null"]));
         keywords.insert("pattern".into(), r"\{\{".into());

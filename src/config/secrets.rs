@@ -18,12 +18,16 @@ const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
 /// Whether template `code` may read `secrets.NAME`. Any use of `secrets` that names none may read them all.
 pub fn is_used(code: &str, name: &str) -> bool {
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
-    let mut uses =
-        code.match_indices("secrets").filter(|(at, _)| !code[..*at].ends_with(|c| is_word(c) || ".\"'".contains(c)));
+    let mut uses = code
+        .match_indices("secrets")
+        .filter(|(at, _)| !code[..*at].ends_with(|c| is_word(c) || ".\"'".contains(c)));
     uses.any(|(at, word)| {
         let rest = &code[at + word.len()..];
         let quoted = |quote: char| {
-            rest.strip_prefix('[')?.strip_prefix(quote)?.split_once(quote).filter(|(_, after)| after.starts_with(']'))
+            rest.strip_prefix('[')?
+                .strip_prefix(quote)?
+                .split_once(quote)
+                .filter(|(_, after)| after.starts_with(']'))
         };
         match (rest.strip_prefix('.'), quoted('"').or(quoted('\''))) {
             (Some(named), _) => named.split(|c| !is_word(c)).next() == Some(name),
@@ -35,8 +39,12 @@ pub fn is_used(code: &str, name: &str) -> bool {
 
 impl SecretSource {
     pub(super) fn check(&self) -> Result<()> {
-        let given =
-            [self.env.is_some(), self.file.is_some(), self.command.is_some(), self.aws_secrets_manager.is_some()];
+        let given = [
+            self.env.is_some(),
+            self.file.is_some(),
+            self.command.is_some(),
+            self.aws_secrets_manager.is_some(),
+        ];
         ensure!(
             given.iter().filter(|is_given| **is_given).count() == 1,
             "give one of env, file, command and aws_secrets_manager"
@@ -51,10 +59,18 @@ impl SecretSource {
                 std::env::var(name).map_err(|_| anyhow!("the environment variable {name} is not set"))?
             }
             Self { file: Some(path), .. } => read_file(&resolve_path(folder, path))?,
-            Self { aws_secrets_manager: Some(id), .. } => {
-                let region = self.region.as_deref().or(id.strip_prefix("arn:").and_then(|arn| arn.split(':').nth(2)));
-                let account =
-                    Account { region: region.map(String::from).or(account.region.clone()), ..account.clone() };
+            Self {
+                aws_secrets_manager: Some(id),
+                ..
+            } => {
+                let region = self
+                    .region
+                    .as_deref()
+                    .or(id.strip_prefix("arn:").and_then(|arn| arn.split(':').nth(2)));
+                let account = Account {
+                    region: region.map(String::from).or(account.region.clone()),
+                    ..account.clone()
+                };
                 from_secrets_manager(id, &account)
                     .await
                     .with_context(|| format!("can't get {id} from Secrets Manager"))?
@@ -79,15 +95,18 @@ fn field(json: &str, key: &str) -> Result<String> {
     match fields.get(key) {
         Some(Value::String(text)) => Ok(text.clone()),
         Some(other) => Ok(other.to_string()),
-        None => {
-            Err(problem(format!("it has no key `{key}`"), crate::suggest::hint(key, fields.keys().map(String::as_str))))
-        }
+        None => Err(problem(
+            format!("it has no key `{key}`"),
+            crate::suggest::hint(key, fields.keys().map(String::as_str)),
+        )),
     }
 }
 
 async fn from_secrets_manager(id: &str, account: &Account) -> Result<String> {
     let client = aws_sdk_secretsmanager::Client::new(&account.settings().await?);
-    let secret = Box::pin(client.get_secret_value().secret_id(id).send()).await.map_err(aws::explain)?;
+    let secret = Box::pin(client.get_secret_value().secret_id(id).send())
+        .await
+        .map_err(aws::explain)?;
     match (secret.secret_string, secret.secret_binary) {
         (Some(text), _) => Ok(text),
         (None, binary) => read_text(binary.as_ref().map_or(&[][..], AsRef::as_ref)),
@@ -96,9 +115,17 @@ async fn from_secrets_manager(id: &str, account: &Account) -> Result<String> {
 
 async fn run(command: &[String], folder: &Path) -> Result<String> {
     let (program, arguments) = command.split_first().context("the command is empty")?;
-    let path = if program.contains('/') { std::path::absolute(resolve_path(folder, program))? } else { program.into() };
+    let path = if program.contains('/') {
+        std::path::absolute(resolve_path(folder, program))?
+    } else {
+        program.into()
+    };
     let mut process = tokio::process::Command::new(path);
-    process.args(arguments).current_dir(folder.join(".")).stdin(Stdio::null()).kill_on_drop(true);
+    process
+        .args(arguments)
+        .current_dir(folder.join("."))
+        .stdin(Stdio::null())
+        .kill_on_drop(true);
     let output = tokio::time::timeout(COMMAND_TIMEOUT, process.output()).await;
     let output = output
         .with_context(|| format!("{program} didn't finish in 2 minutes"))?
@@ -106,7 +133,15 @@ async fn run(command: &[String], folder: &Path) -> Result<String> {
     let text = read_text(output.stdout.as_slice())?;
     if !output.status.success() {
         crate::masking::known().add(&text);
-        bail!("{program} failed ({}): {}", output.status, String::from_utf8_lossy(&output.stderr).trim());
+        bail!(
+            "{program} failed ({}): {}",
+            output.status,
+            String::from_utf8_lossy(&output.stderr).trim()
+        );
     }
-    Ok(text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(&text).into())
+    Ok(text
+        .strip_suffix("\r\n")
+        .or(text.strip_suffix('\n'))
+        .unwrap_or(&text)
+        .into())
 }

@@ -50,11 +50,17 @@ pub fn read_file(path: &Path) -> Result<String> {
 
 impl Source {
     pub fn read(path: &Path) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self { name: path.display().to_string(), text: yaml::with_final_newline(read_file(path)?) }))
+        Ok(Arc::new(Self {
+            name: path.display().to_string(),
+            text: yaml::with_final_newline(read_file(path)?),
+        }))
     }
 
     pub fn at(self: &Arc<Self>, at: Position) -> Place {
-        Place { source: self.clone(), at }
+        Place {
+            source: self.clone(),
+            at,
+        }
     }
 
     pub fn error(self: &Arc<Self>, error: yaml::Error) -> Error {
@@ -71,7 +77,10 @@ impl Place {
     pub fn error(&self, cause: Error) -> Error {
         let message = format!("{cause:#}");
         let (first, rest) = message.split_at(message.find('\n').unwrap_or(message.len()));
-        problem(format!("{self}: {first}{}{rest}", self.snippet().unwrap_or_default()), hint_of(&cause))
+        problem(
+            format!("{self}: {first}{}{rest}", self.snippet().unwrap_or_default()),
+            hint_of(&cause),
+        )
     }
 
     fn snippet(&self) -> Option<String> {
@@ -82,17 +91,39 @@ impl Place {
         });
         let text = &self.source.text;
         let holds_secrets = text.contains("apiVersion") && text.contains("Secret");
-        let line = text.lines().nth(self.at.line.checked_sub(1)? as usize).filter(|_| !holds_secrets)?;
+        let line = text
+            .lines()
+            .nth(self.at.line.checked_sub(1)? as usize)
+            .filter(|_| !holds_secrets)?;
         // When a key is at fault its value adds nothing, and a misspelt key can't be told from a password's.
-        let start = line.char_indices().nth(self.at.column.saturating_sub(1) as usize).map_or(0, |(at, _)| at);
-        let key_end = start + line[start..].find(|c: char| !c.is_alphanumeric() && !"_-.".contains(c)).unwrap_or(0);
-        let line = if line[key_end..].starts_with(": ") { format!("{}: ...", &line[..key_end]) } else { line.into() };
+        let start = line
+            .char_indices()
+            .nth(self.at.column.saturating_sub(1) as usize)
+            .map_or(0, |(at, _)| at);
+        let key_end = start
+            + line[start..]
+                .find(|c: char| !c.is_alphanumeric() && !"_-.".contains(c))
+                .unwrap_or(0);
+        let line = if line[key_end..].starts_with(": ") {
+            format!("{}: ...", &line[..key_end])
+        } else {
+            line.into()
+        };
         let safe = TYPED_SECRET.as_ref()?.replace(&line, "$1$3(secret)");
         let safe = crate::masking::known().mask(&safe);
         let column = (self.at.column as usize).clamp(1, safe.chars().count().max(1));
-        let skipped = if column > SNIPPET_WIDTH { column - SNIPPET_WIDTH / 2 } else { 0 };
+        let skipped = if column > SNIPPET_WIDTH {
+            column - SNIPPET_WIDTH / 2
+        } else {
+            0
+        };
         let shown: String = safe.chars().skip(skipped).take(SNIPPET_WIDTH).collect();
-        Some(format!("\n{:>5} | {shown}\n      | {:>width$}", self.at.line, "^", width = column - skipped))
+        Some(format!(
+            "\n{:>5} | {shown}\n      | {:>width$}",
+            self.at.line,
+            "^",
+            width = column - skipped
+        ))
     }
 }
 

@@ -234,7 +234,10 @@ impl<'de> Deserialize<'de> for AppWait {
             ("all", _) => Ok(Self::All),
             (_, Resolved::Bool(true)) => Ok(Self::True),
             (_, Resolved::Bool(false)) => Ok(Self::False),
-            _ => Err(serde::de::Error::unknown_variant(&word, &["true", "all", "root", "false"])),
+            _ => Err(serde::de::Error::unknown_variant(
+                &word,
+                &["true", "all", "root", "false"],
+            )),
         }
     }
 }

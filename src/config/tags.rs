@@ -25,7 +25,10 @@ static TAG: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let string = r#""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`"#;
     let code = format!(r#"(?:{string}|[^"'`])*?"#);
     let raw = r"\{%-?\s*raw\s*-?%\}.*?\{%-?\s*endraw\s*-?%\}";
-    Regex::new(&format!(r"(?s){raw}|\{{#.*?#\}}|(\{{\{{-?)({code})(-?\}}\}})|(\{{%-?)({code})(-?%\}})")).ok()
+    Regex::new(&format!(
+        r"(?s){raw}|\{{#.*?#\}}|(\{{\{{-?)({code})(-?\}}\}})|(\{{%-?)({code})(-?%\}})"
+    ))
+    .ok()
 });
 
 static NAME: LazyLock<Option<Regex>> =
@@ -37,14 +40,19 @@ pub fn has_tags(text: &str) -> bool {
 
 pub fn rewrite(template: &str) -> Rewritten {
     let mut result = Rewritten::default();
-    let (Some(tag), Some(name)) = (&*TAG, &*NAME) else { return result };
+    let (Some(tag), Some(name)) = (&*TAG, &*NAME) else {
+        return result;
+    };
     let (mut line, mut counted) = (1, 0);
     let source = tag.replace_all(template, |found: &Captures<'_>| {
         let start = found.get_match().start();
         line += template[counted..start].matches('\n').count() as u32;
         counted = start;
         let mut through = |filter: &str, text: &str| {
-            result.expressions.push(Expression { text: text.trim().into(), line });
+            result.expressions.push(Expression {
+                text: text.trim().into(),
+                line,
+            });
             format!("({text}) | {filter}(id={})", result.expressions.len() - 1)
         };
         let code = found.get(2).or(found.get(5)).map_or("", |code| code.as_str());
@@ -66,5 +74,8 @@ pub fn rewrite(template: &str) -> Rewritten {
             }
         }
     });
-    Rewritten { source: source.into_owned(), ..result }
+    Rewritten {
+        source: source.into_owned(),
+        ..result
+    }
 }

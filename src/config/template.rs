@@ -87,16 +87,24 @@ impl Template {
                 } else if !holds {
                     return Ok(value);
                 }
-                run.held.push((id, serde_json::to_value(&value).map_err(tera::Error::message)?));
+                run.held
+                    .push((id, serde_json::to_value(&value).map_err(tera::Error::message)?));
                 Ok(format!("{0}{1}{0}", *MARK, run.held.len() - 1).into())
             });
         }
-        tera.register_filter("b64_encode", |text: &str, _: Kwargs, _: &State<'_>| crate::json::base64(text));
+        tera.register_filter("b64_encode", |text: &str, _: Kwargs, _: &State<'_>| {
+            crate::json::base64(text)
+        });
         tera.register_filter("json_encode", |value: tera::Value, _: Kwargs, _: &State<'_>| {
             serde_json::to_string(&value).map_err(tera::Error::message)
         });
-        tera.add_raw_template(NAME, &rewritten.source).map_err(|error| explain(&error))?;
-        Ok(Self { tera, expressions: rewritten.expressions, run })
+        tera.add_raw_template(NAME, &rewritten.source)
+            .map_err(|error| explain(&error))?;
+        Ok(Self {
+            tera,
+            expressions: rewritten.expressions,
+            run,
+        })
     }
 
     /// Renders a YAML file.
@@ -127,11 +135,18 @@ impl Template {
 
     /// A scalar that is exactly one placeholder becomes the value itself, of whatever type.
     fn substitute(&self, node: &mut Node, held: &[(usize, Value)]) -> Result<(), yaml::Error> {
-        let Some(text) = node.text().filter(|text| text.contains(&*MARK)) else { return Ok(()) };
-        let index = text.strip_prefix(&*MARK).and_then(|rest| rest.strip_suffix(&*MARK)?.parse::<usize>().ok());
+        let Some(text) = node.text().filter(|text| text.contains(&*MARK)) else {
+            return Ok(());
+        };
+        let index = text
+            .strip_prefix(&*MARK)
+            .and_then(|rest| rest.strip_suffix(&*MARK)?.parse::<usize>().ok());
         *node = match index.and_then(|index| held.get(index)) {
             Some((_, value)) if !value.is_string() => Node::from_json(value.clone(), node.at),
-            _ => Node { kind: Kind::Text(self.expand(text, held)?), at: node.at },
+            _ => Node {
+                kind: Kind::Text(self.expand(text, held)?),
+                at: node.at,
+            },
         };
         Ok(())
     }
@@ -159,10 +174,17 @@ impl Template {
 
 /// Renders one string of the config in place.
 pub fn render_scalar(node: &mut Node, context: &Context) -> Result<(), yaml::Error> {
-    let Some(source) = node.text().filter(|text| tags::has_tags(text)) else { return Ok(()) };
+    let Some(source) = node.text().filter(|text| tags::has_tags(text)) else {
+        return Ok(());
+    };
     let at = node.at;
-    let here =
-        |error: yaml::Error| yaml::Error { at: Position { line: at.line + error.at.line.max(1) - 1, ..at }, ..error };
+    let here = |error: yaml::Error| yaml::Error {
+        at: Position {
+            line: at.line + error.at.line.max(1) - 1,
+            ..at
+        },
+        ..error
+    };
     let template = Template::compile(source).map_err(here)?;
     let (text, held) = template.render(context).map_err(here)?;
     node.kind = Kind::Text(text);
@@ -174,10 +196,21 @@ fn explain(error: &tera::Error) -> yaml::Error {
         ErrorKind::SyntaxError(report) => {
             let hint =
                 "if this `{{ }}` is for Helm or Argo CD, wrap it in {% raw %} and {% endraw %}, or use a plain file";
-            at_line(report.span().start_line as u32, format!("template error: {}", report.message()))
-                .with_hint(Some(hint.into()))
+            at_line(
+                report.span().start_line as u32,
+                format!("template error: {}", report.message()),
+            )
+            .with_hint(Some(hint.into()))
         }
         ErrorKind::RenderingError(report) => at_line(report.span().start_line as u32, report.message()),
-        _ => at_line(1, error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ")),
+        _ => at_line(
+            1,
+            error
+                .to_string()
+                .lines()
+                .next()
+                .unwrap_or_default()
+                .trim_start_matches("error: "),
+        ),
     }
 }

@@ -14,7 +14,11 @@ use crate::yaml::{Kind, Node};
 fn typed(text: &str) -> Value {
     match text {
         "true" | "false" => Value::Bool(text == "true"),
-        _ => text.parse::<Number>().ok().filter(|number| number.to_string() == text).map_or(text.into(), Value::Number),
+        _ => text
+            .parse::<Number>()
+            .ok()
+            .filter(|number| number.to_string() == text)
+            .map_or(text.into(), Value::Number),
     }
 }
 
@@ -25,7 +29,10 @@ pub fn from_node(node: &Node) -> Value {
         Kind::Text(text) => text.as_str().into(),
         Kind::Exact(number) => number.clone().into(),
         Kind::List(items) => items.iter().map(from_node).collect(),
-        Kind::Map(entries) => entries.iter().map(|(k, v)| (k.text().unwrap_or_default(), from_node(v))).collect(),
+        Kind::Map(entries) => entries
+            .iter()
+            .map(|(k, v)| (k.text().unwrap_or_default(), from_node(v)))
+            .collect(),
     }
 }
 
@@ -69,8 +76,17 @@ pub fn read_overrides(files: &[impl AsRef<Path>], assignments: &[String]) -> Res
 
 /// The values in `terraform output -json`, from a file or from `-`.
 pub fn read_terraform_outputs(path: &Path) -> Result<Value> {
-    let text = if path == Path::new("-") { read_text(std::io::stdin())? } else { read_file(path)? };
-    let not_outputs = || format!("--tf-outputs {} is not the output of `terraform output -json`", path.display());
+    let text = if path == Path::new("-") {
+        read_text(std::io::stdin())?
+    } else {
+        read_file(path)?
+    };
+    let not_outputs = || {
+        format!(
+            "--tf-outputs {} is not the output of `terraform output -json`",
+            path.display()
+        )
+    };
     let document: Value = serde_json::from_str(&text).with_context(not_outputs)?;
     let mut values = Map::new();
     for (name, output) in document.as_object().with_context(not_outputs)? {

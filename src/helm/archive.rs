@@ -17,14 +17,23 @@ pub struct Allowance {
 
 impl Default for Allowance {
     fn default() -> Self {
-        Self { bytes: MAX_BYTES, files: MAX_FILES }
+        Self {
+            bytes: MAX_BYTES,
+            files: MAX_FILES,
+        }
     }
 }
 
 impl Allowance {
     pub fn take(&mut self, bytes: u64) -> Result<()> {
-        self.bytes = self.bytes.checked_sub(bytes).context("the chart unpacks past the limit of 100 MiB")?;
-        self.files = self.files.checked_sub(1).context("the chart has more than the limit of 20,000 files")?;
+        self.bytes = self
+            .bytes
+            .checked_sub(bytes)
+            .context("the chart unpacks past the limit of 100 MiB")?;
+        self.files = self
+            .files
+            .checked_sub(1)
+            .context("the chart has more than the limit of 20,000 files")?;
         Ok(())
     }
 }
@@ -45,7 +54,11 @@ pub fn read(archive: &[u8], allowance: &mut Allowance) -> Result<Files> {
             !path.starts_with('/') && !path.split('/').any(|part| part == ".."),
             "the archive's path {path:?} reaches outside the chart"
         );
-        let parts: Vec<&str> = path.split('/').skip(1).filter(|part| !["", "."].contains(part)).collect();
+        let parts: Vec<&str> = path
+            .split('/')
+            .skip(1)
+            .filter(|part| !["", "."].contains(part))
+            .collect();
         ensure!(!parts.is_empty(), "the archive's {path:?} is not inside a chart folder");
         let mut content = Vec::with_capacity(entry.size() as usize);
         entry.read_to_end(&mut content).context(DAMAGED)?;

@@ -40,9 +40,20 @@ pub fn chart(metadata: &Metadata, is_root: bool) -> Value {
         "Maintainers": maintainers.collect::<Json>(), "Dependencies": dependencies.collect::<Json>(), "IsRoot": is_root,
     }));
     if let Value::Map(fields) = &chart {
-        let kind = if metadata.annotations.is_some() { MapKind::Strings } else { MapKind::Nil };
-        let annotations = metadata.annotations.iter().flatten().map(|(k, v)| (k.as_str(), v.as_str().into()));
-        fields.entries.borrow_mut().insert("Annotations".into(), Value::map(kind, annotations));
+        let kind = if metadata.annotations.is_some() {
+            MapKind::Strings
+        } else {
+            MapKind::Nil
+        };
+        let annotations = metadata
+            .annotations
+            .iter()
+            .flatten()
+            .map(|(k, v)| (k.as_str(), v.as_str().into()));
+        fields
+            .entries
+            .borrow_mut()
+            .insert("Annotations".into(), Value::map(kind, annotations));
     }
     chart
 }

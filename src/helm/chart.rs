@@ -71,7 +71,10 @@ impl Chart {
         if path.is_dir() {
             return super::folder::read(path);
         }
-        ensure!(path.metadata()?.len() <= archive::MAX_BYTES, "the archive is past the limit of 100 MiB");
+        ensure!(
+            path.metadata()?.len() <= archive::MAX_BYTES,
+            "the archive is past the limit of 100 MiB"
+        );
         Self::unpack(&std::fs::read(path)?)
     }
 
@@ -89,7 +92,10 @@ impl Chart {
 }
 
 fn load(files: Files, allowance: &mut Allowance, depth: usize) -> Result<Chart> {
-    ensure!(depth <= MAX_SUBCHART_DEPTH, "subcharts nest past the limit of {MAX_SUBCHART_DEPTH} levels");
+    ensure!(
+        depth <= MAX_SUBCHART_DEPTH,
+        "subcharts nest past the limit of {MAX_SUBCHART_DEPTH} levels"
+    );
     let metadata = load_metadata(&files)?;
     let (mut content, mut values) = (Content::default(), Table::new());
     let mut subcharts: BTreeMap<String, Files> = BTreeMap::new();
@@ -118,11 +124,20 @@ fn load(files: Files, allowance: &mut Allowance, depth: usize) -> Result<Chart> 
         }
     }
     let mut load_subchart = |mut files: Files| {
-        let files = files.remove("").map_or(Ok(files), |packed| archive::read(&packed, allowance))?;
+        let files = files
+            .remove("")
+            .map_or(Ok(files), |packed| archive::read(&packed, allowance))?;
         load(files, allowance, depth + 1)
     };
-    let subcharts = subcharts.into_iter().map(|(name, files)| load_subchart(files).context(format!("charts/{name}")));
-    Ok(Chart { metadata, values, subcharts: subcharts.collect::<Result<_>>()?, content: Arc::new(content) })
+    let subcharts = subcharts
+        .into_iter()
+        .map(|(name, files)| load_subchart(files).context(format!("charts/{name}")));
+    Ok(Chart {
+        metadata,
+        values,
+        subcharts: subcharts.collect::<Result<_>>()?,
+        content: Arc::new(content),
+    })
 }
 
 fn load_metadata(files: &Files) -> Result<Metadata> {
@@ -132,9 +147,14 @@ fn load_metadata(files: &Files) -> Result<Metadata> {
         as_helm_types(&mut table, "");
         serde_json::from_value(table).context(name)
     };
-    let Some(mut metadata) = parse("Chart.yaml")? else { bail!("it has no Chart.yaml") };
+    let Some(mut metadata) = parse("Chart.yaml")? else {
+        bail!("it has no Chart.yaml")
+    };
     ensure!(!metadata.name.is_empty(), "Chart.yaml has no name");
-    metadata.version.parse::<super::semver::Version>().context("Chart.yaml")?;
+    metadata
+        .version
+        .parse::<super::semver::Version>()
+        .context("Chart.yaml")?;
     if metadata.api_version.is_empty() {
         metadata.api_version = "v1".into();
     }

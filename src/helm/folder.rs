@@ -21,11 +21,28 @@ struct Rule {
 
 pub fn read(root: &Path) -> Result<Files> {
     let ignore_file = root.join(".helmignore");
-    let text = if ignore_file.exists() { fs::read_to_string(ignore_file)? } else { String::new() };
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).chain(["templates/.?*"]);
-    let rules: Result<Vec<Rule>> = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(rule).collect();
+    let text = if ignore_file.exists() {
+        fs::read_to_string(ignore_file)?
+    } else {
+        String::new()
+    };
+    let lines = text
+        .trim_start_matches('\u{feff}')
+        .lines()
+        .map(str::trim)
+        .chain(["templates/.?*"]);
+    let rules: Result<Vec<Rule>> = lines
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+        .map(rule)
+        .collect();
     let mut files = Files::new();
-    walk(root, "", &rules.context(".helmignore")?, &mut files, &mut Allowance::default())?;
+    walk(
+        root,
+        "",
+        &rules.context(".helmignore")?,
+        &mut files,
+        &mut Allowance::default(),
+    )?;
     Ok(files)
 }
 
@@ -33,7 +50,10 @@ fn rule(line: &str) -> Result<Rule> {
     ensure!(!line.contains("**"), "Helm doesn't support `**` in {line:?}");
     let pattern = line.trim_start_matches('!').trim_end_matches('/');
     Ok(Rule {
-        glob: GlobBuilder::new(pattern.trim_start_matches('/')).literal_separator(true).build()?.compile_matcher(),
+        glob: GlobBuilder::new(pattern.trim_start_matches('/'))
+            .literal_separator(true)
+            .build()?
+            .compile_matcher(),
         is_negated: line.starts_with('!'),
         folders_only: line.ends_with('/'),
         whole_path: pattern.contains('/'),
@@ -41,7 +61,10 @@ fn rule(line: &str) -> Result<Rule> {
 }
 
 fn walk(folder: &Path, prefix: &str, rules: &[Rule], files: &mut Files, allowance: &mut Allowance) -> Result<()> {
-    ensure!(prefix.matches('/').count() < MAX_DEPTH, "{prefix} nests past the limit of {MAX_DEPTH} folders");
+    ensure!(
+        prefix.matches('/').count() < MAX_DEPTH,
+        "{prefix} nests past the limit of {MAX_DEPTH} folders"
+    );
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();

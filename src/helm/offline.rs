@@ -27,7 +27,10 @@ impl Offline {
         let groups = BUILT_IN_APIS.split(' ').filter_map(|entry| entry.split_once('/'));
         let named = groups.flat_map(|(group, versions)| versions.split(',').map(move |v| format!("{group}/{v}")));
         let kube_version = format!("v{}", kube_version.trim_start_matches('v'));
-        Ok(Self { kube_version, api_versions: std::iter::once("v1".into()).chain(named).collect() })
+        Ok(Self {
+            kube_version,
+            api_versions: std::iter::once("v1".into()).chain(named).collect(),
+        })
     }
 }
 

@@ -49,9 +49,15 @@ pub fn render(mut chart: Chart, given: &Table, release: &Installation, cluster: 
     let kube_version: Version = cluster.kube_version().parse()?;
     if !chart.metadata.kube_version.is_empty() {
         // A provider's suffix, as in v1.33.4-eks-1, doesn't make the cluster a pre-release.
-        let plain = Version { prerelease: String::new(), ..kube_version.clone() };
+        let plain = Version {
+            prerelease: String::new(),
+            ..kube_version.clone()
+        };
         let range = &chart.metadata.kube_version;
-        ensure!(range.parse::<Constraint>()?.allows(&plain), "the chart needs Kubernetes {range}, and this is {plain}");
+        ensure!(
+            range.parse::<Constraint>()?.allows(&plain),
+            "the chart needs Kubernetes {range}, and this is {plain}"
+        );
     }
     dependencies::resolve(&mut chart, given)?;
     let mut values = given.clone();
@@ -61,22 +67,42 @@ pub fn render(mut chart: Chart, given: &Table, release: &Installation, cluster: 
     let mut crd_files = Vec::new();
     collect_crd_files(&chart, &chart.metadata.name, &mut crd_files);
     let (crds, outputs) = std::thread::scope(|scope| {
-        let run =
-            || run_templates(&chart, &values, release, &kube_version, Host::new(cluster, &mut asked, release.seed));
-        let templates = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, run)?;
+        let run = || {
+            run_templates(
+                &chart,
+                &values,
+                release,
+                &kube_version,
+                Host::new(cluster, &mut asked, release.seed),
+            )
+        };
+        let templates = std::thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn_scoped(scope, run)?;
         let crds = schema::validate(&chart, &values).and_then(|()| parse_all(crd_files));
-        anyhow::Ok((crds, templates.join().map_err(|_| anyhow!("the template engine failed"))?))
+        anyhow::Ok((
+            crds,
+            templates.join().map_err(|_| anyhow!("the template engine failed"))?,
+        ))
     })?;
     let mut documents = crds?;
     let outputs = outputs?;
     drop(chart);
-    documents.extend(parse_all(outputs.iter().map(|(path, text)| (path.clone(), text.as_bytes())).collect())?);
+    documents.extend(parse_all(
+        outputs
+            .iter()
+            .map(|(path, text)| (path.clone(), text.as_bytes()))
+            .collect(),
+    )?);
     Ok(Rendered { documents, asked })
 }
 
 fn collect_crd_files<'c>(chart: &'c Chart, path: &str, found: &mut Vec<(String, &'c [u8])>) {
     for (name, content) in &chart.content.files {
-        if name.starts_with("crds/") && [".yaml", ".yml", ".json"].iter().any(|end| name.to_lowercase().ends_with(end))
+        if name.starts_with("crds/")
+            && [".yaml", ".yml", ".json"]
+                .iter()
+                .any(|end| name.to_lowercase().ends_with(end))
         {
             found.push((format!("{path}/{name}"), content));
         }
@@ -93,8 +119,10 @@ fn run_templates(
     kube_version: &Version,
     host: Host<'_>,
 ) -> Result<Vec<(String, String)>> {
-    let shared =
-        [("Release", builtins::release(release)), ("Capabilities", builtins::capabilities(host.cluster, kube_version))];
+    let shared = [
+        ("Release", builtins::release(release)),
+        ("Capabilities", builtins::capabilities(host.cluster, kube_version)),
+    ];
     let mut entries = Vec::new();
     collect_templates(chart, &chart.metadata.name, &values.into(), &shared, &mut entries);
     // Helm's order: deeper files first, so that a parent's definitions replace its subcharts'.
@@ -105,15 +133,23 @@ fn run_templates(
     }
 
     let (mut outputs, mut total) = (Vec::new(), 0);
-    for Entry { path, base_path, dot, .. } in entries.into_iter().filter(|entry| !is_partial(&entry.path)) {
+    for Entry {
+        path, base_path, dot, ..
+    } in entries.into_iter().filter(|entry| !is_partial(&entry.path))
+    {
         if let Value::Map(dot) = &dot {
             let template = [("Name", path.as_str().into()), ("BasePath", base_path.into())];
-            dot.entries.borrow_mut().insert("Template".into(), Value::map(MapKind::Values, template));
+            dot.entries
+                .borrow_mut()
+                .insert("Template".into(), Value::map(MapKind::Values, template));
         }
         // The notes are rendered too, because that is where many charts check their values and fail.
         let text = engine.render(&path, dot)?;
         total += text.len();
-        ensure!(total <= yaml::MAX_BYTES, "{path}: the chart's output is past the limit of 64 MiB");
+        ensure!(
+            total <= yaml::MAX_BYTES,
+            "{path}: the chart's output is past the limit of 64 MiB"
+        );
         if !path.ends_with("NOTES.txt") {
             outputs.push((path, text));
         }
@@ -136,16 +172,29 @@ fn collect_templates<'c>(
 ) -> Value {
     // A subchart shares its table with its parent, which sees it as a plain map.
     let values = match values {
-        Value::Map(map) => Rc::new(Map { entries: map.entries.clone(), kind: MapKind::Values }),
-        _ => Rc::new(Map { entries: Rc::default(), kind: MapKind::Values }),
+        Value::Map(map) => Rc::new(Map {
+            entries: map.entries.clone(),
+            kind: MapKind::Values,
+        }),
+        _ => Rc::new(Map {
+            entries: Rc::default(),
+            kind: MapKind::Values,
+        }),
     };
     let subcharts = chart.subcharts.iter().map(|subchart| {
         let name = subchart.metadata.name.as_str();
         let own = values.entries.borrow().get(name).cloned().unwrap_or(Value::Nil);
-        (name, collect_templates(subchart, &format!("{path}/charts/{name}"), &own, shared, entries))
+        (
+            name,
+            collect_templates(subchart, &format!("{path}/charts/{name}"), &own, shared, entries),
+        )
     });
     let subcharts = Value::map(MapKind::Any, subcharts);
-    let files = chart.content.files.iter().map(|(name, bytes)| (name.as_str(), Value::Bytes(bytes.as_slice().into())));
+    let files = chart
+        .content
+        .files
+        .iter()
+        .map(|(name, bytes)| (name.as_str(), Value::Bytes(bytes.as_slice().into())));
     let own = [
         ("Chart", builtins::chart(&chart.metadata, !path.contains('/'))),
         ("Files", Value::map(MapKind::Files, files)),
@@ -167,23 +216,39 @@ fn collect_templates<'c>(
 }
 
 fn parse_all(files: Vec<(String, &[u8])>) -> Result<Vec<Document>> {
-    let parsed: Vec<Result<Vec<Document>>> = files.into_par_iter().map(|(source, text)| parse(&source, text)).collect();
-    Ok(parsed.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    let parsed: Vec<Result<Vec<Document>>> = files
+        .into_par_iter()
+        .map(|(source, text)| parse(&source, text))
+        .collect();
+    Ok(parsed
+        .into_iter()
+        .collect::<Result<Vec<_>>>()?
+        .into_iter()
+        .flatten()
+        .collect())
 }
 
 /// Helm cuts at every line that starts with `---`, even `---apiVersion: v1`, which trimming leaves in real charts.
 fn parse(source: &str, text: &[u8]) -> Result<Vec<Document>> {
-    let text = std::str::from_utf8(text).with_context(|| format!("{source} is not UTF-8"))?.trim_start();
+    let text = std::str::from_utf8(text)
+        .with_context(|| format!("{source} is not UTF-8"))?
+        .trim_start();
     let mut pieces = text.strip_prefix("---").unwrap_or(text).split("\n---").peekable();
     let mut documents = Vec::new();
     while let Some(piece) = pieces.next() {
         // Helm trims what a template gives, and takes a file in `crds/` as it is.
-        let piece =
-            if pieces.peek().is_some() && source.contains("/templates/") { piece.trim() } else { piece.trim_start() };
+        let piece = if pieces.peek().is_some() && source.contains("/templates/") {
+            piece.trim()
+        } else {
+            piece.trim_start()
+        };
         let body = yaml::parse_value(&format!("{piece}\n"), Numbers::Integer);
         let body = body.with_context(|| format!("{source} renders YAML that can't be read"))?;
         if !body.is_null() {
-            documents.push(Document { source: source.into(), body });
+            documents.push(Document {
+                source: source.into(),
+                body,
+            });
         }
     }
     Ok(documents)

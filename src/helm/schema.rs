@@ -9,8 +9,17 @@ use serde_json::Value;
 use super::Chart;
 use super::functions::translate_pattern;
 
-const NOT_IN_A_URI: &AsciiSet =
-    &CONTROLS.add(b' ').add(b'<').add(b'>').add(b'[').add(b']').add(b'{').add(b'}').add(b'|').add(b'"').add(b'^');
+const NOT_IN_A_URI: &AsciiSet = &CONTROLS
+    .add(b' ')
+    .add(b'<')
+    .add(b'>')
+    .add(b'[')
+    .add(b']')
+    .add(b'{')
+    .add(b'}')
+    .add(b'|')
+    .add(b'"')
+    .add(b'^');
 
 pub fn validate(chart: &Chart, values: &Value) -> Result<()> {
     let name = &chart.metadata.name;
@@ -26,23 +35,36 @@ pub fn validate(chart: &Chart, values: &Value) -> Result<()> {
         let mut is_partial = false;
         adapt(&mut schema, &ids, &mut is_partial);
         // Formats are left unchecked, because the validator's are stricter than Helm's.
-        let options =
-            jsonschema::options().should_validate_formats(false).with_pattern_options(PatternOptions::regex());
+        let options = jsonschema::options()
+            .should_validate_formats(false)
+            .with_pattern_options(PatternOptions::regex());
         let validator = options.build(&schema).map_err(|error| unusable(&error))?;
         let values = with_whole_numbers(values);
         // With a part of the schema missing, too much can match.
         let is_real = |kind: &ValidationErrorKind| {
             !is_partial
-                || !matches!(kind, ValidationErrorKind::OneOfMultipleValid { .. } | ValidationErrorKind::Not { .. })
+                || !matches!(
+                    kind,
+                    ValidationErrorKind::OneOfMultipleValid { .. } | ValidationErrorKind::Not { .. }
+                )
         };
         // The masked form leaves the offending value out, in case it is a secret.
-        let errors = validator.iter_errors(&values).filter(|error| is_real(error.kind())).take(20);
-        let problems: String =
-            errors.map(|error| format!("\n  at '{}': {}", error.instance_path(), error.masked())).collect();
-        ensure!(problems.is_empty(), "the values don't meet the schema of {name}:{problems}");
+        let errors = validator
+            .iter_errors(&values)
+            .filter(|error| is_real(error.kind()))
+            .take(20);
+        let problems: String = errors
+            .map(|error| format!("\n  at '{}': {}", error.instance_path(), error.masked()))
+            .collect();
+        ensure!(
+            problems.is_empty(),
+            "the values don't meet the schema of {name}:{problems}"
+        );
     }
     for subchart in &chart.subcharts {
-        values.get(&subchart.metadata.name).map_or(Ok(()), |own| validate(subchart, own))?;
+        values
+            .get(&subchart.metadata.name)
+            .map_or(Ok(()), |own| validate(subchart, own))?;
     }
     Ok(())
 }
@@ -51,9 +73,10 @@ pub fn validate(chart: &Chart, values: &Value) -> Result<()> {
 fn with_whole_numbers(value: &Value) -> Value {
     match value {
         Value::Array(items) => items.iter().map(with_whole_numbers).collect(),
-        Value::Object(entries) => {
-            entries.iter().map(|(key, inner)| (key.as_str(), with_whole_numbers(inner))).collect()
-        }
+        Value::Object(entries) => entries
+            .iter()
+            .map(|(key, inner)| (key.as_str(), with_whole_numbers(inner)))
+            .collect(),
         other => other
             .as_f64()
             .filter(|float| float.fract() == 0.0 && float.abs() < 9e15)

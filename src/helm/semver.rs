@@ -26,16 +26,29 @@ impl FromStr for Version {
 fn parse(text: &str, allows_wildcards: bool) -> Option<(Version, usize)> {
     fn split_suffix(text: &str, mark: char) -> Option<(&str, &str)> {
         let is_word = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
-        text.split_once(mark).map_or(Some((text, "")), |parts| parts.1.split('.').all(is_word).then_some(parts))
+        text.split_once(mark).map_or(Some((text, "")), |parts| {
+            parts.1.split('.').all(is_word).then_some(parts)
+        })
     }
     let (rest, metadata) = split_suffix(text.strip_prefix('v').unwrap_or(text), '+')?;
     let (core, prerelease) = split_suffix(rest, '-')?;
     let (mut numbers, mut given) = ([0; 3], 0);
-    for part in core.split('.').take_while(|part| !(allows_wildcards && ["x", "X", "*"].contains(part))) {
+    for part in core
+        .split('.')
+        .take_while(|part| !(allows_wildcards && ["x", "X", "*"].contains(part)))
+    {
         *numbers.get_mut(given)? = part.parse().ok()?;
         given += 1;
     }
-    Some((Version { numbers, prerelease: prerelease.into(), metadata: metadata.into(), original: text.into() }, given))
+    Some((
+        Version {
+            numbers,
+            prerelease: prerelease.into(),
+            metadata: metadata.into(),
+            original: text.into(),
+        },
+        given,
+    ))
 }
 
 impl Version {
@@ -79,7 +92,9 @@ impl FromStr for Constraint {
 
     fn from_str(text: &str) -> Result<Self> {
         let alternatives: Result<Vec<Vec<Comparison>>> = text.split("||").map(parse_comparisons).collect();
-        Ok(Self { alternatives: alternatives.with_context(|| format!("{text:?} is not a version or a range"))? })
+        Ok(Self {
+            alternatives: alternatives.with_context(|| format!("{text:?} is not a version or a range"))?,
+        })
     }
 }
 
@@ -88,7 +103,10 @@ fn parse_comparisons(text: &str) -> Result<Vec<Comparison>> {
     let mut rest = text.trim();
     while !rest.is_empty() {
         let operators = ["- ", "!=", ">=", "=>", "<=", "=<", "~>", ">", "<", "=", "~", "^"];
-        let mut operator = operators.into_iter().find(|operator| rest.starts_with(operator)).unwrap_or("");
+        let mut operator = operators
+            .into_iter()
+            .find(|operator| rest.starts_with(operator))
+            .unwrap_or("");
         rest = rest[operator.len()..].trim_start();
         if operator == "- " {
             comparisons.last_mut().context("a range has no start")?.operator = ">=";
@@ -115,9 +133,10 @@ impl Constraint {
     /// The one version that this allows, if it is that narrow.
     pub fn exact(&self) -> Option<&Version> {
         match self.alternatives.as_slice() {
-            [all] if all.len() == 1 => {
-                all.iter().find(|c| c.given == 3 && ["", "="].contains(&c.operator)).map(|c| &c.bound)
-            }
+            [all] if all.len() == 1 => all
+                .iter()
+                .find(|c| c.given == 3 && ["", "="].contains(&c.operator))
+                .map(|c| &c.bound),
             _ => None,
         }
     }

@@ -96,7 +96,12 @@ pub(super) fn coalesce(chart: &Chart, values: &mut Table, nulls: Nulls) -> Resul
 /// Helm copies globals only two levels down. A map below that is one object for a chart and all its subcharts, so what
 /// any of them adds from its defaults shows in all.
 fn share_deep_globals(from: &Value, values: &mut Table) {
-    for (key, table) in values.get_mut("global").and_then(Value::as_object_mut).into_iter().flatten() {
+    for (key, table) in values
+        .get_mut("global")
+        .and_then(Value::as_object_mut)
+        .into_iter()
+        .flatten()
+    {
         for (inner, value) in table.as_object_mut().into_iter().flatten() {
             if value.is_object() && from[key][inner].is_object() {
                 *value = from[key][inner].clone();
@@ -142,7 +147,9 @@ fn drop_nulls(value: &mut Value, nulls: Nulls) {
 
 /// The parent's globals win, except where one side has a map and the other doesn't.
 fn inherit_globals(own: &mut Table, globals: &Table) {
-    let Value::Object(own) = own.entry("global").or_insert_with(|| Table::new().into()) else { return };
+    let Value::Object(own) = own.entry("global").or_insert_with(|| Table::new().into()) else {
+        return;
+    };
     for (key, inherited) in globals.clone() {
         let value = match (own.remove(&key), inherited) {
             (Some(Value::Object(present)), Value::Object(mut inherited)) => {

@@ -17,7 +17,11 @@ pub enum Syncing {
 
 impl Syncing {
     pub fn application(self) -> Option<ObjectId> {
-        if let Self::By(application) = self { Some(application) } else { None }
+        if let Self::By(application) = self {
+            Some(application)
+        } else {
+            None
+        }
     }
 }
 

@@ -7,7 +7,9 @@ use crate::object::{MANAGER, OWNER_LABEL, ObjectId};
 
 /// The entries of `managedFields` for the object itself, and not for its status or scale.
 pub fn main_entries(live: &Value) -> impl Iterator<Item = &Value> {
-    live.items("/metadata/managedFields").iter().filter(|entry| entry["subresource"].is_null())
+    live.items("/metadata/managedFields")
+        .iter()
+        .filter(|entry| entry["subresource"].is_null())
 }
 
 /// The label can be removed by hand, which is only drift, so without one the UID decides.
@@ -36,7 +38,11 @@ pub fn is_installer(manager: &str) -> bool {
 
 /// Words for who made an object that isn't ours.
 pub fn describe_owner(live: &Value) -> String {
-    match (live.label(OWNER_LABEL), live.annotation("meta.helm.sh/release-name"), main_entries(live).next()) {
+    match (
+        live.label(OWNER_LABEL),
+        live.annotation("meta.helm.sh/release-name"),
+        main_entries(live).next(),
+    ) {
         (Some(other), ..) => format!("it belongs to the bootstrap `{other}`"),
         (_, Some(release), _) => format!("it belongs to the Helm release {release}"),
         (_, _, Some(entry)) => format!("{} made it", entry.text("/manager")),
@@ -48,14 +54,21 @@ pub fn describe_owner(live: &Value) -> String {
 pub fn last_writer(live: &Value) -> Option<&str> {
     let writes_spec = |entry: &&Value| entry["manager"] != MANAGER && entry["subresource"] != "status";
     let since = crate::state::our_fields(live).text("/time");
-    let later =
-        live.items("/metadata/managedFields").iter().filter(writes_spec).filter(|entry| entry.text("/time") >= since);
-    later.max_by_key(|entry| entry.text("/time")).map(|entry| entry.text("/manager"))
+    let later = live
+        .items("/metadata/managedFields")
+        .iter()
+        .filter(writes_spec)
+        .filter(|entry| entry.text("/time") >= since);
+    later
+        .max_by_key(|entry| entry.text("/time"))
+        .map(|entry| entry.text("/manager"))
 }
 
 pub fn is_kept(id: &ObjectId, live: &Value) -> bool {
     id.known_kind().holds_data()
-        || live.annotation("helm.sh/resource-policy").is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep"))
+        || live
+            .annotation("helm.sh/resource-policy")
+            .is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep"))
 }
 
 pub fn is_being_deleted(live: &Value) -> bool {

@@ -48,7 +48,10 @@ impl Snapshot {
         let discovery = api.discovery();
         let roots: Vec<ObjectId> = state.root_apps(&discovery).into_iter().map(|(id, _)| id).collect();
         let is_spoke = |entry: &Entry| Some(&entry.id.name) != state.cluster_name.as_ref();
-        let has_spokes = state.units.get(&UnitId::Clusters).is_some_and(|unit| unit.objects.iter().any(is_spoke));
+        let has_spokes = state
+            .units
+            .get(&UnitId::Clusters)
+            .is_some_and(|unit| unit.objects.iter().any(is_spoke));
         let mut snapshot = Self::empty(&bootstrap.name, home.clone());
         let wanted = wanted_for(bootstrap, state, &discovery);
         if roots.is_empty() && !has_spokes {
@@ -90,7 +93,9 @@ impl Snapshot {
         for (id, detail) in missing {
             groups.entry((id.named(""), detail)).or_default().push(id);
         }
-        let reads = groups.iter().map(|((all, detail), ids)| read_group(api, &self.bootstrap, all, ids, *detail));
+        let reads = groups
+            .iter()
+            .map(|((all, detail), ids)| read_group(api, &self.bootstrap, all, ids, *detail));
         let found = try_join_all(reads).await?;
         for (((_, detail), ids), objects) in groups.into_iter().zip(found) {
             for (id, object) in ids.into_iter().zip(objects) {

@@ -28,7 +28,10 @@ pub async fn inventory(api: &Api, bootstrap: &Bootstrap, snapshot: &mut Snapshot
     for (id, item) in labelled_objects(api, &bootstrap.name).await {
         if item.label(STATE_LABEL).is_some() && id.namespace != bootstrap.namespace {
             return Err(with_hint(
-                format!("the bootstrap `{}` is already in the namespace {}", bootstrap.name, id.namespace),
+                format!(
+                    "the bootstrap `{}` is already in the namespace {}",
+                    bootstrap.name, id.namespace
+                ),
                 "Argo CD can't move in place; run `down` there first, or use another `name`",
             ));
         }
@@ -44,28 +47,46 @@ pub async fn inventory(api: &Api, bootstrap: &Bootstrap, snapshot: &mut Snapshot
     }
     snapshot.read(api, wanted).await?;
     objects.sort_by(|a, b| a.id.cmp(&b.id));
-    Ok(Unit { objects, ..Unit::default() })
+    Ok(Unit {
+        objects,
+        ..Unit::default()
+    })
 }
 
 /// Built-in kinds come first, since some clusters serve an object under a second kind too, as OpenShift does a Namespace.
 async fn labelled_objects(api: &Api, bootstrap: &str) -> Vec<(ObjectId, Value)> {
     let (discovery, selector) = (api.discovery(), format!("{OWNER_LABEL}={bootstrap}"));
-    let listable =
-        discovery.resources.iter().rev().filter(|resource| resource.can_list && resource.api.kind != "Event");
-    let mut kinds: Vec<ObjectId> =
-        listable.map(|resource| resource.all()).collect::<BTreeSet<_>>().into_iter().collect();
+    let listable = discovery
+        .resources
+        .iter()
+        .rev()
+        .filter(|resource| resource.can_list && resource.api.kind != "Event");
+    let mut kinds: Vec<ObjectId> = listable
+        .map(|resource| resource.all())
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .collect();
     kinds.sort_by_key(ObjectId::is_custom);
-    let lists = kinds.iter().map(|all| tokio::time::timeout(LIST_TIMEOUT, api.list(all, &selector, Detail::Metadata)));
+    let lists = kinds
+        .iter()
+        .map(|all| tokio::time::timeout(LIST_TIMEOUT, api.list(all, &selector, Detail::Metadata)));
 
     let mut found = Vec::new();
     for (all, listed) in kinds.iter().zip(join_all(lists).await) {
         let Ok(Ok(items)) = listed else {
-            api.progress().warn(format!("can't list {all}, so any that have left the config won't be pruned"));
+            api.progress().warn(format!(
+                "can't list {all}, so any that have left the config won't be pruned"
+            ));
             continue;
         };
         for item in items {
             found.push((
-                ObjectId::new(&all.api_version, &all.kind, item.text("/metadata/namespace"), item.name()),
+                ObjectId::new(
+                    &all.api_version,
+                    &all.kind,
+                    item.text("/metadata/namespace"),
+                    item.name(),
+                ),
                 item,
             ));
         }

@@ -28,7 +28,11 @@ pub enum Seen<'s> {
 
 impl Snapshot {
     pub fn empty(bootstrap: &str, home: Home) -> Self {
-        Self { bootstrap: bootstrap.into(), objects: BTreeMap::new(), apps: Apps::unread(home) }
+        Self {
+            bootstrap: bootstrap.into(),
+            objects: BTreeMap::new(),
+            apps: Apps::unread(home),
+        }
     }
 
     pub fn seen(&self, id: &ObjectId) -> Seen<'_> {
@@ -64,7 +68,11 @@ impl Snapshot {
 
     /// For what is only shown, or only saves a request. No guard may use this.
     pub fn if_whole(&self, id: &ObjectId) -> Option<&Value> {
-        if let Seen::Whole(object) = self.seen(id) { Some(object) } else { None }
+        if let Seen::Whole(object) = self.seen(id) {
+            Some(object)
+        } else {
+            None
+        }
     }
 
     /// As `if_whole`, for an object's metadata.
@@ -78,7 +86,9 @@ impl Snapshot {
 
     /// An object in a namespace shows that it exists, with no request for it.
     pub fn has_any_in(&self, namespace: &str) -> bool {
-        self.objects.iter().any(|(id, object)| id.namespace == namespace && object.is_some())
+        self.objects
+            .iter()
+            .any(|(id, object)| id.namespace == namespace && object.is_some())
     }
 
     pub fn set(&mut self, id: ObjectId, detail: Detail, object: Option<Value>) {

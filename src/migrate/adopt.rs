@@ -25,18 +25,29 @@ pub async fn running_under_helm(
 ) -> Result<BTreeSet<UnitId>> {
     let checks = releases.iter().filter(|_| intent.adopts).map(|release| async {
         let selector = format!("owner in (helm,argoboot-backup),name={}", release.name);
-        let records = api.list(&ObjectId::secret(release.namespace, ""), &selector, Detail::Metadata).await?;
-        anyhow::Ok(if records.is_empty() { None } else { Some(release.id.clone()) })
+        let records = api
+            .list(&ObjectId::secret(release.namespace, ""), &selector, Detail::Metadata)
+            .await?;
+        anyhow::Ok(if records.is_empty() {
+            None
+        } else {
+            Some(release.id.clone())
+        })
     });
     Ok(try_join_all(checks).await?.into_iter().flatten().collect())
 }
 
 /// The secrets that are replaced are added to the snapshot.
 pub async fn survey(api: &Api, draft: &Plan, snapshot: &mut Snapshot) -> Result<Adoption> {
-    let mut adoption = Adoption { replaced: duplicate_clusters(api, draft, snapshot).await?, ..Adoption::default() };
+    let mut adoption = Adoption {
+        replaced: duplicate_clusters(api, draft, snapshot).await?,
+        ..Adoption::default()
+    };
     if draft.intent.adopts {
         let owners = helm_owners(draft, snapshot)?;
-        let lists = owners.iter().map(|owner| HelmRelease::list(api, &owner.namespace, Some(&owner.name)));
+        let lists = owners
+            .iter()
+            .map(|owner| HelmRelease::list(api, &owner.namespace, Some(&owner.name)));
         for release in try_join_all(lists).await?.into_iter().flatten() {
             add_retirement(&mut adoption, draft, release)?;
         }
@@ -50,17 +61,27 @@ fn helm_owners(draft: &Plan, snapshot: &Snapshot) -> Result<BTreeSet<ReleaseId>>
     for unit in &draft.units {
         for Change { id, .. } in unit.with(Action::Adopt).chain(unit.with(Action::HandedOver)) {
             let Some(live) = snapshot.metadata(id)? else { continue };
-            let Some(namespace) = live.annotation("meta.helm.sh/release-namespace") else { continue };
-            let Some(name) = live.annotation("meta.helm.sh/release-name") else { continue };
+            let Some(namespace) = live.annotation("meta.helm.sh/release-namespace") else {
+                continue;
+            };
+            let Some(name) = live.annotation("meta.helm.sh/release-name") else {
+                continue;
+            };
             // The name is in the workloads' selectors, so under another they would be made anew beside the old ones.
             if let UnitId::Release(own) = &unit.id
                 && own.name != name
                 && !id.known_kind().holds_data()
             {
-                let message = format!("{id} belongs to the Helm release {name}, and the config calls it {}", own.name);
+                let message = format!(
+                    "{id} belongs to the Helm release {name}, and the config calls it {}",
+                    own.name
+                );
                 bail!(with_hint(message, format!("set `release: {name}`")));
             }
-            owners.insert(ReleaseId { namespace: namespace.into(), name: name.into() });
+            owners.insert(ReleaseId {
+                namespace: namespace.into(),
+                name: name.into(),
+            });
         }
     }
     Ok(owners)
@@ -108,8 +129,11 @@ fn identity(secret: &Value) -> Vec<String> {
 /// Argo CD fails on two secrets with one name, and silently picks one of two with the same server.
 async fn duplicate_clusters(api: &Api, draft: &Plan, snapshot: &mut Snapshot) -> Result<Vec<Change>> {
     let changes = draft.unit(&UnitId::Clusters).map_or(&[][..], |unit| &unit.changes);
-    let ours: BTreeSet<String> =
-        changes.iter().filter_map(Change::object).flat_map(|object| identity(&object.body)).collect();
+    let ours: BTreeSet<String> = changes
+        .iter()
+        .filter_map(Change::object)
+        .flat_map(|object| identity(&object.body))
+        .collect();
     let mut replaced = Vec::new();
     if ours.is_empty() {
         return Ok(replaced);
@@ -119,7 +143,9 @@ async fn duplicate_clusters(api: &Api, draft: &Plan, snapshot: &mut Snapshot) ->
     for secret in api.list(&all, &selector, Detail::Full).await? {
         let id = all.named(secret.name());
         let shared = identity(&secret).into_iter().find(|part| ours.contains(part));
-        let Some(shared) = shared.filter(|_| changes.iter().all(|change| change.id != id)) else { continue };
+        let Some(shared) = shared.filter(|_| changes.iter().all(|change| change.id != id)) else {
+            continue;
+        };
         let what = format!("{id} already registers the cluster with the {shared}");
         let (owner, warrant) = (ownership::describe_owner(&secret), Warrant::for_replaced(&id, &secret));
         snapshot.set(id.clone(), Detail::Full, Some(secret));
@@ -132,7 +158,10 @@ async fn duplicate_clusters(api: &Api, draft: &Plan, snapshot: &mut Snapshot) ->
             bail!(with_hint(format!("{what} ({owner})"), "--adopt replaces it"));
         }
         let change = Change::new(&id, Action::Prune, format!("ours replaces it, with the same {shared}"));
-        replaced.push(Change { effect: Effect::Delete(warrant), ..change });
+        replaced.push(Change {
+            effect: Effect::Delete(warrant),
+            ..change
+        });
     }
     Ok(replaced)
 }

@@ -37,40 +37,59 @@ impl HelmRelease {
     /// The releases in a namespace, or the one of that name.
     pub async fn list(api: &Api, namespace: &str, name: Option<&str>) -> Result<Vec<Self>> {
         let selector = name.map_or("owner=helm".into(), |name| format!("owner=helm,name={name}"));
-        let mut records = api.list(&ObjectId::all("v1", "Secret", namespace), &selector, Detail::Full).await?;
+        let mut records = api
+            .list(&ObjectId::all("v1", "Secret", namespace), &selector, Detail::Full)
+            .await?;
         records.sort_by(|a, b| a.label("name").cmp(&b.label("name")));
-        let releases = records.chunk_by(|a, b| a.label("name") == b.label("name")).filter_map(|records| {
-            Some(Self {
-                name: records.first()?.label("name")?.into(),
-                namespace: namespace.into(),
-                records: records.to_vec(),
-            })
-        });
+        let releases = records
+            .chunk_by(|a, b| a.label("name") == b.label("name"))
+            .filter_map(|records| {
+                Some(Self {
+                    name: records.first()?.label("name")?.into(),
+                    namespace: namespace.into(),
+                    records: records.to_vec(),
+                })
+            });
         Ok(releases.collect())
     }
 
     /// The revision that is deployed, which need not be the latest.
     pub fn current(&self) -> Result<Revision> {
         let rank = |record: &&Value| {
-            (record.label("status") == Some("deployed"), record.label("version").and_then(|v| v.parse::<u64>().ok()))
+            (
+                record.label("status") == Some("deployed"),
+                record.label("version").and_then(|v| v.parse::<u64>().ok()),
+            )
         };
         let decode = || -> Option<Revision> {
-            let bytes =
-                data_encoding::BASE64.decode(&self.records.iter().max_by_key(rank)?.secret_bytes("release")?).ok()?;
-            json::from_gzip(&bytes).ok().or_else(|| serde_json::from_slice(&bytes).ok())
+            let bytes = data_encoding::BASE64
+                .decode(&self.records.iter().max_by_key(rank)?.secret_bytes("release")?)
+                .ok()?;
+            json::from_gzip(&bytes)
+                .ok()
+                .or_else(|| serde_json::from_slice(&bytes).ok())
         };
         decode().with_context(|| format!("can't read the record of the Helm release {self}"))
     }
 
     pub fn into_retirement(self) -> Retirement {
-        Retirement { release: ReleaseId { namespace: self.namespace, name: self.name }, records: self.records }
+        Retirement {
+            release: ReleaseId {
+                namespace: self.namespace,
+                name: self.name,
+            },
+            records: self.records,
+        }
     }
 }
 
 impl Revision {
     /// Its objects, some without a namespace, as the chart wrote them.
     pub fn objects(&self) -> Vec<Value> {
-        let bodies = self.manifest.split("\n---").filter_map(|text| yaml::parse_value(text, Numbers::Integer).ok());
+        let bodies = self
+            .manifest
+            .split("\n---")
+            .filter_map(|text| yaml::parse_value(text, Numbers::Integer).ok());
         bodies.filter(|body| !body.name().is_empty()).collect()
     }
 }

@@ -36,13 +36,32 @@ struct Importer<'i> {
 pub async fn run(api: &Api, namespace: &str, context: Option<&str>) -> Result<Imported> {
     api.discover().await?;
     let (release, files, notes, references) = Default::default();
-    let home = Home { namespace: namespace.into(), cluster_name: None, is_ours: true };
+    let home = Home {
+        namespace: namespace.into(),
+        cluster_name: None,
+        is_ours: true,
+    };
     let apps = Apps::read(api, &home, &[]).await?;
-    let mut importer = Importer { api, namespace, apps, release, config: json!({}), files, notes, references };
+    let mut importer = Importer {
+        api,
+        namespace,
+        apps,
+        release,
+        config: json!({}),
+        files,
+        notes,
+        references,
+    };
     importer.release().await?;
     importer.clusters().await?;
     importer.apps().await?;
-    let Importer { mut config, files, mut notes, references, .. } = importer;
+    let Importer {
+        mut config,
+        files,
+        mut notes,
+        references,
+        ..
+    } = importer;
     if let Some(name) = context {
         config["cluster"]["context"] = name.into();
     }
@@ -64,27 +83,45 @@ pub async fn run(api: &Api, namespace: &str, context: Option<&str>) -> Result<Im
         }
     }
     templates(&mut config);
-    let sections =
-        ["secrets", "cluster", "argocd", "clusters", "apps"].into_iter().filter(|key| !config[key].is_null());
-    let sections: Vec<String> = sections.map(|key| yaml::emit(&json!({key: config[key]}), Dialect::Pretty)).collect();
-    Ok(Imported { config: sections.join("\n"), files, notes })
+    let sections = ["secrets", "cluster", "argocd", "clusters", "apps"]
+        .into_iter()
+        .filter(|key| !config[key].is_null());
+    let sections: Vec<String> = sections
+        .map(|key| yaml::emit(&json!({key: config[key]}), Dialect::Pretty))
+        .collect();
+    Ok(Imported {
+        config: sections.join("\n"),
+        files,
+        notes,
+    })
 }
 
 /// An object's labels or annotations, less those that tools add.
 fn own_keys(object: &Value, pointer: &str) -> Map<String, Value> {
     let is_added = |key: &str| {
-        ["meta.helm.sh/", "kubectl.kubernetes.io/", "argocd.argoproj.io/refresh", "notified.notifications"]
-            .iter()
-            .any(|start| key.starts_with(start))
+        [
+            "meta.helm.sh/",
+            "kubectl.kubernetes.io/",
+            "argocd.argoproj.io/refresh",
+            "notified.notifications",
+        ]
+        .iter()
+        .any(|start| key.starts_with(start))
             || [TYPE_LABEL, OWNER_LABEL, "app.kubernetes.io/managed-by"].contains(&key)
     };
-    object.entries(pointer).filter(|(key, _)| !is_added(key)).map(|(key, value)| (key.clone(), value.clone())).collect()
+    object
+        .entries(pointer)
+        .filter(|(key, _)| !is_added(key))
+        .map(|(key, value)| (key.clone(), value.clone()))
+        .collect()
 }
 
 impl Importer<'_> {
     async fn release(&mut self) -> Result<()> {
         let releases = HelmRelease::list(self.api, self.namespace, None).await?;
-        let mut found = releases.iter().filter_map(|release| Some((release, release.current().ok()?)));
+        let mut found = releases
+            .iter()
+            .filter_map(|release| Some((release, release.current().ok()?)));
         let version = if let Some((release, mut revision)) =
             found.find(|(_, revision)| revision.chart.metadata["name"] == "argo-cd")
         {
@@ -102,7 +139,11 @@ impl Importer<'_> {
         } else {
             self.release_from_labels().await?
         };
-        let settings = [("version", version.as_str()), ("release", &self.release), ("namespace", self.namespace)];
+        let settings = [
+            ("version", version.as_str()),
+            ("release", &self.release),
+            ("namespace", self.namespace),
+        ];
         map_at(&mut self.config, &["argocd"]).extend(settings.map(|(key, value)| (key.into(), value.into())));
         Ok(())
     }
@@ -112,9 +153,14 @@ impl Importer<'_> {
         let id = ObjectId::new("v1", "ConfigMap", self.namespace, "argocd-cm");
         let settings = self.api.get(&id, Detail::Metadata).await?;
         let Some(settings) = settings else {
-            bail!(with_hint(format!("there is no Argo CD in the namespace {}", self.namespace), "pass -n"));
+            bail!(with_hint(
+                format!("there is no Argo CD in the namespace {}", self.namespace),
+                "pass -n"
+            ));
         };
-        let version = settings.label("helm.sh/chart").and_then(|chart| chart.strip_prefix("argo-cd-"));
+        let version = settings
+            .label("helm.sh/chart")
+            .and_then(|chart| chart.strip_prefix("argo-cd-"));
         let Some((version, release)) = version.zip(settings.label("app.kubernetes.io/instance")) else {
             bail!(with_hint(
                 "this Argo CD wasn't installed from the argo-cd chart",
@@ -141,15 +187,20 @@ impl Importer<'_> {
     }
 
     async fn clusters(&mut self) -> Result<()> {
-        for secret in
-            self.standalone(&ObjectId::all("v1", "Secret", self.namespace), &format!("{TYPE_LABEL}=cluster")).await?
+        for secret in self
+            .standalone(
+                &ObjectId::all("v1", "Secret", self.namespace),
+                &format!("{TYPE_LABEL}=cluster"),
+            )
+            .await?
         {
             let [name, server, settings] =
                 ["name", "server", "config"].map(|key| secret.secret_text(key).unwrap_or_default());
             let settings: Value = serde_json::from_str(&settings).unwrap_or_default();
             let is_hub = server.trim_end_matches('/') == IN_CLUSTER;
-            let has_other_keys =
-                secret.entries("/data").any(|(key, _)| !["name", "server", "config"].contains(&key.as_str()));
+            let has_other_keys = secret
+                .entries("/data")
+                .any(|(key, _)| !["name", "server", "config"].contains(&key.as_str()));
             let is_expressible = !has_other_keys && crate::config::names::check_dotted(&name, 63).is_ok();
             let cluster = match (is_expressible, is_hub) {
                 (false, _) => None,
@@ -174,9 +225,14 @@ impl Importer<'_> {
                 }
             }
             if let Some(annotations) = cluster.get_mut("metadata") {
-                self.references.replace(annotations, &format!("the annotations of the Secret {}", secret.name()));
+                self.references
+                    .replace(annotations, &format!("the annotations of the Secret {}", secret.name()));
             }
-            *if is_hub { &mut self.config["cluster"] } else { &mut self.config["clusters"][name] } = cluster;
+            *if is_hub {
+                &mut self.config["cluster"]
+            } else {
+                &mut self.config["clusters"][name]
+            } = cluster;
         }
         Ok(())
     }
@@ -190,7 +246,11 @@ impl Importer<'_> {
             return None;
         }
         let mut reference = |pointer: &str, label: &str| {
-            let place = format!("{} in the `config` of the Secret {}", pointer[1..].replace('/', "."), secret.name());
+            let place = format!(
+                "{} in the `config` of the Secret {}",
+                pointer[1..].replace('/', "."),
+                secret.name()
+            );
             (!settings.text(pointer).is_empty())
                 .then(|| self.references.add(&format!("{} {label}", secret.name()), &place))
         };
@@ -220,7 +280,8 @@ impl Importer<'_> {
                 map_at(&mut metadata, &[]).retain(|_, value| *value != json!({}) && *value != json!([]));
                 let mut body =
                     json!({"apiVersion": all.api_version, "kind": all.kind, "metadata": metadata, "spec": app["spec"]});
-                self.references.replace(&mut body["spec"], &format!("the spec of {}", all.named(app.name())));
+                self.references
+                    .replace(&mut body["spec"], &format!("the spec of {}", all.named(app.name())));
                 let (path, text) = to_file(&format!("apps/{}-{}", all.kind.to_lowercase(), app.name()), &body);
                 paths.push(path.clone());
                 self.files.push((path, text));

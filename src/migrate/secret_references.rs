@@ -14,7 +14,10 @@ const MARK: &str = "ARGOBOOT0SECRET0";
 static EMBEDDED: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let in_yaml =
         r#"(?m)(^[ -]*[\w.-]*(?i:secret|password|token|bindpw|apikey)"?: +["']?)([^\s"'$|>{\[][^\n]*?)(["']?,? *$)"#;
-    Regex::new(&format!(r#"{in_yaml}|(://[^/:@\s]+:)([^/@\s$]+)(@)|((?:Bearer|Basic) )([^\s"'$]{{8,}})()"#)).ok()
+    Regex::new(&format!(
+        r#"{in_yaml}|(://[^/:@\s]+:)([^/@\s$]+)(@)|((?:Bearer|Basic) )([^\s"'$]{{8,}})()"#
+    ))
+    .ok()
 });
 
 #[derive(Default)]
@@ -60,10 +63,15 @@ impl References {
             .filter(|w| !w.is_empty())
             .map(str::to_lowercase)
             .collect();
-        let base = words.join("_").trim_start_matches(|c: char| c.is_ascii_digit() || c == '_').to_owned();
+        let base = words
+            .join("_")
+            .trim_start_matches(|c: char| c.is_ascii_digit() || c == '_')
+            .to_owned();
         let base = if base.is_empty() { "value".into() } else { base };
         let mut names = std::iter::once(base.clone()).chain((2..).map(|n| format!("{base}_{n}")));
-        let name = names.find(|name| self.found.iter().all(|(taken, _)| taken != name)).unwrap_or(base);
+        let name = names
+            .find(|name| self.found.iter().all(|(taken, _)| taken != name))
+            .unwrap_or(base);
         self.found.push((name.clone(), place.into()));
         format!("{MARK}{name}{MARK}")
     }
@@ -74,7 +82,9 @@ impl References {
     }
 
     fn walk(&mut self, value: &mut Value, origin: &str, path: &[&str], is_secret: bool) {
-        let (key, place) = (path.last().copied().unwrap_or_default(), || format!("{} in {origin}", path.join(".")));
+        let (key, place) = (path.last().copied().unwrap_or_default(), || {
+            format!("{} in {origin}", path.join("."))
+        });
         // Elsewhere, a `$` is only how a password starts.
         let takes_references = path.starts_with(&["configs", "cm"])
             || path.starts_with(&["notifications", "notifiers"])
@@ -82,15 +92,23 @@ impl References {
         match value {
             Value::Object(entries) => {
                 let is_secret_object = entries.get("kind").is_some_and(|kind| kind == "Secret");
-                let name =
-                    entries.get("name").and_then(Value::as_str).filter(|name| is_secret_key(name)).map(String::from);
+                let name = entries
+                    .get("name")
+                    .and_then(Value::as_str)
+                    .filter(|name| is_secret_key(name))
+                    .map(String::from);
                 for (key, inner) in entries {
                     // A Secret's data, and the chart's sections that become one.
                     let holds_secrets = (is_secret_object && ["data", "stringData"].contains(&key.as_str()))
                         || (path.last() == Some(&"secret") && ["extra", "items"].contains(&key.as_str()))
                         || (path.ends_with(&["certificateSecret"]) && key == "key");
                     let named = name.as_deref().filter(|_| key == "value");
-                    self.walk(inner, origin, &[path, &[named.unwrap_or(key)]].concat(), is_secret || holds_secrets);
+                    self.walk(
+                        inner,
+                        origin,
+                        &[path, &[named.unwrap_or(key)]].concat(),
+                        is_secret || holds_secrets,
+                    );
                 }
             }
             Value::Array(items) => {
@@ -108,11 +126,16 @@ impl References {
             Value::String(text) => {
                 let replace = |found: &Captures<'_>| {
                     let (_, [before, _, after]) = found.extract();
-                    let label = if before.starts_with("://") { "url_password" } else { before };
+                    let label = if before.starts_with("://") {
+                        "url_password"
+                    } else {
+                        before
+                    };
                     format!("{before}{}{after}", self.add(label, &format!("inside {}", place())))
                 };
-                *text =
-                    EMBEDDED.as_ref().map_or(text.clone(), |pattern| pattern.replace_all(text, replace).into_owned());
+                *text = EMBEDDED
+                    .as_ref()
+                    .map_or(text.clone(), |pattern| pattern.replace_all(text, replace).into_owned());
             }
             _ => {}
         }
@@ -122,7 +145,11 @@ impl References {
 /// A file's name and text: a template if `value` holds references, and plain YAML otherwise.
 pub fn to_file(stem: &str, value: &Value) -> (String, String) {
     let text = yaml::emit(value, Dialect::Unfolded);
-    if text.contains(MARK) { (format!("{stem}.yaml.tera"), as_template(&text)) } else { (format!("{stem}.yaml"), text) }
+    if text.contains(MARK) {
+        (format!("{stem}.yaml.tera"), as_template(&text))
+    } else {
+        (format!("{stem}.yaml"), text)
+    }
 }
 
 /// Text that Tera leaves as it is, but for its references.

@@ -18,13 +18,20 @@ const LOCAL_STATE: &str = "terraform.tfstate";
 pub fn removed_blocks(plan: &Plan, snapshot: &Snapshot, state_file: Option<&Path>) -> Result<Option<String>> {
     let by_terraform = |id: &&ObjectId| {
         let is_terraform = |entry: &Value| {
-            ["terraform", "hashicorp"].iter().any(|name| entry.text("/manager").to_lowercase().starts_with(name))
+            ["terraform", "hashicorp"]
+                .iter()
+                .any(|name| entry.text("/manager").to_lowercase().starts_with(name))
         };
-        snapshot.if_read(id).is_some_and(|live| main_entries(live).any(is_terraform))
+        snapshot
+            .if_read(id)
+            .is_some_and(|live| main_entries(live).any(is_terraform))
     };
     let taken = plan.changes().filter(|change| {
         plan.intent.adopts
-            && matches!(change.action, Action::Adopt | Action::Recreate | Action::HandedOver | Action::Prune)
+            && matches!(
+                change.action,
+                Action::Adopt | Action::Recreate | Action::HandedOver | Action::Prune
+            )
     });
     let taken: Vec<&ObjectId> = taken.map(|change| &change.id).filter(by_terraform).collect();
     if taken.is_empty() {
@@ -49,7 +56,10 @@ fn from_state(plan: &Plan, taken: &[&ObjectId], path: &Path) -> Result<BTreeSet<
         .with_context(|| format!("{} is not a Terraform state", path.display()))?;
     let is_taken = |kind: &str, attributes: &Value| {
         let nested = ["/metadata/0", "/manifest/value/metadata"].map(|pointer| attributes.at(pointer));
-        let metadata = nested.into_iter().find(|metadata| metadata["name"].is_string()).unwrap_or(attributes);
+        let metadata = nested
+            .into_iter()
+            .find(|metadata| metadata["name"].is_string())
+            .unwrap_or(attributes);
         let (namespace, name) = (metadata.text("/namespace"), metadata.text("/name"));
         let is_kind = |id: &ObjectId| {
             kind.ends_with("_manifest")
@@ -61,10 +71,12 @@ fn from_state(plan: &Plan, taken: &[&ObjectId], path: &Path) -> Result<BTreeSet<
                 .iter()
                 .any(|retired| retired.release.name == name && retired.release.namespace == namespace),
             // Destroying a namespace destroys everything in it.
-            "kubernetes_namespace" | "kubernetes_namespace_v1" => {
-                taken.iter().any(|id| id.namespace == name || (id.is(Kind::Namespace) && id.name == name))
-            }
-            _ => taken.iter().any(|id| is_kind(id) && id.name == name && id.namespace == namespace),
+            "kubernetes_namespace" | "kubernetes_namespace_v1" => taken
+                .iter()
+                .any(|id| id.namespace == name || (id.is(Kind::Namespace) && id.name == name)),
+            _ => taken
+                .iter()
+                .any(|id| is_kind(id) && id.name == name && id.namespace == namespace),
         }
     };
     let resources = state.items("/resources").iter().filter(|resource| {
@@ -77,7 +89,9 @@ fn from_state(plan: &Plan, taken: &[&ObjectId], path: &Path) -> Result<BTreeSet<
     let addresses = resources.map(|resource| {
         // A `removed` block names no instance keys.
         let module: String = resource.text("/module").split(['[', ']']).step_by(2).collect();
-        format!("{module}.{}.{}", resource.text("/type"), resource.text("/name")).trim_start_matches('.').to_owned()
+        format!("{module}.{}.{}", resource.text("/type"), resource.text("/name"))
+            .trim_start_matches('.')
+            .to_owned()
     });
     Ok(addresses.collect())
 }

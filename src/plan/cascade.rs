@@ -43,8 +43,19 @@ pub struct Cascade<'t> {
 
 /// `own` are the Applications that sync the bootstrap's releases.
 pub fn plan<'t>(apps: &'t Apps, roots: &'t [ObjectId], mut own: BTreeSet<ObjectId>, bootstrap: &str) -> Cascade<'t> {
-    own.extend(apps.applications.values().filter(|app| syncs_argocd(apps, app)).map(Application::id));
-    let mut cascade = Cascade { apps, roots, own, steps: Vec::new(), spared: BTreeSet::new() };
+    own.extend(
+        apps.applications
+            .values()
+            .filter(|app| syncs_argocd(apps, app))
+            .map(Application::id),
+    );
+    let mut cascade = Cascade {
+        apps,
+        roots,
+        own,
+        steps: Vec::new(),
+        spared: BTreeSet::new(),
+    };
     // A root can be below another, whose step has to come first.
     let mut from_the_top = roots.to_vec();
     from_the_top.sort_by_cached_key(|id| Reverse(apps.descendants(std::slice::from_ref(id)).len()));
@@ -52,7 +63,9 @@ pub fn plan<'t>(apps: &'t Apps, roots: &'t [ObjectId], mut own: BTreeSet<ObjectI
         cascade.add(id, Fate::Deleted, None);
     }
     for id in apps.applications.keys().chain(apps.sets.keys()) {
-        let label = apps.metadata(id).and_then(|metadata| metadata.labels.get(TEARDOWN_LABEL));
+        let label = apps
+            .metadata(id)
+            .and_then(|metadata| metadata.labels.get(TEARDOWN_LABEL));
         if label.is_some_and(|label| label == bootstrap) {
             cascade.add(id, Fate::Deleted, None);
         }
@@ -87,13 +100,20 @@ impl Cascade<'_> {
             self.spared.insert(id.clone());
         }
         // After an earlier try, its parent's cascade passes it by.
-        let is_spared = self.apps.metadata(id).is_some_and(|metadata| metadata.labels.contains_key(TEARDOWN_LABEL));
+        let is_spared = self
+            .apps
+            .metadata(id)
+            .is_some_and(|metadata| metadata.labels.contains_key(TEARDOWN_LABEL));
         let fate = match fate {
             _ if is_orphaned => Fate::Orphaned,
             _ if is_spared => Fate::Deleted,
             _ => fate,
         };
-        self.steps.push(Step { id: id.clone(), fate, parent: parent.cloned() });
+        self.steps.push(Step {
+            id: id.clone(),
+            fate,
+            parent: parent.cloned(),
+        });
 
         if !self.takes_children(id, is_orphaned) {
             return;
@@ -104,7 +124,11 @@ impl Cascade<'_> {
         for child in self.apps.children(id) {
             let is_kept = |metadata: &Metadata| {
                 let is_spared_by_us = metadata.labels.contains_key(TEARDOWN_LABEL);
-                is_exempt(metadata.annotation(SYNC_OPTIONS), metadata.annotation(KEEP_ANNOTATION), is_spared_by_us)
+                is_exempt(
+                    metadata.annotation(SYNC_OPTIONS),
+                    metadata.annotation(KEEP_ANNOTATION),
+                    is_spared_by_us,
+                )
             };
             if id.is(Kind::Application) && self.apps.metadata(&child).is_some_and(is_kept) {
                 continue;
@@ -112,7 +136,11 @@ impl Cascade<'_> {
             if is_orphaned && id.is(Kind::Application) && child != *id {
                 self.spared.insert(child.clone());
             }
-            self.add(&child, if is_orphaned { Fate::Deleted } else { Fate::Awaited }, Some(id));
+            self.add(
+                &child,
+                if is_orphaned { Fate::Deleted } else { Fate::Awaited },
+                Some(id),
+            );
         }
     }
 
@@ -120,7 +148,12 @@ impl Cascade<'_> {
     pub fn takes_children(&self, id: &ObjectId, is_orphaned: bool) -> bool {
         match self.apps.applications.get(id) {
             Some(application) => {
-                let keeps_all = application.spec.sync_policy.sync_options.iter().any(|option| option == "Delete=false");
+                let keeps_all = application
+                    .spec
+                    .sync_policy
+                    .sync_options
+                    .iter()
+                    .any(|option| option == "Delete=false");
                 (self.roots.contains(id) || application.cascades()) && !keeps_all
             }
             // Unless we orphan it, such a set disowns its Applications, which is waited for.
@@ -133,7 +166,13 @@ impl Cascade<'_> {
         if !home.is_destination(&application.spec.destination) {
             return;
         }
-        for id in application.status.resources.iter().filter(|resource| !resource.hook).map(|resource| resource.id()) {
+        for id in application
+            .status
+            .resources
+            .iter()
+            .filter(|resource| !resource.hook)
+            .map(|resource| resource.id())
+        {
             let is_needed = match id.known_kind() {
                 Kind::AppProject | Kind::Secret => id.namespace == home.namespace,
                 Kind::Namespace => id.name == home.namespace,

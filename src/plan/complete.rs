@@ -47,7 +47,10 @@ impl Plan {
 
     /// Whether `Surroundings::sets` has to be read.
     pub fn may_change_clusters(&self, facts: Facts<'_>) -> Result<bool> {
-        for change in self.changes().filter(|change| change.action.writes() && change.id.is(Kind::Secret)) {
+        for change in self
+            .changes()
+            .filter(|change| change.action.writes() && change.id.is(Kind::Secret))
+        {
             if facts.snapshot.metadata(&change.id)?.is_some_and(is_cluster_secret) {
                 return Ok(true);
             }
@@ -57,7 +60,12 @@ impl Plan {
 
     pub fn complete(mut self, config: &Config, facts: Facts<'_>, surroundings: Surroundings) -> Result<Self> {
         self.next.check_size()?;
-        let Adoption { replaced, retired, declared, notes } = surroundings.adoption;
+        let Adoption {
+            replaced,
+            retired,
+            declared,
+            notes,
+        } = surroundings.adoption;
         if let Some(clusters) = self.units.iter_mut().find(|unit| unit.id == UnitId::Clusters) {
             clusters.changes.extend(replaced);
         }
@@ -84,11 +92,23 @@ impl Plan {
             if self.intent.reclaims && change.action.applies() {
                 overruled.extend(facts.snapshot.syncing(&change.id)?.application());
             }
-            let sides = [facts.snapshot.metadata(&change.id)?, change.object().map(|object| &object.body)];
+            let sides = [
+                facts.snapshot.metadata(&change.id)?,
+                change.object().map(|object| &object.body),
+            ];
             for side in sides.into_iter().flatten() {
                 changed_inputs.extend(Input::of(&change.id, side, &self.bootstrap.namespace));
             }
         }
-        Ok(Self { namespaces, dangers, notes, retired, declared, overruled, changed_inputs, ..self })
+        Ok(Self {
+            namespaces,
+            dangers,
+            notes,
+            retired,
+            declared,
+            overruled,
+            changed_inputs,
+            ..self
+        })
     }
 }

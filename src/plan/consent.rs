@@ -15,9 +15,15 @@ use crate::state::{State, UnitId, our_fields};
 
 /// How the config's idea of this cluster differs from what it was bootstrapped as.
 pub fn identity_mismatch(state: &State, config: &Config) -> Option<String> {
-    let renamed =
-        state.cluster_name.as_deref().zip(config.spec.cluster.name.as_deref()).map(|(was, now)| ("name", was, now));
-    let moved = state.environment.as_deref().map(|was| ("environment", was, config.environment()));
+    let renamed = state
+        .cluster_name
+        .as_deref()
+        .zip(config.spec.cluster.name.as_deref())
+        .map(|(was, now)| ("name", was, now));
+    let moved = state
+        .environment
+        .as_deref()
+        .map(|was| ("environment", was, config.environment()));
     let (what, was, now) = renamed.into_iter().chain(moved).find(|(_, was, now)| was != now)?;
     Some(format!(
         "this cluster was bootstrapped with the {what} `{was}`, and the config says `{now}`: check that it is the cluster you mean"
@@ -32,7 +38,10 @@ pub(super) fn refuse_unnamed_guest(plan: &Plan, config: &Config) -> Result<()> {
     for change in plan.changes() {
         if change.action == Action::Keep || (change.action == Action::Prune && plan.next.entry(&change.id).is_some()) {
             bail!(with_hint(
-                format!("the bootstrap `default` here has {}, which this config doesn't", change.id),
+                format!(
+                    "the bootstrap `default` here has {}, which this config doesn't",
+                    change.id
+                ),
                 "give this config its own `name`; if that bootstrap is this config's, set `name: default`"
             ));
         }
@@ -50,7 +59,10 @@ pub(super) fn dangers(plan: &Plan, snapshot: &Snapshot, sets: &[Value]) -> Resul
             dangers.push(format!("{id} is removed, and its retention policy deletes its volumes"));
         }
     }
-    for change in plan.changes().filter(|change| change.action.writes() && change.id.is(Kind::Secret)) {
+    for change in plan
+        .changes()
+        .filter(|change| change.action.writes() && change.id.is(Kind::Secret))
+    {
         if let Some(live) = snapshot.metadata(&change.id)?.filter(|live| is_cluster_secret(live)) {
             dangers.extend(cluster_danger(plan, change, live, sets));
         }
@@ -68,7 +80,10 @@ fn cluster_danger(plan: &Plan, change: &Change, live: &Value, sets: &[Value]) ->
         }
     }
     let name = &change.id.name;
-    let effect = format!("so these ApplicationSets delete their Applications for it: {}", affected.join(", "));
+    let effect = format!(
+        "so these ApplicationSets delete their Applications for it: {}",
+        affected.join(", ")
+    );
     match (after, affected.is_empty()) {
         (None, true) if plan.next.entry(&change.id).is_some() => {
             Some(format!("the cluster {name} is removed from Argo CD, or renamed"))
@@ -101,8 +116,10 @@ fn labels_after(plan: &Plan, change: &Change, live: &Value) -> Option<Value> {
 pub fn selects(generators: &[Value], labels: &Value) -> bool {
     generators.iter().any(|generator| {
         // In a merge, only the first generator makes Applications, and the rest adjust them.
-        selects(generator.items("/merge/generators").get(..1).unwrap_or_default(), labels)
-            || selects(generator.items("/matrix/generators"), labels)
+        selects(
+            generator.items("/merge/generators").get(..1).unwrap_or_default(),
+            labels,
+        ) || selects(generator.items("/matrix/generators"), labels)
             || (generator["clusters"].is_object() && matches(generator.at("/clusters/selector"), labels))
     })
 }
@@ -117,7 +134,9 @@ fn matches(selector: &Value, labels: &Value) -> bool {
             _ => label.is_null(),
         }
     };
-    selector.entries("/matchLabels").all(|(key, value)| labels[key] == *value)
+    selector
+        .entries("/matchLabels")
+        .all(|(key, value)| labels[key] == *value)
         && selector.items("/matchExpressions").iter().all(holds)
 }
 
@@ -133,7 +152,10 @@ mod tests {
     use crate::plan::examples::{Example, applied, body, change};
 
     fn plan_of(example: &Example, change: Change) -> Plan {
-        example.plan(vec![UnitPlan { changes: vec![change], ..UnitPlan::empty(&UnitId::Clusters, "clusters") }])
+        example.plan(vec![UnitPlan {
+            changes: vec![change],
+            ..UnitPlan::empty(&UnitId::Clusters, "clusters")
+        }])
     }
 
     fn cluster(tier: &str) -> Value {
@@ -154,12 +176,20 @@ mod tests {
         let sets = [json!({"metadata": {"name": "addons"}, "spec": {"generators": [generator]}})];
         let cases = [
             (body("v1", "ConfigMap", "a"), None, None),
-            (body(API_VERSION, "Application", "a"), None, Some("can delete what it deployed")),
+            (
+                body(API_VERSION, "Application", "a"),
+                None,
+                Some("can delete what it deployed"),
+            ),
             (database("Retain"), None, None),
             (database("Delete"), None, Some("deletes its volumes")),
             (cluster("a"), Some(cluster("a")), None),
             (cluster("b"), Some(cluster("a")), None),
-            (cluster("a"), Some(cluster("b")), Some("labels changed, so these ApplicationSets")),
+            (
+                cluster("a"),
+                Some(cluster("b")),
+                Some("labels changed, so these ApplicationSets"),
+            ),
             (cluster("a"), None, Some("removed or renamed, so these ApplicationSets")),
         ];
         for (before, after, expected) in cases {
@@ -168,7 +198,10 @@ mod tests {
             let change = after.map_or(change(Action::Prune, &before), |after| change(Action::Update, &after));
             let found = dangers(&plan_of(&example, change), &example.snapshot, &sets)?;
             assert_eq!(found.len(), usize::from(expected.is_some()), "{before}: {found:?}");
-            assert!(found.concat().contains(expected.unwrap_or_default()), "{before}: {found:?}");
+            assert!(
+                found.concat().contains(expected.unwrap_or_default()),
+                "{before}: {found:?}"
+            );
         }
         Ok(())
     }
@@ -176,8 +209,17 @@ mod tests {
     #[test]
     fn metadata_alone_never_shows_that_volumes_are_safe() {
         let (mut example, metadata) = (Example::new(), body("apps/v1", "StatefulSet", "db"));
-        example.snapshot.set(ObjectId::of(&metadata), Detail::Metadata, Some(metadata.clone()));
-        assert!(dangers(&plan_of(&example, change(Action::Prune, &metadata)), &example.snapshot, &[]).is_err());
+        example
+            .snapshot
+            .set(ObjectId::of(&metadata), Detail::Metadata, Some(metadata.clone()));
+        assert!(
+            dangers(
+                &plan_of(&example, change(Action::Prune, &metadata)),
+                &example.snapshot,
+                &[]
+            )
+            .is_err()
+        );
     }
 
     #[test]
@@ -194,7 +236,11 @@ mod tests {
             (json!({"merge": {"generators": [{"list": {}}, rule("In")]}}), false),
         ];
         for (generator, expected) in cases {
-            assert_eq!(selects(std::slice::from_ref(&generator), &json!({"tier": "a"})), expected, "{generator}");
+            assert_eq!(
+                selects(std::slice::from_ref(&generator), &json!({"tier": "a"})),
+                expected,
+                "{generator}"
+            );
         }
     }
 }

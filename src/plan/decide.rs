@@ -43,12 +43,18 @@ enum Presence<'p> {
 
 impl<'p> Presence<'p> {
     fn of(facts: Facts<'p>, id: &ObjectId, is_synced: bool) -> Result<Self> {
-        let Some(live) = facts.snapshot.metadata(id)? else { return Ok(Self::Absent) };
+        let Some(live) = facts.snapshot.metadata(id)? else {
+            return Ok(Self::Absent);
+        };
         let before = facts.previous.entry(id);
         let is_marked = is_synced || facts.snapshot.syncing(id)? != Syncing::Never;
         // What Argo CD makes from Git has neither our label nor the UID that we know.
         let is_from_git = is_marked && (before.is_some() || facts.intent.reclaims);
-        let is_ours = ownership::is_ours(live, &facts.bootstrap.name, before.and_then(|entry| entry.uid.as_deref()));
+        let is_ours = ownership::is_ours(
+            live,
+            &facts.bootstrap.name,
+            before.and_then(|entry| entry.uid.as_deref()),
+        );
         Ok(if !is_ours && !is_from_git {
             Self::Foreign(live)
         } else if is_synced {
@@ -87,17 +93,29 @@ pub fn object(facts: Facts<'_>, mut object: Object, unit: Circumstances<'_>) -> 
         let entry = handed_over_entry(&object, before, presence.live());
         let change = handed_over(&id, &application);
         let withheld_by = Some(application).filter(|_| entry.hash().is_some_and(|applied| applied != hash));
-        return Ok(Decision { change, entry, conflict, withheld_by });
+        return Ok(Decision {
+            change,
+            entry,
+            conflict,
+            withheld_by,
+        });
     }
     if let Some(live) = presence.live().filter(|live| ownership::is_being_deleted(live)) {
-        let message = format!("{id} is being deleted, and is held by {}", live.at("/metadata/finalizers"));
+        let message = format!(
+            "{id} is being deleted, and is held by {}",
+            live.at("/metadata/finalizers")
+        );
         bail!(with_hint(message, "run this again once it is gone"));
     }
 
     let mut intact = before.cloned();
     let (action, reason): (Action, String) = match (presence, before.map(|entry| (entry, &entry.life))) {
         (Presence::Absent, Some((entry, Lifecycle::Applied { hash: applied, .. }))) if *applied == hash => {
-            if entry.expires { (Action::Unchanged, String::new()) } else { (Action::Repair, "it was deleted".into()) }
+            if entry.expires {
+                (Action::Unchanged, String::new())
+            } else {
+                (Action::Repair, "it was deleted".into())
+            }
         }
         (Presence::Absent, _) => (Action::Create, String::new()),
         (Presence::Foreign(live), _) => (Action::Adopt, ownership::describe_owner(live)),
@@ -123,40 +141,80 @@ pub fn object(facts: Facts<'_>, mut object: Object, unit: Circumstances<'_>) -> 
 
     let change = Change::new(&id, action, reason);
     if let Some(entry) = intact.filter(|_| action == Action::Unchanged) {
-        return Ok(Decision { change, entry: Entry { checks: object.checks, ..entry }, conflict, withheld_by: None });
+        return Ok(Decision {
+            change,
+            entry: Entry {
+                checks: object.checks,
+                ..entry
+            },
+            conflict,
+            withheld_by: None,
+        });
     }
     let (entry, probe) = (pending_entry(&object, hash, before), Probe::of(&id, &object.body));
     if let Some(live) = presence.live() {
         yield_placeholders(&mut object, live);
     }
-    let change = Change { effect: Effect::Apply(Box::new(object), probe), ..change };
-    Ok(Decision { change, entry, conflict, withheld_by: None })
+    let change = Change {
+        effect: Effect::Apply(Box::new(object), probe),
+        ..change
+    };
+    Ok(Decision {
+        change,
+        entry,
+        conflict,
+        withheld_by: None,
+    })
 }
 
 /// The entry to keep, if nobody has touched our fields.
 fn if_intact(facts: Facts<'_>, entry: &Entry, object: &Object) -> Result<Option<Entry>> {
     let key = &facts.previous.key;
-    let seen =
-        if entry.needs_content() { facts.snapshot.whole(&entry.id)? } else { facts.snapshot.metadata(&entry.id)? };
-    let Some(live) = seen.filter(|live| entry.is_intact(key, live)) else { return Ok(None) };
-    let Lifecycle::Applied { hash, probe: Probe::Values(_), .. } = &entry.life else { return Ok(Some(entry.clone())) };
+    let seen = if entry.needs_content() {
+        facts.snapshot.whole(&entry.id)?
+    } else {
+        facts.snapshot.metadata(&entry.id)?
+    };
+    let Some(live) = seen.filter(|live| entry.is_intact(key, live)) else {
+        return Ok(None);
+    };
+    let Lifecycle::Applied {
+        hash,
+        probe: Probe::Values(_),
+        ..
+    } = &entry.life
+    else {
+        return Ok(Some(entry.clone()));
+    };
 
     // Format 1's probe may have missed something, so the object itself is compared before the probe is replaced.
     let probe = Probe::of(&object.id, &object.body);
     if probe.settings(live) != probe.settings(&object.body) {
         return Ok(None);
     }
-    let life = Lifecycle::Applied { hash: hash.clone(), fingerprint: probe.fingerprint(key, live), probe };
+    let life = Lifecycle::Applied {
+        hash: hash.clone(),
+        fingerprint: probe.fingerprint(key, live),
+        probe,
+    };
     Ok(Some(Entry { life, ..entry.clone() }))
 }
 
 fn new_entry(object: &Object, uid: Option<String>, life: Lifecycle) -> Entry {
     let expires = object.id.is(Kind::Job) && !object.body.at("/spec/ttlSecondsAfterFinished").is_null();
-    Entry { checks: object.checks.clone(), expires, ..Entry::new(&object.id, uid, life) }
+    Entry {
+        checks: object.checks.clone(),
+        expires,
+        ..Entry::new(&object.id, uid, life)
+    }
 }
 
 fn pending_entry(object: &Object, hash: String, before: Option<&Entry>) -> Entry {
-    let mut entry = new_entry(object, before.and_then(|before| before.uid.clone()), Lifecycle::Pending { hash });
+    let mut entry = new_entry(
+        object,
+        before.and_then(|before| before.uid.clone()),
+        Lifecycle::Pending { hash },
+    );
     // Until the write succeeds, the live object still has its secrets where they were.
     entry.secrets = before.map(|before| before.secrets.clone()).unwrap_or_default();
     for location in secret_location::find(&object.id, &object.body) {
@@ -169,17 +227,26 @@ fn pending_entry(object: &Object, hash: String, before: Option<&Entry>) -> Entry
 
 fn handed_over_entry(object: &Object, before: Option<&Entry>, live: Option<&Value>) -> Entry {
     match before.filter(|before| !before.is_unfinished()) {
-        Some(before) => Entry { checks: object.checks.clone(), ..before.clone() },
+        Some(before) => Entry {
+            checks: object.checks.clone(),
+            ..before.clone()
+        },
         None => new_entry(object, live.map(|live| live.uid().into()), Lifecycle::HandedOver),
     }
 }
 
 pub fn drift(writer: Option<&str>) -> String {
-    writer.map_or("one of our fields was changed or removed".into(), |writer| format!("it was changed by {writer}"))
+    writer.map_or("one of our fields was changed or removed".into(), |writer| {
+        format!("it was changed by {writer}")
+    })
 }
 
 pub fn handed_over(id: &ObjectId, application: &ObjectId) -> Change {
-    Change::new(id, Action::HandedOver, format!("Argo CD's Application {} syncs it", application.name))
+    Change::new(
+        id,
+        Action::HandedOver,
+        format!("Argo CD's Application {} syncs it", application.name),
+    )
 }
 
 /// Once a controller has filled an empty key, applying the empty value would wipe its work.
@@ -206,24 +273,55 @@ mod tests {
     use crate::plan::examples::{Example, applied, body};
     use crate::state::{Unit, UnitId};
 
-    const LIVES: [&str; 7] = ["none", "applied", "older", "pending", "recovered", "handed over", "leaving"];
+    const LIVES: [&str; 7] = [
+        "none",
+        "applied",
+        "older",
+        "pending",
+        "recovered",
+        "handed over",
+        "leaving",
+    ];
     const PRESENCES: [&str; 5] = ["absent", "intact", "touched", "foreign", "synced"];
 
     fn decide(life: &str, presence: &str, intent: Intent) -> Result<Decision> {
-        let (mut example, wanted) = (Example { intent, ..Example::new() }, body("v1", "ConfigMap", "a"));
+        let (mut example, wanted) = (
+            Example {
+                intent,
+                ..Example::new()
+            },
+            body("v1", "ConfigMap", "a"),
+        );
         let (id, key, mut live) = (ObjectId::of(&wanted), example.state.key.clone(), applied(&wanted));
         let (hash, probe, fingerprint) = (key.hash(&wanted), Probe::Fields, Probe::Fields.fingerprint(&key, &live));
         let life = match life {
-            "applied" => Some(Lifecycle::Applied { hash, probe, fingerprint }),
-            "older" => Some(Lifecycle::Applied { hash: "older".into(), probe, fingerprint }),
+            "applied" => Some(Lifecycle::Applied {
+                hash,
+                probe,
+                fingerprint,
+            }),
+            "older" => Some(Lifecycle::Applied {
+                hash: "older".into(),
+                probe,
+                fingerprint,
+            }),
             "pending" => Some(Lifecycle::Pending { hash }),
             "recovered" => Some(Lifecycle::Recovered),
             "handed over" => Some(Lifecycle::HandedOver),
             "leaving" => Some(Lifecycle::Leaving),
             _ => None,
         };
-        let objects = life.map(|life| Entry::new(&id, Some("1".into()), life)).into_iter().collect();
-        example.state.units.insert(UnitId::Manifests, Unit { objects, ..Unit::default() });
+        let objects = life
+            .map(|life| Entry::new(&id, Some("1".into()), life))
+            .into_iter()
+            .collect();
+        example.state.units.insert(
+            UnitId::Manifests,
+            Unit {
+                objects,
+                ..Unit::default()
+            },
+        );
         match presence {
             "touched" => live["metadata"]["managedFields"][0]["fieldsV1"] = json!({}),
             "foreign" => live["metadata"]["labels"][OWNER_LABEL] = "another".into(),
@@ -235,7 +333,14 @@ mod tests {
             "absent" => example.snapshot.set(id, Detail::Metadata, None),
             _ => example.has(&live),
         }
-        object(example.facts(), Object::new(wanted, "a test"), Circumstances { why: "why", application: None })
+        object(
+            example.facts(),
+            Object::new(wanted, "a test"),
+            Circumstances {
+                why: "why",
+                application: None,
+            },
+        )
     }
 
     #[test]
@@ -266,7 +371,12 @@ mod tests {
             for life in LIVES {
                 assert!(decide(life, "not read", Intent { adopts, reclaims }).is_err());
                 for presence in PRESENCES {
-                    let Decision { change, entry, conflict, .. } = decide(life, presence, Intent { adopts, reclaims })?;
+                    let Decision {
+                        change,
+                        entry,
+                        conflict,
+                        ..
+                    } = decide(life, presence, Intent { adopts, reclaims })?;
                     assert_eq!(change.action.applies(), change.object().is_some());
                     assert_eq!(change.action.applies(), entry.is_unfinished());
                     assert_eq!(change.action == Action::HandedOver, presence == "synced" && !reclaims);

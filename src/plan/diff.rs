@@ -45,8 +45,11 @@ struct Walk<'w> {
 
 /// With `adopts`, the installers' fields count as ours. `old_secrets` is where the live object holds secrets.
 pub fn fields(object: &Object, live: &Value, adopts: bool, old_secrets: &[SecretLocation]) -> Vec<FieldChange> {
-    let holders =
-        live.items("/metadata/managedFields").iter().filter(|entry| entry["subresource"] != "status").map(|entry| {
+    let holders = live
+        .items("/metadata/managedFields")
+        .iter()
+        .filter(|entry| entry["subresource"] != "status")
+        .map(|entry| {
             let name = entry.text("/manager");
             Holder {
                 name,
@@ -55,28 +58,45 @@ pub fn fields(object: &Object, live: &Value, adopts: bool, old_secrets: &[Secret
             }
         });
     let holders: Vec<Holder<'_>> = holders.collect();
-    let mut walk = Walk { object, old_secrets, changes: Vec::new() };
+    let mut walk = Walk {
+        object,
+        old_secrets,
+        changes: Vec::new(),
+    };
     walk.compare(&object.body, live, &holders, "", "");
-    walk.changes.retain(|change| !["apiVersion", "kind"].contains(&change.path.as_str()));
+    walk.changes
+        .retain(|change| !["apiVersion", "kind"].contains(&change.path.as_str()));
     walk.changes
 }
 
 /// Leaves out of an adoption's changes the marks of ownership, and the removal of what was only ever the server's
 /// default: an installer holds those fields too, and the server puts them straight back.
 pub fn drop_formalities(changes: &mut Vec<FieldChange>, object: &Object, live: &Value, declared: Option<&Value>) {
-    let last_applied = live.annotation(LAST_APPLIED).and_then(|text| serde_json::from_str::<Value>(text).ok());
-    let declared = declared.cloned().or(last_applied).filter(|_| !object.id.is(Kind::Secret));
+    let last_applied = live
+        .annotation(LAST_APPLIED)
+        .and_then(|text| serde_json::from_str::<Value>(text).ok());
+    let declared = declared
+        .cloned()
+        .or(last_applied)
+        .filter(|_| !object.id.is(Kind::Secret));
     let real: Option<Vec<FieldChange>> = declared.map(|mut declared| {
         map_at(&mut declared, &["metadata"]).insert("managedFields".into(), live.at("/metadata/managedFields").clone());
         fields(object, &declared, true, &[])
     });
     changes.retain(|change| {
-        let is_mark = [OWNER_LABEL, "meta.helm.sh/", "app.kubernetes.io/managed-by", LAST_APPLIED]
-            .iter()
-            .any(|key| change.path.starts_with("metadata.") && change.path.contains(key));
+        let is_mark = [
+            OWNER_LABEL,
+            "meta.helm.sh/",
+            "app.kubernetes.io/managed-by",
+            LAST_APPLIED,
+        ]
+        .iter()
+        .any(|key| change.path.starts_with("metadata.") && change.path.contains(key));
         !is_mark
             && (!change.after.is_null()
-                || real.as_ref().is_none_or(|real| real.iter().any(|other| other.path == change.path)))
+                || real
+                    .as_ref()
+                    .is_none_or(|real| real.iter().any(|other| other.path == change.path)))
     });
 }
 
@@ -84,7 +104,10 @@ pub fn drop_formalities(changes: &mut Vec<FieldChange>, object: &Object, live: &
 fn below<'h>(holders: &[Holder<'h>], pick: impl Fn(&str) -> bool) -> Vec<Holder<'h>> {
     let step = |holder: &Holder<'h>| match holder.fields.as_object() {
         Some(fields) if fields.is_empty() => Some(*holder),
-        fields => fields?.iter().find(|(key, _)| pick(key)).map(|(_, fields)| Holder { fields, ..*holder }),
+        fields => fields?
+            .iter()
+            .find(|(key, _)| pick(key))
+            .map(|(_, fields)| Holder { fields, ..*holder }),
     };
     holders.iter().filter_map(step).collect()
 }
@@ -96,7 +119,8 @@ fn item_key(member: &str) -> Option<Value> {
 
 /// A key's field that `item` leaves out, as a port does its protocol, is a default.
 fn has_key(item: &Value, key: &Value) -> bool {
-    key.entries("").all(|(field, value)| item[field] == *value || item[field].is_null())
+    key.entries("")
+        .all(|(field, value)| item[field] == *value || item[field].is_null())
 }
 
 impl Walk<'_> {
@@ -137,7 +161,11 @@ impl Walk<'_> {
                 && (live[key].is_object() || inner.iter().all(|h| h.is_ours));
             if wanted.get(key).is_some() || is_removed {
                 let is_word = key.chars().all(|c| c.is_alphanumeric() || "-_".contains(c));
-                let path = if is_word { format!("{path}.{key}") } else { format!("{path}[{key:?}]") };
+                let path = if is_word {
+                    format!("{path}.{key}")
+                } else {
+                    format!("{path}[{key:?}]")
+                };
                 self.compare(
                     &wanted[key],
                     &live[key],
@@ -159,7 +187,13 @@ impl Walk<'_> {
             let is_set = path.ends_with("finalizers") && wanted.iter().all(|item| live.contains(item));
             if wanted.len() == live.len() && wanted.iter().all(Value::is_object) {
                 for (index, (wanted, live)) in wanted.iter().zip(live).enumerate() {
-                    self.compare(wanted, live, holders, &format!("{path}[{index}]"), &format!("{pointer}/{index}"));
+                    self.compare(
+                        wanted,
+                        live,
+                        holders,
+                        &format!("{path}[{index}]"),
+                        &format!("{pointer}/{index}"),
+                    );
                 }
             } else if !is_set {
                 self.record(&wanted.into(), &live.into(), holders, path, pointer);
@@ -168,14 +202,22 @@ impl Walk<'_> {
         }
         let mut unmatched: Vec<&Value> = wanted.iter().collect();
         let label = |item: &Value, key: &Value| {
-            let first =
-                key.entries("").map(|(field, _)| &item[field]).find(|value| !value.is_null()).unwrap_or(&Value::Null);
+            let first = key
+                .entries("")
+                .map(|(field, _)| &item[field])
+                .find(|value| !value.is_null())
+                .unwrap_or(&Value::Null);
             format!("{path}[{}]", first.as_str().map_or(first.to_string(), String::from))
         };
         for (index, item) in live.iter().enumerate() {
-            let Some(key) = keys.iter().find(|key| has_key(item, key)) else { continue };
+            let Some(key) = keys.iter().find(|key| has_key(item, key)) else {
+                continue;
+            };
             let inner = below(holders, |member| item_key(member).as_ref() == Some(key));
-            let partner = unmatched.iter().position(|wanted| has_key(wanted, key)).map(|at| unmatched.remove(at));
+            let partner = unmatched
+                .iter()
+                .position(|wanted| has_key(wanted, key))
+                .map(|at| unmatched.remove(at));
             if partner.is_some() || inner.iter().all(|holder| holder.is_ours) {
                 self.compare(
                     partner.unwrap_or(&Value::Null),
@@ -196,8 +238,11 @@ impl Walk<'_> {
         masking::known().mask_value(&mut after);
         // Items can move, so a secret anywhere in a list hides the old side of all of it.
         let held_secret = self.old_secrets.iter().any(|location| {
-            let list: Vec<&str> =
-                location.pointer.split('/').take_while(|step| step.parse::<usize>().is_err()).collect();
+            let list: Vec<&str> = location
+                .pointer
+                .split('/')
+                .take_while(|step| step.parse::<usize>().is_err())
+                .collect();
             let (scope, here) = (format!("{}/", list.join("/")), format!("{pointer}/"));
             here.starts_with(&scope) || scope.starts_with(&here)
         });
@@ -229,8 +274,11 @@ fn is_same_scalar(wanted: &Value, live: &Value, path: &str) -> bool {
 fn quantity(value: &Value) -> Option<f64> {
     let text = value.as_str().map_or(value.to_string(), String::from);
     let (number, suffix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let power =
-        |letter: &str| ["", "k", "m", "g", "t", "p"].iter().position(|known| letter.eq_ignore_ascii_case(known));
+    let power = |letter: &str| {
+        ["", "k", "m", "g", "t", "p"]
+            .iter()
+            .position(|known| letter.eq_ignore_ascii_case(known))
+    };
     let scale = match suffix.strip_suffix('i') {
         _ if suffix == "m" => 1.0,
         Some(letter) => 1000.0 * 1024f64.powi(power(letter)? as i32),
@@ -255,7 +303,10 @@ mod tests {
 
     fn diff(wanted: Value, live: &Value) -> Vec<(String, Value, Value)> {
         let changes = fields(&Object::new(wanted, "a test"), live, false, &[]);
-        changes.into_iter().map(|change| (change.path, change.before, change.after)).collect()
+        changes
+            .into_iter()
+            .map(|change| (change.path, change.before, change.after))
+            .collect()
     }
 
     #[test]
@@ -263,9 +314,18 @@ mod tests {
         let cpu = |amount: Value| with("Pod", "spec", json!({"resources": {"limits": {"cpu": amount}}}));
         assert_eq!(diff(cpu(json!(0.5)), &applied(&cpu(json!("500m")))), []);
         assert_eq!(diff(cpu(json!(1)), &applied(&cpu(json!("500m")))).len(), 1);
-        assert_eq!(diff(with("Pod", "spec", json!({"hostPID": false})), &applied(&with("Pod", "spec", json!({})))), []);
+        assert_eq!(
+            diff(
+                with("Pod", "spec", json!({"hostPID": false})),
+                &applied(&with("Pod", "spec", json!({})))
+            ),
+            []
+        );
         let secret = |value: &str| with("Secret", "data", json!({"k": value}));
-        assert_eq!(diff(secret("bmV3"), &applied(&secret("b2xk"))), [("data.k".into(), MASK.into(), MASK.into())]);
+        assert_eq!(
+            diff(secret("bmV3"), &applied(&secret("b2xk"))),
+            [("data.k".into(), MASK.into(), MASK.into())]
+        );
     }
 
     #[test]

@@ -43,7 +43,13 @@ pub fn draft(config: &Config, desired: Desired, facts: Facts<'_>, unregistered: 
     let mut all: Vec<Decided> = Vec::new();
     for unit in desired.units {
         let mut decided = drafter.configured(unit)?;
-        if let Some(wanted) = config.spec.argocd.admin_password.as_ref().filter(|_| decided.plan.label == ARGOCD) {
+        if let Some(wanted) = config
+            .spec
+            .argocd
+            .admin_password
+            .as_ref()
+            .filter(|_| decided.plan.label == ARGOCD)
+        {
             let plan = password::after_hand_over(decided.plan, config.namespace(), wanted, facts.snapshot);
             decided.plan = config.at(&[ARGOCD, "admin_password"], plan)?;
         }
@@ -78,7 +84,12 @@ pub fn draft(config: &Config, desired: Desired, facts: Facts<'_>, unregistered: 
         next.units.entry(id).and_modify(|unit| unit.after = after);
     }
     let changes_state = !facts.has_stored_state || without_answers(facts.previous) != without_answers(&next);
-    let plan = Plan { changes_state, unregistered, dangers: drafter.dangers, ..Plan::new(facts, next, units) };
+    let plan = Plan {
+        changes_state,
+        unregistered,
+        dangers: drafter.dangers,
+        ..Plan::new(facts, next, units)
+    };
     order::graph(&plan, &desired.discovery, true)?;
     Ok(plan)
 }
@@ -91,7 +102,13 @@ fn wanted(desired: &Desired, previous: &State) -> BTreeSet<ObjectId> {
             wanted.extend(rendering.retained.iter().cloned());
         } else if let Some(stored) = previous.units.get(&unit.id) {
             wanted.extend(stored.objects.iter().map(|entry| entry.id.clone()));
-            wanted.extend(stored.release.iter().flat_map(|record| &record.shared).map(|shared| shared.id.clone()));
+            wanted.extend(
+                stored
+                    .release
+                    .iter()
+                    .flat_map(|record| &record.shared)
+                    .map(|shared| shared.id.clone()),
+            );
         }
     }
     wanted
@@ -99,7 +116,10 @@ fn wanted(desired: &Desired, previous: &State) -> BTreeSet<ObjectId> {
 
 impl Drafter<'_> {
     fn configured(&mut self, desired: DesiredUnit) -> Result<Decided> {
-        let plan = UnitPlan { needs: desired.needs, ..UnitPlan::empty(&desired.id, &desired.label) };
+        let plan = UnitPlan {
+            needs: desired.needs,
+            ..UnitPlan::empty(&desired.id, &desired.label)
+        };
         let Decided { mut plan, mut unit } = match desired.content {
             Content::Unchanged => self.recalled(plan, None)?,
             Content::HandedOver(handed_over) => self.recalled(plan, Some(handed_over))?,
@@ -128,7 +148,12 @@ impl Drafter<'_> {
     /// A release that this run leaves as it is.
     fn recalled(&self, mut plan: UnitPlan, handed_over: Option<HandedOver>) -> Result<Decided> {
         let mut unit = self.facts.previous.units.get(&plan.id).cloned().unwrap_or_default();
-        if let Some(HandedOver { application, change, values }) = handed_over {
+        if let Some(HandedOver {
+            application,
+            change,
+            values,
+        }) = handed_over
+        {
             if let Some(what) = change {
                 plan.leave_unmade(format!("{what} of {}", plan.label), &application);
             }
@@ -138,10 +163,16 @@ impl Drafter<'_> {
             plan.handed_over_to = Some(application);
         }
         for Entry { id, .. } in &unit.objects {
-            plan.changes.push(match plan.handed_over_to.clone().or(self.facts.snapshot.syncing(id)?.application()) {
-                Some(application) => decide::handed_over(id, &application),
-                None => Change::new(id, Action::Unchanged, ""),
-            });
+            plan.changes.push(
+                match plan
+                    .handed_over_to
+                    .clone()
+                    .or(self.facts.snapshot.syncing(id)?.application())
+                {
+                    Some(application) => decide::handed_over(id, &application),
+                    None => Change::new(id, Action::Unchanged, ""),
+                },
+            );
         }
         Ok(Decided { plan, unit })
     }
@@ -149,20 +180,34 @@ impl Drafter<'_> {
     fn rendered(&mut self, mut plan: UnitPlan, rendering: Rendering) -> Result<Decided> {
         let facts = self.facts;
         let resources: Vec<Object>;
-        (plan.hooks, resources) = rendering.objects.into_iter().partition(|object| object.hook().is_some());
+        (plan.hooks, resources) = rendering
+            .objects
+            .into_iter()
+            .partition(|object| object.hook().is_some());
         let why = match &rendering.release {
             Some((record, _)) => why_changed(facts.previous.release(&plan.id), record),
             None => "the config changed".into(),
         };
         if rendering.release.is_some() && !facts.intent.reclaims {
-            plan.handed_over_to = facts.snapshot.release_synced_by(resources.iter().map(|object| &object.id))?;
+            plan.handed_over_to = facts
+                .snapshot
+                .release_synced_by(resources.iter().map(|object| &object.id))?;
         }
 
         let application = plan.handed_over_to.clone();
-        let mut decided = Decided { plan, unit: Unit::default() };
+        let mut decided = Decided {
+            plan,
+            unit: Unit::default(),
+        };
         for object in resources {
-            let decision =
-                decide::object(facts, object, Circumstances { why: &why, application: application.as_ref() })?;
+            let decision = decide::object(
+                facts,
+                object,
+                Circumstances {
+                    why: &why,
+                    application: application.as_ref(),
+                },
+            )?;
             if let Some(owner) = decision.conflict {
                 self.conflicts.push(format!("{} ({owner})", decision.change.id));
             }
@@ -197,13 +242,19 @@ impl Drafter<'_> {
 
         let is_lost_seed = |change: &&Change| {
             facts.bootstrap.is_seed(&change.id)
-                && facts.previous.entry(&change.id).is_some_and(|entry| entry.uid.is_some())
+                && facts
+                    .previous
+                    .entry(&change.id)
+                    .is_some_and(|entry| entry.uid.is_some())
         };
         if let Some(seed) = plan.with(Action::Create).find(is_lost_seed)
             && occasion == Occasion::Repair
             && plan.with(Action::Update).next().is_some()
         {
-            self.dangers.push(format!("{} was deleted, so the values that {} generates change", seed.id, plan.label));
+            self.dangers.push(format!(
+                "{} was deleted, so the values that {} generates change",
+                seed.id, plan.label
+            ));
         }
         Ok(())
     }
@@ -221,9 +272,15 @@ impl Drafter<'_> {
             None
         };
         for entry in before.objects.iter().filter(|entry| !self.wanted.contains(&entry.id)) {
-            let Some(change) = prune::leaving(facts, entry, stays)? else { continue };
+            let Some(change) = prune::leaving(facts, entry, stays)? else {
+                continue;
+            };
             if change.action == Action::Prune {
-                decided.unit.objects.push(Entry { life: Lifecycle::Leaving, checks: Vec::new(), ..entry.clone() });
+                decided.unit.objects.push(Entry {
+                    life: Lifecycle::Leaving,
+                    checks: Vec::new(),
+                    ..entry.clone()
+                });
             }
             decided.plan.changes.push(change);
         }
@@ -232,7 +289,10 @@ impl Drafter<'_> {
 
     /// A unit that the config no longer has, if anything is left of it.
     fn departed(&self, id: &UnitId, label: String, before: &Unit) -> Result<Option<Decided>> {
-        let mut decided = Decided { plan: UnitPlan::empty(id, &label), unit: Unit::default() };
+        let mut decided = Decided {
+            plan: UnitPlan::empty(id, &label),
+            unit: Unit::default(),
+        };
         self.add_leaving(&mut decided, before)?;
         if decided.plan.changes.is_empty() {
             return Ok(None);
@@ -240,7 +300,10 @@ impl Drafter<'_> {
         let is_uninstalled = !decided.unit.objects.is_empty() && !self.has_moved(before);
         if let Some(record) = before.release.as_ref().filter(|_| is_uninstalled) {
             decided.plan.removal = Some(prune::removal_of(self.facts, before)?);
-            decided.unit.release = Some(ReleaseRecord { key: label, ..record.clone() });
+            decided.unit.release = Some(ReleaseRecord {
+                key: label,
+                ..record.clone()
+            });
             decided.unit.after = before.after.clone();
             // What is gone already shows a resumed removal that its first hooks have run.
             for entry in before.objects.iter().filter(|entry| !self.wanted.contains(&entry.id)) {
@@ -254,8 +317,16 @@ impl Drafter<'_> {
 
     /// Whether another unit carries on with the release's objects, which its delete hooks could wreck.
     fn has_moved(&self, before: &Unit) -> bool {
-        let records = self.facts.previous.units.values().filter_map(|unit| unit.release.as_ref());
-        let shared: BTreeSet<&ObjectId> = records.flat_map(|record| &record.shared).map(|shared| &shared.id).collect();
+        let records = self
+            .facts
+            .previous
+            .units
+            .values()
+            .filter_map(|unit| unit.release.as_ref());
+        let shared: BTreeSet<&ObjectId> = records
+            .flat_map(|record| &record.shared)
+            .map(|shared| &shared.id)
+            .collect();
         let mut ids = before.objects.iter().map(|entry| &entry.id);
         ids.any(|id| self.wanted.contains(id) && !id.known_kind().holds_data() && !shared.contains(id))
     }
@@ -288,7 +359,10 @@ fn refuse_conflicts(conflicts: &[String]) -> Result<()> {
     if conflicts.len() > MAX_CONFLICTS_SHOWN {
         message += &format!("\n  and {} more", conflicts.len() - MAX_CONFLICTS_SHOWN);
     }
-    bail!(with_hint(message, "to take them over, see `plan --adopt`, then run `up --adopt`"))
+    bail!(with_hint(
+        message,
+        "to take them over, see `plan --adopt`, then run `up --adopt`"
+    ))
 }
 
 /// An answer that changed, and changed no object, isn't worth a write.

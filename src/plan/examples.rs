@@ -19,9 +19,23 @@ pub struct Example {
 
 impl Example {
     pub fn new() -> Self {
-        let bootstrap = Bootstrap { name: "default".into(), namespace: "argocd".into() };
-        let snapshot = Snapshot::empty("default", Home { namespace: "argocd".into(), ..Home::default() });
-        Self { bootstrap, state: State::empty(), snapshot, intent: Intent::default() }
+        let bootstrap = Bootstrap {
+            name: "default".into(),
+            namespace: "argocd".into(),
+        };
+        let snapshot = Snapshot::empty(
+            "default",
+            Home {
+                namespace: "argocd".into(),
+                ..Home::default()
+            },
+        );
+        Self {
+            bootstrap,
+            state: State::empty(),
+            snapshot,
+            intent: Intent::default(),
+        }
     }
 
     pub fn has(&mut self, live: &Value) {
@@ -29,8 +43,19 @@ impl Example {
     }
 
     pub fn facts(&self) -> Facts<'_> {
-        let Self { bootstrap, state, snapshot, intent } = self;
-        Facts { bootstrap, previous: state, has_stored_state: true, snapshot, intent: *intent }
+        let Self {
+            bootstrap,
+            state,
+            snapshot,
+            intent,
+        } = self;
+        Facts {
+            bootstrap,
+            previous: state,
+            has_stored_state: true,
+            snapshot,
+            intent: *intent,
+        }
     }
 
     pub fn plan(&self, units: Vec<UnitPlan>) -> Plan {
@@ -47,7 +72,11 @@ pub fn body(api_version: &str, kind: &str, name: &str) -> Value {
 pub fn applied(body: &Value) -> Value {
     fn field_set(value: &Value) -> Value {
         let members = value.as_object().into_iter().flatten();
-        Value::Object(members.map(|(key, inner)| (format!("f:{key}"), field_set(inner))).collect())
+        Value::Object(
+            members
+                .map(|(key, inner)| (format!("f:{key}"), field_set(inner)))
+                .collect(),
+        )
     }
     let mut live = body.clone();
     live["metadata"]["uid"] = "1".into();

@@ -23,21 +23,30 @@ impl<S> Graph<S> {
     }
 
     pub fn add(&mut self, unit: &str, step: S, after: impl IntoIterator<Item = NodeId>) -> NodeId {
-        self.nodes.push(Node { step, unit: unit.into(), after: after.into_iter().collect() });
+        self.nodes.push(Node {
+            step,
+            unit: unit.into(),
+            after: after.into_iter().collect(),
+        });
         self.nodes.len() - 1
     }
 
     /// An order that has to hold. One that closes a cycle is an error that shows the cycle.
     pub fn require(&mut self, later: NodeId, earlier: NodeId) -> Result<()> {
         if let Some(path) = self.path(earlier, later) {
-            let mut units: Vec<&str> =
-                std::iter::once(later).chain(path).map(|node| self.nodes[node].unit.as_str()).collect();
+            let mut units: Vec<&str> = std::iter::once(later)
+                .chain(path)
+                .map(|node| self.nodes[node].unit.as_str())
+                .collect();
             units.dedup();
             if units.len() == 1 {
                 units.push(units[0]);
             }
             bail!(with_hint(
-                format!("there is a cycle, in which each waits for the next: {}", units.join(" -> ")),
+                format!(
+                    "there is a cycle, in which each waits for the next: {}",
+                    units.join(" -> ")
+                ),
                 "check their `needs`"
             ));
         }

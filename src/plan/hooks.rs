@@ -12,7 +12,12 @@ use crate::state::{HookEvent, ReleaseRecord};
 
 /// `unit` has all its changes, prunes too.
 pub fn events(facts: Facts<'_>, unit: &UnitPlan, record: &ReleaseRecord, occasion: Occasion) -> Result<Vec<HookEvent>> {
-    let all = if record.revision == 1 { HookEvent::INSTALL } else { HookEvent::UPGRADE }.to_vec();
+    let all = if record.revision == 1 {
+        HookEvent::INSTALL
+    } else {
+        HookEvent::UPGRADE
+    }
+    .to_vec();
     let mut events = match (occasion, facts.previous.release(&unit.id)) {
         (Occasion::Install, _) | (_, None) => all,
         (Occasion::Repair, Some(_)) if has_lost_hook_work(facts, unit)? => all,
@@ -25,7 +30,12 @@ pub fn events(facts: Facts<'_>, unit: &UnitPlan, record: &ReleaseRecord, occasio
             if has_effect { all } else { Vec::new() }
         }
     };
-    events.retain(|event| unit.hooks.iter().filter_map(Object::hook).any(|hook| hook.events.contains(event)));
+    events.retain(|event| {
+        unit.hooks
+            .iter()
+            .filter_map(Object::hook)
+            .any(|hook| hook.events.contains(event))
+    });
     Ok(events)
 }
 
@@ -45,7 +55,10 @@ fn has_lost_hook_work(facts: Facts<'_>, unit: &UnitPlan) -> Result<bool> {
 pub fn conflicts(facts: Facts<'_>, unit: &UnitPlan) -> Result<Vec<String>> {
     let known = facts.previous.release(&unit.id).map_or(&[][..], |record| &record.hooks);
     let mut conflicts = Vec::new();
-    for Object { id, .. } in unit.due_hooks().filter(|hook| !facts.intent.adopts && !known.contains(&hook.id)) {
+    for Object { id, .. } in unit
+        .due_hooks()
+        .filter(|hook| !facts.intent.adopts && !known.contains(&hook.id))
+    {
         // Argo CD runs a chart's hooks too, and makes them anew without our label.
         if let Some(live) = facts.snapshot.metadata(id)?
             && facts.snapshot.syncing(id)? == Syncing::Never

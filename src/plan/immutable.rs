@@ -21,10 +21,16 @@ impl Plan {
                 );
                 bail!(with_hint(message, "undo that change, or move the data by hand"));
             }
-            for change in self.units.iter_mut().flat_map(|unit| &mut unit.changes).filter(|change| change.id == *id) {
+            for change in self
+                .units
+                .iter_mut()
+                .flat_map(|unit| &mut unit.changes)
+                .filter(|change| change.id == *id)
+            {
                 (change.action, change.reason) = (Action::Recreate, format!("{fields} is immutable"));
             }
-            self.dangers.push(format!("{id} is deleted and made anew, because {fields} is immutable"));
+            self.dangers
+                .push(format!("{id} is deleted and made anew, because {fields} is immutable"));
         }
         Ok(self)
     }
@@ -34,9 +40,12 @@ impl Plan {
 fn known_fields(id: &ObjectId) -> &'static [&'static str] {
     match id.known_kind() {
         Kind::Deployment | Kind::DaemonSet => &["spec.selector"],
-        Kind::StatefulSet => {
-            &["spec.selector", "spec.serviceName", "spec.volumeClaimTemplates", "spec.podManagementPolicy"]
-        }
+        Kind::StatefulSet => &[
+            "spec.selector",
+            "spec.serviceName",
+            "spec.volumeClaimTemplates",
+            "spec.podManagementPolicy",
+        ],
         Kind::Job => &["spec.template", "spec.selector"],
         Kind::Secret => &["type"],
         _ if id.kind.ends_with("RoleBinding") => &["roleRef"],
@@ -47,8 +56,14 @@ fn known_fields(id: &ObjectId) -> &'static [&'static str] {
 /// For `plan`, which makes no dry run, so that reading is all it needs.
 pub fn foresee(plan: &Plan, snapshot: &Snapshot) -> Result<Recreations> {
     let mut recreations = Recreations::new();
-    for object in plan.changes().filter_map(Change::object).filter(|object| !known_fields(&object.id).is_empty()) {
-        let Some(live) = snapshot.whole(&object.id)? else { continue };
+    for object in plan
+        .changes()
+        .filter_map(Change::object)
+        .filter(|object| !known_fields(&object.id).is_empty())
+    {
+        let Some(live) = snapshot.whole(&object.id)? else {
+            continue;
+        };
         let changed = diff::fields(object, live, false, &[]);
         let has_changed = |prefix: &&&str| changed.iter().any(|field| field.path.starts_with(**prefix));
         if let Some(prefix) = known_fields(&object.id).iter().find(has_changed) {

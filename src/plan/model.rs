@@ -145,15 +145,28 @@ impl Action {
 
 impl Change {
     pub fn new(id: &ObjectId, action: Action, reason: impl Into<String>) -> Self {
-        Self { id: id.clone(), action, reason: reason.into(), effect: Effect::None }
+        Self {
+            id: id.clone(),
+            action,
+            reason: reason.into(),
+            effect: Effect::None,
+        }
     }
 
     pub fn object(&self) -> Option<&Object> {
-        if let Effect::Apply(object, _) = &self.effect { Some(object) } else { None }
+        if let Effect::Apply(object, _) = &self.effect {
+            Some(object)
+        } else {
+            None
+        }
     }
 
     pub fn warrant(&self) -> Option<&Warrant> {
-        if let Effect::Delete(warrant) = &self.effect { Some(warrant) } else { None }
+        if let Effect::Delete(warrant) = &self.effect {
+            Some(warrant)
+        } else {
+            None
+        }
     }
 }
 
@@ -185,12 +198,18 @@ impl UnitPlan {
     /// The hooks that this run creates.
     pub fn due_hooks(&self) -> impl Iterator<Item = &Object> {
         let is_due = |event: &HookEvent| self.events.contains(event);
-        self.hooks.iter().filter(move |object| object.hook().is_some_and(|hook| hook.events.iter().any(is_due)))
+        self.hooks
+            .iter()
+            .filter(move |object| object.hook().is_some_and(|hook| hook.events.iter().any(is_due)))
     }
 
     pub(super) fn leave_unmade(&mut self, change: impl std::fmt::Display, application: &ObjectId) {
         let (unit, application) = (self.label.clone(), application.name.clone());
-        self.not_made.push(NotMade { unit, change: change.to_string(), application });
+        self.not_made.push(NotMade {
+            unit,
+            change: change.to_string(),
+            application,
+        });
     }
 }
 

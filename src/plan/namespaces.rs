@@ -34,14 +34,21 @@ pub fn to_make(plan: &Plan, facts: Facts<'_>) -> Result<BTreeSet<String>> {
         let id = ObjectId::namespace(&name);
         if let Some(live) = facts.snapshot.metadata(&id)? {
             if ownership::is_being_deleted(live) {
-                bail!(with_hint(format!("{id} is being deleted"), "run this again once it is gone"));
+                bail!(with_hint(
+                    format!("{id} is being deleted"),
+                    "run this again once it is gone"
+                ));
             }
             continue;
         }
         if plan.changes().any(|change| change.id == id && change.action.applies()) {
             continue;
         }
-        let is_hook = plan.units.iter().flat_map(UnitPlan::due_hooks).any(|hook| hook.id == id);
+        let is_hook = plan
+            .units
+            .iter()
+            .flat_map(UnitPlan::due_hooks)
+            .any(|hook| hook.id == id);
         let is_home_of = |unit: &UnitPlan| matches!(&unit.id, UnitId::Release(release) if release.namespace == name);
         if !is_hook && name != plan.bootstrap.namespace && !plan.units.iter().any(is_home_of) {
             let message = format!("{user} needs the namespace {name}, which doesn't exist");

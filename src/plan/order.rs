@@ -75,7 +75,10 @@ fn tier_of(object: &Object, unit: &UnitPlan) -> Tier {
 }
 
 fn in_tier(unit: &UnitPlan, tier: Tier) -> impl Iterator<Item = (&Change, &Object)> {
-    let applied = unit.changes.iter().filter_map(|change| Some((change, change.object()?)));
+    let applied = unit
+        .changes
+        .iter()
+        .filter_map(|change| Some((change, change.object()?)));
     applied.filter(move |(_, object)| tier_of(object, unit) == tier)
 }
 
@@ -94,13 +97,24 @@ struct Builder<'p> {
 }
 
 fn crd_of(id: &ObjectId, discovery: &Discovery) -> Option<ObjectId> {
-    let name = format!("{}.{}", discovery.find(id)?.api.plural, Some(id.group()).filter(|group| group.contains('.'))?);
-    Some(ObjectId::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", &name))
+    let name = format!(
+        "{}.{}",
+        discovery.find(id)?.api.plural,
+        Some(id.group()).filter(|group| group.contains('.'))?
+    );
+    Some(ObjectId::new(
+        "apiextensions.k8s.io/v1",
+        "CustomResourceDefinition",
+        "",
+        &name,
+    ))
 }
 
 /// Whether this run creates or changes the object's CRD, so that it can't be validated yet.
 pub fn awaits_crd(plan: &Plan, id: &ObjectId, discovery: &Discovery) -> bool {
-    crd_of(id, discovery).and_then(|crd| plan.next.entry(&crd)).is_some_and(Entry::is_unfinished)
+    crd_of(id, discovery)
+        .and_then(|crd| plan.next.entry(&crd))
+        .is_some_and(Entry::is_unfinished)
 }
 
 /// The unit whose CRD `id` is an object of.
@@ -113,8 +127,11 @@ fn provider_unit<'s>(state: &'s State, id: &ObjectId, discovery: &Discovery) -> 
 pub(super) fn reliance(units: &[UnitPlan], next: &State, discovery: &Discovery) -> Vec<(UnitId, Vec<UnitId>)> {
     let mut reliance = Vec::new();
     for unit in units.iter().filter(|unit| unit.removal.is_none()) {
-        let kinds: BTreeSet<ObjectId> =
-            unit.changes.iter().map(|change| ObjectId::all(&change.id.api_version, &change.id.kind, "")).collect();
+        let kinds: BTreeSet<ObjectId> = unit
+            .changes
+            .iter()
+            .map(|change| ObjectId::all(&change.id.api_version, &change.id.kind, ""))
+            .collect();
         let mut after: BTreeSet<UnitId> = unit.needs.iter().cloned().collect();
         for (provider, _) in kinds.iter().filter_map(|kind| provider_unit(next, kind, discovery)) {
             after.insert(provider.clone());
@@ -151,10 +168,16 @@ pub fn graph<'p>(plan: &'p Plan, discovery: &'p Discovery, waits: bool) -> Resul
         users: Vec::new(),
     };
     for name in &plan.namespaces {
-        builder.providers.insert(ObjectId::namespace(name), builder.graph.add(name, Step::Namespace(name), []));
+        builder.providers.insert(
+            ObjectId::namespace(name),
+            builder.graph.add(name, Step::Namespace(name), []),
+        );
     }
     for unit in plan.units.iter().filter(|unit| unit.removal.is_none()) {
-        builder.add_unit(unit, waits || plan.units.iter().any(|other| other.needs.contains(&unit.id)))?;
+        builder.add_unit(
+            unit,
+            waits || plan.units.iter().any(|other| other.needs.contains(&unit.id)),
+        )?;
     }
     builder.link_units()?;
     builder.link_objects()?;
@@ -194,29 +217,49 @@ impl<'p> Builder<'p> {
             waited.push(node);
         }
         let has_controllers = in_tier(unit, Tier::Controllers).next().is_some();
-        let controllers =
-            self.add_tier(unit, Tier::Controllers, opening, if has_controllers { has_key } else { workloads })?;
+        let controllers = self.add_tier(
+            unit,
+            Tier::Controllers,
+            opening,
+            if has_controllers { has_key } else { workloads },
+        )?;
         for check in of_controllers {
             waited.push(self.graph.add(name, Step::Wait(check.clone()), [controllers]));
         }
         let webhooks = self.add_tier(unit, Tier::Webhooks, opening, controllers)?;
-        let ready = self.graph.add(name, Step::Milestone, waited.into_iter().chain([webhooks]));
+        let ready = self
+            .graph
+            .add(name, Step::Milestone, waited.into_iter().chain([webhooks]));
 
         let before_apps = self.graph.add(name, Step::Milestone, [ready]);
         let apps = self.add_tier(unit, Tier::Apps, opening, before_apps)?;
-        let prune = self.graph.add(name, Step::Prune(unit), [if has_apps(unit) { apps } else { webhooks }]);
+        let prune = self
+            .graph
+            .add(name, Step::Prune(unit), [if has_apps(unit) { apps } else { webhooks }]);
         // As under Helm, the last hooks find the release as the upgrade leaves it.
         let done = match hooks(false) {
             Step::Milestone => self.graph.add(name, Step::Milestone, [apps]),
             late_hooks => self.graph.add(name, late_hooks, [apps, prune]),
         };
         for hook in unit.due_hooks() {
-            let is_early = hook
-                .hook()
-                .is_some_and(|hook| hook.events.iter().any(|e| e.is_before_objects() && unit.events.contains(e)));
-            self.users.push((if is_early { early_hooks } else { done }, unit, &hook.id));
+            let is_early = hook.hook().is_some_and(|hook| {
+                hook.events
+                    .iter()
+                    .any(|e| e.is_before_objects() && unit.events.contains(e))
+            });
+            self.users
+                .push((if is_early { early_hooks } else { done }, unit, &hook.id));
         }
-        self.stages.insert(&unit.id, Stages { start, ready, before_apps, done, prune });
+        self.stages.insert(
+            &unit.id,
+            Stages {
+                start,
+                ready,
+                before_apps,
+                done,
+                prune,
+            },
+        );
         Ok(())
     }
 
@@ -235,7 +278,9 @@ impl<'p> Builder<'p> {
             let mut usable = self.graph.add(&unit.label, Step::Apply(change, object), earlier);
             self.users.push((usable, unit, &change.id));
             if change.id.is(Kind::Crd) {
-                usable = self.graph.add(&unit.label, Step::Wait(Check::own(&change.id)), [usable]);
+                usable = self
+                    .graph
+                    .add(&unit.label, Step::Wait(Check::own(&change.id)), [usable]);
             }
             if is_prerequisite {
                 self.graph.require(opening.early_hooks, usable)?;
@@ -252,7 +297,10 @@ impl<'p> Builder<'p> {
         for unit in units().filter(|unit| has_apps(unit)) {
             for other in units().filter(|other| other.id != unit.id) {
                 if let Some((own, stages)) = self.stages.get(&unit.id).zip(self.stages.get(&other.id)) {
-                    self.graph.prefer(own.before_apps, if has_apps(other) { stages.ready } else { stages.done });
+                    self.graph.prefer(
+                        own.before_apps,
+                        if has_apps(other) { stages.ready } else { stages.done },
+                    );
                 }
             }
         }
@@ -279,7 +327,11 @@ impl<'p> Builder<'p> {
             }
         }
         if self.plan.units.iter().any(|unit| unit.removal.is_some()) {
-            self.graph.add("", Step::RemoveReleases, self.stages.values().map(|stages| stages.prune));
+            self.graph.add(
+                "",
+                Step::RemoveReleases,
+                self.stages.values().map(|stages| stages.prune),
+            );
         }
         Ok(())
     }
@@ -293,11 +345,15 @@ impl<'p> Builder<'p> {
         }
         // An object that is applied before its controller's webhook is registered would skip its validation.
         for (node, user, id) in &self.users {
-            let Some((provider, unit)) = provider_unit(&self.plan.next, id, self.discovery) else { continue };
+            let Some((provider, unit)) = provider_unit(&self.plan.next, id, self.discovery) else {
+                continue;
+            };
             let is_argocd = unit.release.as_ref().is_some_and(|release| release.key == ARGOCD);
             let has_webhook = unit.objects.iter().any(|entry| entry.id.is(Kind::Webhooks));
-            if let Some(stages) =
-                self.stages.get(provider).filter(|_| *provider != user.id && (is_argocd || has_webhook))
+            if let Some(stages) = self
+                .stages
+                .get(provider)
+                .filter(|_| *provider != user.id && (is_argocd || has_webhook))
             {
                 self.graph.prefer(*node, stages.done);
             }
@@ -323,14 +379,24 @@ mod tests {
     ];
 
     fn release(number: usize) -> UnitId {
-        UnitId::Release(ReleaseId { namespace: "argocd".into(), name: number.to_string() })
+        UnitId::Release(ReleaseId {
+            namespace: "argocd".into(),
+            name: number.to_string(),
+        })
     }
 
     fn unit(number: usize, needs: Vec<UnitId>) -> UnitPlan {
         let name = number.to_string();
-        let changes = KINDS.map(|(api_version, kind)| change(Action::Create, &body(api_version, kind, &name))).into();
+        let changes = KINDS
+            .map(|(api_version, kind)| change(Action::Create, &body(api_version, kind, &name)))
+            .into();
         let events = HookEvent::UPGRADE.into();
-        UnitPlan { needs, changes, events, ..UnitPlan::empty(&release(number), &name) }
+        UnitPlan {
+            needs,
+            changes,
+            events,
+            ..UnitPlan::empty(&release(number), &name)
+        }
     }
 
     /// For each step that has a name, the names of all that it waits for.
@@ -362,18 +428,29 @@ mod tests {
             let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(seed);
             let mut units = Vec::new();
             for number in 0..random.random_range(1..6) {
-                units.push(unit(number, (0..number).filter(|_| random.random_bool(0.3)).map(release).collect()));
+                units.push(unit(
+                    number,
+                    (0..number).filter(|_| random.random_bool(0.3)).map(release).collect(),
+                ));
             }
             let (plan, discovery) = (Example::new().plan(units), Discovery::built_in());
             let waits = waits(&graph(&plan, &discovery, true)?);
             for unit in &plan.units {
-                let order = [&["pre-upgrade"][..], &KINDS.map(|(_, kind)| kind), &["prune", "post-upgrade"]].concat();
+                let order = [
+                    &["pre-upgrade"][..],
+                    &KINDS.map(|(_, kind)| kind),
+                    &["prune", "post-upgrade"],
+                ]
+                .concat();
                 let names: Vec<String> = order.iter().map(|step| format!("{} {step}", unit.label)).collect();
                 for pair in names.windows(2) {
                     assert!(waits[&pair[1]].contains(&pair[0]), "seed {seed}: {pair:?}");
                 }
                 for needed in unit.needs.iter().filter_map(|id| plan.unit(id)) {
-                    assert!(waits[&names[0]].contains(&format!("{} post-upgrade", needed.label)), "seed {seed}");
+                    assert!(
+                        waits[&names[0]].contains(&format!("{} post-upgrade", needed.label)),
+                        "seed {seed}"
+                    );
                 }
             }
         }
@@ -382,9 +459,14 @@ mod tests {
 
     #[test]
     fn a_cycle_of_needs_is_shown() {
-        let (plan, discovery) =
-            (Example::new().plan(vec![unit(0, vec![release(1)]), unit(1, vec![release(0)])]), Discovery::built_in());
-        let message = graph(&plan, &discovery, true).err().map(|error| error.to_string()).unwrap_or_default();
+        let (plan, discovery) = (
+            Example::new().plan(vec![unit(0, vec![release(1)]), unit(1, vec![release(0)])]),
+            Discovery::built_in(),
+        );
+        let message = graph(&plan, &discovery, true)
+            .err()
+            .map(|error| error.to_string())
+            .unwrap_or_default();
         assert!(message.contains("1 -> 0 -> 1"), "{message}");
     }
 }

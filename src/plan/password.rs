@@ -10,15 +10,22 @@ use crate::object::ObjectId;
 /// Git seldom holds the password, so the config stays its source when the rest of the release is Argo CD's.
 pub fn after_hand_over(mut unit: UnitPlan, namespace: &str, wanted: &str, snapshot: &Snapshot) -> Result<UnitPlan> {
     let id = ObjectId::secret(namespace, ARGOCD_SECRET);
-    let Some((application, secret)) = unit.handed_over_to.clone().zip(snapshot.if_whole(&id)) else { return Ok(unit) };
-    let Some(keys) = password::rotation(wanted, secret)? else { return Ok(unit) };
+    let Some((application, secret)) = unit.handed_over_to.clone().zip(snapshot.if_whole(&id)) else {
+        return Ok(unit);
+    };
+    let Some(keys) = password::rotation(wanted, secret)? else {
+        return Ok(unit);
+    };
     if password::is_set_by(secret, SYNC_MANAGER) {
         unit.leave_unmade("admin_password", &application);
         unit.password_is_in_git = true;
     } else {
         unit.changes.retain(|change| change.id != id);
         let change = Change::new(&id, Action::Update, "the admin's password changes");
-        unit.changes.push(Change { effect: Effect::SetKeys(keys), ..change });
+        unit.changes.push(Change {
+            effect: Effect::SetKeys(keys),
+            ..change
+        });
     }
     Ok(unit)
 }

@@ -49,13 +49,30 @@ impl Warrant {
     /// For an object that goes with its whole unit, whatever Argo CD has done to it.
     pub fn for_teardown(bootstrap: &str, id: &ObjectId, uid: Option<String>, is_of_release: bool) -> Self {
         let bootstrap = bootstrap.to_owned();
-        let claim = if is_of_release { Claim::OfRelease { bootstrap, uid } } else { Claim::Ours { bootstrap, uid } };
-        Self { id: id.clone(), claim, allows_marks: true, allows_volume_loss: true }
+        let claim = if is_of_release {
+            Claim::OfRelease { bootstrap, uid }
+        } else {
+            Claim::Ours { bootstrap, uid }
+        };
+        Self {
+            id: id.clone(),
+            claim,
+            allows_marks: true,
+            allows_volume_loss: true,
+        }
     }
 
     pub fn for_replaced(id: &ObjectId, live: &Value) -> Self {
-        let (claim, allows_marks) = (Claim::Replaced { uid: live.uid().into() }, marked_by(id, live).is_some());
-        Self { id: id.clone(), claim, allows_marks, allows_volume_loss: false }
+        let (claim, allows_marks) = (
+            Claim::Replaced { uid: live.uid().into() },
+            marked_by(id, live).is_some(),
+        );
+        Self {
+            id: id.clone(),
+            claim,
+            allows_marks,
+            allows_volume_loss: false,
+        }
     }
 
     pub(super) fn allow_volume_loss(&mut self) {
@@ -87,10 +104,15 @@ impl Warrant {
 /// For an object that has left the config, unless it is gone already. `stays` is why its whole unit must stay.
 pub(super) fn leaving(facts: Facts<'_>, entry: &Entry, stays: Option<&str>) -> Result<Option<Change>> {
     let id = &entry.id;
-    let Some(live) = facts.snapshot.metadata(id)? else { return Ok(None) };
+    let Some(live) = facts.snapshot.metadata(id)? else {
+        return Ok(None);
+    };
     let mut warrant = Warrant {
         id: id.clone(),
-        claim: Claim::Ours { bootstrap: facts.bootstrap.name.clone(), uid: entry.uid.clone() },
+        claim: Claim::Ours {
+            bootstrap: facts.bootstrap.name.clone(),
+            uid: entry.uid.clone(),
+        },
         allows_marks: facts.snapshot.syncing(id)? == Syncing::Ended,
         allows_volume_loss: true,
     };
@@ -103,7 +125,10 @@ pub(super) fn leaving(facts: Facts<'_>, entry: &Entry, stays: Option<&str>) -> R
     }
     // That is allowed only once the whole object has been read, and the loss put to the user.
     warrant.allows_volume_loss = false;
-    Ok(Some(Change { effect: Effect::Delete(warrant), ..Change::new(id, Action::Prune, "it left the config") }))
+    Ok(Some(Change {
+        effect: Effect::Delete(warrant),
+        ..Change::new(id, Action::Prune, "it left the config")
+    }))
 }
 
 pub(super) fn removal_of(facts: Facts<'_>, unit: &Unit) -> Result<Removal> {
@@ -121,14 +146,18 @@ pub(super) fn removal_of(facts: Facts<'_>, unit: &Unit) -> Result<Removal> {
         runs_first_hooks: is_whole || has_workload,
         leftovers: Vec::new(),
     };
-    let Some(record) = &unit.release else { return Ok(removal) };
+    let Some(record) = &unit.release else {
+        return Ok(removal);
+    };
     if let Some(store) = record.delete_hooks.as_ref().filter(|store| unit.entry(store).is_some())
         && facts.snapshot.exists(store)?
     {
         removal.delete_hooks = Some(store.clone());
     }
     for id in &record.hooks {
-        removal.leftovers.push(Warrant::for_teardown(&facts.bootstrap.name, id, None, true));
+        removal
+            .leftovers
+            .push(Warrant::for_teardown(&facts.bootstrap.name, id, None, true));
     }
     Ok(removal)
 }
@@ -149,8 +178,15 @@ mod tests {
         let (mut example, planned) = (Example::new(), applied(&body("apps/v1", "StatefulSet", "a")));
         example.has(&planned);
         let id = ObjectId::of(&planned);
-        let change = leaving(example.facts(), &Entry::new(&id, Some("1".into()), Lifecycle::Leaving), None)?;
-        let of_prune = change.as_ref().and_then(Change::warrant).ok_or_else(|| anyhow::anyhow!("it isn't pruned"))?;
+        let change = leaving(
+            example.facts(),
+            &Entry::new(&id, Some("1".into()), Lifecycle::Leaving),
+            None,
+        )?;
+        let of_prune = change
+            .as_ref()
+            .and_then(Change::warrant)
+            .ok_or_else(|| anyhow::anyhow!("it isn't pruned"))?;
         let of_down = Warrant::for_teardown("default", &id, Some("1".into()), true);
 
         let tracked = "app:apps/StatefulSet:argocd/a";
@@ -158,14 +194,33 @@ mod tests {
         let cases: [(&[&str], &str, &str, [bool; 2]); 5] = [
             (&["metadata", "annotations"], "note", "harmless", [true, true]),
             (&["metadata", "labels"], OWNER_LABEL, "another", [false, false]),
-            (&["metadata", "annotations"], "helm.sh/resource-policy", "keep", [false, false]),
-            (&["metadata", "annotations"], TRACKING_ANNOTATION, tracked, [false, true]),
-            (&["spec", "persistentVolumeClaimRetentionPolicy"], "whenDeleted", "Delete", [false, true]),
+            (
+                &["metadata", "annotations"],
+                "helm.sh/resource-policy",
+                "keep",
+                [false, false],
+            ),
+            (
+                &["metadata", "annotations"],
+                TRACKING_ANNOTATION,
+                tracked,
+                [false, true],
+            ),
+            (
+                &["spec", "persistentVolumeClaimRetentionPolicy"],
+                "whenDeleted",
+                "Delete",
+                [false, true],
+            ),
         ];
         for (path, key, value, expected) in cases {
             let mut live = planned.clone();
             map_at(&mut live, path).insert(key.into(), json!(value));
-            assert_eq!([of_prune, &of_down].map(|warrant| warrant.objection(&live).is_none()), expected, "{key}");
+            assert_eq!(
+                [of_prune, &of_down].map(|warrant| warrant.objection(&live).is_none()),
+                expected,
+                "{key}"
+            );
         }
         Ok(())
     }

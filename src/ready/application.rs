@@ -15,8 +15,11 @@ use crate::state::Check;
 const MAX_OBJECTS_READ: usize = 60;
 
 /// How Argo CD says that it can't read a cluster.
-const CLUSTER_ERRORS: [&str; 3] =
-    ["failed to get cluster info", "failed to get cluster version", "Failed to load live state"];
+const CLUSTER_ERRORS: [&str; 3] = [
+    "failed to get cluster info",
+    "failed to get cluster version",
+    "Failed to load live state",
+];
 
 /// What an Application has to meet, from the least to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,7 +55,11 @@ pub fn assess(application: &Application, demand: Demand) -> Verdict {
     } else {
         sync != SyncStatus::Unknown && !application.sync_is_starting()
     };
-    if is_ready { Verdict::Ready(summary) } else { pending([vec![summary], details(application)].concat().join(": ")) }
+    if is_ready {
+        Verdict::Ready(summary)
+    } else {
+        pending([vec![summary], details(application)].concat().join(": "))
+    }
 }
 
 /// For a `wait` entry whose kind wasn't served when the run began, and so isn't in the tree.
@@ -76,16 +83,27 @@ fn assess_contact(application: &Application) -> Verdict {
 
 fn sync_problem(application: &Application) -> Option<Verdict> {
     if let Some(sync) = application.retrying_sync() {
-        return Some(pending(format!("its sync failed, and is being retried: {}", sync.message)));
+        return Some(pending(format!(
+            "its sync failed, and is being retried: {}",
+            sync.message
+        )));
     }
     if application.is_syncing() {
         return None;
     }
-    let error = application.errors().next().map(|error| format!("{}: {}", error.r#type, error.message));
-    let Some(sync) = application.failed_sync() else { return error.map(pending) };
+    let error = application
+        .errors()
+        .next()
+        .map(|error| format!("{}: {}", error.r#type, error.message));
+    let Some(sync) = application.failed_sync() else {
+        return error.map(pending);
+    };
     let mut text = error.unwrap_or_else(|| format!("its last sync failed: {}", sync.message));
     if let Some(hook) = sync.failed_hook() {
-        text += &format!("; the {} hook {} {} failed: {}", hook.hook_type, hook.kind, hook.name, hook.message);
+        text += &format!(
+            "; the {} hook {} {} failed: {}",
+            hook.hook_type, hook.kind, hook.name, hook.message
+        );
     }
     let name = &application.metadata.name;
     Some(Verdict::Failed(format!(
@@ -96,10 +114,17 @@ fn sync_problem(application: &Application) -> Option<Verdict> {
 /// What the status says of why it isn't Synced and Healthy.
 fn details(application: &Application) -> Vec<String> {
     let (status, mut details) = (&application.status, Vec::new());
-    let unhealthy = status.resources.iter().filter(|resource| !resource.hook).filter_map(|resource| {
-        let health = resource.health.as_ref().filter(|health| health.status != Health::Healthy)?;
-        Some((resource, health))
-    });
+    let unhealthy = status
+        .resources
+        .iter()
+        .filter(|resource| !resource.hook)
+        .filter_map(|resource| {
+            let health = resource
+                .health
+                .as_ref()
+                .filter(|health| health.status != Health::Healthy)?;
+            Some((resource, health))
+        });
     if let Some((resource, health)) = unhealthy.min_by_key(|(_, health)| health.status != status.health.status) {
         details.push(format!("{} is {:?}", resource.id(), health.status));
         details.push(health.message.clone());
@@ -108,11 +133,21 @@ fn details(application: &Application) -> Vec<String> {
 
     let prunes = application.automated().is_some_and(|automated| automated.prune);
     if application.is_syncing() {
-        let running = status.operation_state.as_ref().filter(|_| !application.sync_is_starting());
+        let running = status
+            .operation_state
+            .as_ref()
+            .filter(|_| !application.sync_is_starting());
         details.push(running.map_or("a sync is starting".into(), |sync| sync.message.clone()));
-    } else if let Some(resource) = status.resources.iter().find(|resource| resource.has_left_git() && !prunes) {
+    } else if let Some(resource) = status
+        .resources
+        .iter()
+        .find(|resource| resource.has_left_git() && !prunes)
+    {
         details.push(format!("{} left Git, and this app doesn't prune", resource.id()));
-    } else if let Some(resource) = status.resources.iter().find(|r| !r.hook && r.status == Some(SyncStatus::OutOfSync))
+    } else if let Some(resource) = status
+        .resources
+        .iter()
+        .find(|r| !r.hook && r.status == Some(SyncStatus::OutOfSync))
     {
         details.push(format!("{} differs from Git", resource.id()));
     }
@@ -123,7 +158,11 @@ fn details(application: &Application) -> Vec<String> {
 /// Whether the object behind an app's bad health has to be looked for, since Argo CD 3 keeps that out of the status.
 pub fn hides_unhealthy_object(application: &Application) -> bool {
     matches!(application.status.health.status, Health::Degraded | Health::Progressing)
-        && application.status.resources.iter().all(|resource| resource.health.is_none())
+        && application
+            .status
+            .resources
+            .iter()
+            .all(|resource| resource.health.is_none())
 }
 
 /// The object that makes an Application in this cluster unhealthy, and its own cause.
@@ -131,8 +170,14 @@ pub async fn unhealthy_object(api: &Api, application: &Application) -> Option<St
     let can_be_unhealthy = |id: &ObjectId| {
         !id.known_kind().is_argocd_resource()
             && !id.group().starts_with("rbac.")
-            && !["ConfigMap", "Secret", "ServiceAccount", "Namespace", "CustomResourceDefinition"]
-                .contains(&id.kind.as_str())
+            && ![
+                "ConfigMap",
+                "Secret",
+                "ServiceAccount",
+                "Namespace",
+                "CustomResourceDefinition",
+            ]
+            .contains(&id.kind.as_str())
     };
     let resources = application.status.resources.iter().filter(|resource| !resource.hook);
     let mut ids: Vec<ObjectId> = resources.map(Resource::id).filter(can_be_unhealthy).collect();
@@ -140,7 +185,10 @@ pub async fn unhealthy_object(api: &Api, application: &Application) -> Option<St
     ids.truncate(MAX_OBJECTS_READ);
 
     let mut unready: Vec<(bool, Check, Value)> = Vec::new();
-    for (id, read) in ids.iter().zip(join_all(ids.iter().map(|id| api.get(id, Detail::Full))).await) {
+    for (id, read) in ids
+        .iter()
+        .zip(join_all(ids.iter().map(|id| api.get(id, Detail::Full))).await)
+    {
         let Ok(Some(live)) = read else { continue };
         if live.has_condition("Degraded") {
             return Some(format!("{id}: {}", explanation(live.condition("Degraded"))));
@@ -153,7 +201,11 @@ pub async fn unhealthy_object(api: &Api, application: &Application) -> Option<St
         }
     }
     let (_, check, live) = unready.iter().min_by_key(|(has_failed, ..)| !has_failed)?;
-    Some(format!("{}: {}", check.id, super::diagnose(api, check, Some(live)).await.text()))
+    Some(format!(
+        "{}: {}",
+        check.id,
+        super::diagnose(api, check, Some(live)).await.text()
+    ))
 }
 
 /// `generated` is how many Applications it has.
@@ -191,25 +243,45 @@ mod tests {
         let running = ("/status/operationState/phase", json!("Running"));
         let new_commit = ("/status/sync/revision", json!("2"));
         let degraded = ("/status/health/status", json!("Degraded"));
-        let hook =
-            ("/status/operationState/syncResult/resources", json!([{"hookType": "PostSync", "hookPhase": "Failed"}]));
+        let hook = (
+            "/status/operationState/syncResult/resources",
+            json!([{"hookType": "PostSync", "hookPhase": "Failed"}]),
+        );
         let cases = [
             (vec![], "ready ready"),
-            (vec![("/spec/source", Value::Null), ("/spec/sourceHydrator", json!({}))], "ready ready"),
+            (
+                vec![("/spec/source", Value::Null), ("/spec/sourceHydrator", json!({}))],
+                "ready ready",
+            ),
             (vec![("/spec/destination/name", json!("green"))], "pending pending"),
             (vec![("/spec/source/path", json!("other"))], "pending pending"),
-            (vec![("/status/conditions", json!([{"type": "ComparisonError"}]))], "pending pending"),
-            (vec![("/status/conditions", json!([{"type": "OrphanedResourceWarning"}]))], "ready ready"),
+            (
+                vec![("/status/conditions", json!([{"type": "ComparisonError"}]))],
+                "pending pending",
+            ),
+            (
+                vec![("/status/conditions", json!([{"type": "OrphanedResourceWarning"}]))],
+                "ready ready",
+            ),
             (vec![degraded.clone()], "pending ready"),
-            (vec![degraded, ("/spec/syncPolicy/automated/enabled", json!(false))], "ready ready"),
+            (
+                vec![degraded, ("/spec/syncPolicy/automated/enabled", json!(false))],
+                "ready ready",
+            ),
             (vec![("/operation", json!({}))], "pending pending"),
             (vec![running.clone()], "pending ready"),
-            (vec![running, ("/status/operationState/retryCount", json!(1))], "pending pending"),
+            (
+                vec![running, ("/status/operationState/retryCount", json!(1))],
+                "pending pending",
+            ),
             (vec![failed.clone()], "failed failed"),
             (vec![("/status/operationState/phase", json!("Error"))], "failed failed"),
             (vec![failed.clone(), new_commit.clone()], "ready ready"),
             (vec![failed.clone(), new_commit, hook], "failed failed"),
-            (vec![failed, ("/status/operationState/syncResult/source/path", json!("old"))], "ready ready"),
+            (
+                vec![failed, ("/status/operationState/syncResult/source/path", json!("old"))],
+                "ready ready",
+            ),
         ];
         for (changes, expected) in cases {
             let mut object = ready.clone();

@@ -69,8 +69,14 @@ struct AcmeStatus {
 impl Certificate {
     /// The condition of this type, unless it describes an older spec.
     fn current(&self, name: &str) -> Option<&Condition> {
-        let condition = self.status.conditions.iter().find(|condition| condition.r#type == name)?;
-        let is_stale = condition.observed_generation.is_some_and(|seen| seen < self.metadata.generation.unwrap_or(0));
+        let condition = self
+            .status
+            .conditions
+            .iter()
+            .find(|condition| condition.r#type == name)?;
+        let is_stale = condition
+            .observed_generation
+            .is_some_and(|seen| seen < self.metadata.generation.unwrap_or(0));
         if is_stale { None } else { Some(condition) }
     }
 }
@@ -92,7 +98,9 @@ pub fn assess(live: &Value) -> Verdict {
 }
 
 fn assess_issuance(certificate: &Certificate) -> Verdict {
-    let Some(ready) = certificate.current("Ready") else { return pending("cert-manager hasn't seen it yet") };
+    let Some(ready) = certificate.current("Ready") else {
+        return pending("cert-manager hasn't seen it yet");
+    };
     if ready.status == "True" {
         let expiry = certificate.status.not_after.as_ref();
         return Verdict::Ready(expiry.map_or("issued".into(), |time| format!("issued, expires {time}")));
@@ -103,7 +111,11 @@ fn assess_issuance(certificate: &Certificate) -> Verdict {
         && time > Timestamp::now()
     {
         let why = issuing.explanation();
-        let what = if why.contains("rateLimited") { "hit a rate limit" } else { "failed" };
+        let what = if why.contains("rateLimited") {
+            "hit a rate limit"
+        } else {
+            "failed"
+        };
         return Verdict::Failed(format!("issuing {what}, and the next attempt is at {time}: {why}"));
     }
     pending(format!("it isn't issued ({})", ready.explanation()))
@@ -116,8 +128,18 @@ pub fn assess_hosts(live: &Value, wanted: &[String]) -> Verdict {
         Err(error) => return unreadable(error),
     };
     let Certificate { metadata, spec, .. } = &certificate;
-    let hosts: Vec<String> = spec.dns_names.iter().chain(&spec.ip_addresses).flatten().map(Rule::host_digest).collect();
-    let is_shims = metadata.owner_references.iter().flatten().any(|owner| owner.kind == "Ingress");
+    let hosts: Vec<String> = spec
+        .dns_names
+        .iter()
+        .chain(&spec.ip_addresses)
+        .flatten()
+        .map(Rule::host_digest)
+        .collect();
+    let is_shims = metadata
+        .owner_references
+        .iter()
+        .flatten()
+        .any(|owner| owner.kind == "Ingress");
     if is_shims && !wanted.iter().all(|host| hosts.contains(host)) {
         pending("it isn't for the Ingress's hosts yet")
     } else {
@@ -128,7 +150,10 @@ pub fn assess_hosts(live: &Value, wanted: &[String]) -> Verdict {
 /// cert-manager waits an hour after a failure, doubling up to 32.
 fn next_attempt(status: &Status) -> Option<Timestamp> {
     let doublings = status.failed_issuance_attempts.unwrap_or(0).clamp(1, 6) - 1;
-    status.last_failure_time?.checked_add(SignedDuration::from_hours(1 << doublings)).ok()
+    status
+        .last_failure_time?
+        .checked_add(SignedDuration::from_hours(1 << doublings))
+        .ok()
 }
 
 pub async fn cause(api: &Api, namespace: &str, certificate: &Value) -> Option<Verdict> {
@@ -136,8 +161,13 @@ pub async fn cause(api: &Api, namespace: &str, certificate: &Value) -> Option<Ve
     if let Some(problem) = issuer_problem(api, namespace, &issuer).await {
         return Some(pending(problem));
     }
-    let request = owned(api, ObjectId::all(API, "CertificateRequest", namespace), certificate).await.pop()?;
-    let Some(order) = owned(api, ObjectId::all(ACME_API, "Order", namespace), &request).await.pop() else {
+    let request = owned(api, ObjectId::all(API, "CertificateRequest", namespace), certificate)
+        .await
+        .pop()?;
+    let Some(order) = owned(api, ObjectId::all(ACME_API, "Order", namespace), &request)
+        .await
+        .pop()
+    else {
         return Some(pending(format!(
             "CertificateRequest {}: {}",
             request.name(),
@@ -145,7 +175,9 @@ pub async fn cause(api: &Api, namespace: &str, certificate: &Value) -> Option<Ve
         )));
     };
     let challenges = owned(api, ObjectId::all(ACME_API, "Challenge", namespace), &order).await;
-    let stuck = challenges.iter().find(|challenge| AcmeStatus::of(challenge).state != "valid");
+    let stuck = challenges
+        .iter()
+        .find(|challenge| AcmeStatus::of(challenge).state != "valid");
     let (kind, object) = stuck.map_or(("Order", &order), |challenge| ("Challenge", challenge));
     let AcmeStatus { state, reason } = AcmeStatus::of(object);
     let text = format!("{kind} {} is {state}: {reason}", object.name());
@@ -163,7 +195,10 @@ async fn issuer_problem(api: &Api, namespace: &str, reference: &IssuerRef) -> Op
     match api.get(&id, Detail::Full).await.ok()? {
         None => Some(format!("its {id} doesn't exist")),
         Some(issuer) if issuer.has_condition("Ready") => None,
-        Some(issuer) => Some(format!("its {id} isn't ready: {}", explanation(issuer.condition("Ready")))),
+        Some(issuer) => Some(format!(
+            "its {id} isn't ready: {}",
+            explanation(issuer.condition("Ready"))
+        )),
     }
 }
 
@@ -171,6 +206,9 @@ async fn issuer_problem(api: &Api, namespace: &str, reference: &IssuerRef) -> Op
 async fn owned(api: &Api, all: ObjectId, owner: &Value) -> Vec<Value> {
     let mut objects = api.list(&all, "", Detail::Full).await.unwrap_or_default();
     objects.retain(|object| is_owned_by(object, owner));
-    objects.sort_by(|a, b| a.text("/metadata/creationTimestamp").cmp(b.text("/metadata/creationTimestamp")));
+    objects.sort_by(|a, b| {
+        a.text("/metadata/creationTimestamp")
+            .cmp(b.text("/metadata/creationTimestamp"))
+    });
     objects
 }

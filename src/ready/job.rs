@@ -14,7 +14,10 @@ pub fn assess(live: &Value) -> Verdict {
 fn assess_job(job: Job) -> Verdict {
     let conditions = job.status.unwrap_or_default().conditions.unwrap_or_default();
     let met = |name: &str| {
-        conditions.iter().find(|condition| condition.type_ == name).filter(|condition| condition.status == "True")
+        conditions
+            .iter()
+            .find(|condition| condition.type_ == name)
+            .filter(|condition| condition.status == "True")
     };
     if met("Complete").is_some() || met("SuccessCriteriaMet").is_some() {
         return Verdict::Ready("complete".into());

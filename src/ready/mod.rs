@@ -57,7 +57,9 @@ fn pending(reason: impl Into<String>) -> Verdict {
 
 /// From the object alone.
 pub fn assess(check: &Check, live: Option<&Value>) -> Verdict {
-    let Some(live) = live else { return pending("it doesn't exist") };
+    let Some(live) = live else {
+        return pending("it doesn't exist");
+    };
     if live.at("/metadata/deletionTimestamp").is_string() && !check.id.is(Kind::Job) {
         return pending("it is being deleted");
     }
@@ -86,9 +88,10 @@ pub async fn diagnose(api: &Api, check: &Check, live: Option<&Value>) -> Verdict
     let (verdict, namespace) = (assess(check, live), &check.id.namespace);
     let cause = match (live, check.id.known_kind()) {
         _ if verdict.is_ready() => None,
-        (None, _) if api.discovery().find(&check.id).is_none() => {
-            Some(pending(format!("the cluster doesn't serve {} yet, so its controller isn't installed", check.id.kind)))
-        }
+        (None, _) if api.discovery().find(&check.id).is_none() => Some(pending(format!(
+            "the cluster doesn't serve {} yet, so its controller isn't installed",
+            check.id.kind
+        ))),
         (None, _) => None,
         (Some(live), kind) if kind.is_workload() || kind == Kind::Job => workload::cause(api, &check.id, live).await,
         (Some(live), Kind::Pod) => pod::cause(api, namespace, live).await,
@@ -100,14 +103,22 @@ pub async fn diagnose(api: &Api, check: &Check, live: Option<&Value>) -> Verdict
 
 /// A condition's message, or its reason if it has none.
 fn explanation(condition: &Value) -> &str {
-    condition["message"].as_str().filter(|message| !message.is_empty()).unwrap_or(condition.text("/reason"))
+    condition["message"]
+        .as_str()
+        .filter(|message| !message.is_empty())
+        .unwrap_or(condition.text("/reason"))
 }
 
 /// Whether a status, or a condition, describes an older spec. One that doesn't say is taken as current.
 fn is_stale(live: &Value, status: &Value) -> bool {
-    status["observedGeneration"].as_i64().is_some_and(|seen| seen < live.number("/metadata/generation"))
+    status["observedGeneration"]
+        .as_i64()
+        .is_some_and(|seen| seen < live.number("/metadata/generation"))
 }
 
 pub fn is_owned_by(object: &Value, owner: &Value) -> bool {
-    object.items("/metadata/ownerReferences").iter().any(|reference| reference["uid"] == owner.uid())
+    object
+        .items("/metadata/ownerReferences")
+        .iter()
+        .any(|reference| reference["uid"] == owner.uid())
 }

@@ -47,7 +47,11 @@ fn service_awaits_address(live: &Value) -> serde_json::Result<bool> {
 }
 
 pub fn assess_condition(live: &Value, name: &str) -> Verdict {
-    match live.items("/status/conditions").iter().find(|condition| condition.text("/type").eq_ignore_ascii_case(name)) {
+    match live
+        .items("/status/conditions")
+        .iter()
+        .find(|condition| condition.text("/type").eq_ignore_ascii_case(name))
+    {
         None => pending(format!("it has no {name} condition")),
         Some(condition) if is_stale(live, condition) => pending("its controller hasn't seen the latest change"),
         Some(condition) if condition["status"] == "True" => Verdict::Ready(name.into()),
@@ -61,5 +65,8 @@ pub(super) fn unreadable(error: serde_json::Error) -> Verdict {
 
 /// `explanation`, for a typed condition.
 pub(super) fn message_or_reason<'c>(message: Option<&'c str>, reason: Option<&'c str>) -> &'c str {
-    message.filter(|message| !message.is_empty()).or(reason).unwrap_or_default()
+    message
+        .filter(|message| !message.is_empty())
+        .or(reason)
+        .unwrap_or_default()
 }

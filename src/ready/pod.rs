@@ -20,8 +20,17 @@ pub fn assess(live: &Value) -> Verdict {
 }
 
 fn assess_pod(pod: &Pod) -> Verdict {
-    let is_hook = pod.metadata.annotations.as_ref().is_some_and(|annotations| annotations.contains_key("helm.sh/hook"));
-    match pod.status.as_ref().and_then(|status| status.phase.as_deref()).unwrap_or_default() {
+    let is_hook = pod
+        .metadata
+        .annotations
+        .as_ref()
+        .is_some_and(|annotations| annotations.contains_key("helm.sh/hook"));
+    match pod
+        .status
+        .as_ref()
+        .and_then(|status| status.phase.as_deref())
+        .unwrap_or_default()
+    {
         "Succeeded" => Verdict::Ready("complete".into()),
         "Failed" => Verdict::Failed("it failed".into()),
         _ if is_ready(pod) && !is_hook => Verdict::Ready("ready".into()),
@@ -34,12 +43,21 @@ pub(super) fn is_ready(pod: &Pod) -> bool {
 }
 
 fn condition<'p>(pod: &'p Pod, name: &str) -> Option<&'p PodCondition> {
-    pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == name)
+    pod.status
+        .as_ref()?
+        .conditions
+        .as_ref()?
+        .iter()
+        .find(|condition| condition.type_ == name)
 }
 
 pub async fn cause(api: &Api, namespace: &str, live: &Value) -> Option<Verdict> {
     let pod = Pod::deserialize(live).ok()?;
-    let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or_default();
+    let node = pod
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.node_name.as_deref())
+        .unwrap_or_default();
     let status = pod.status.clone().unwrap_or_default();
     let containers = status.container_statuses.unwrap_or_default();
 
@@ -56,7 +74,12 @@ pub async fn cause(api: &Api, namespace: &str, live: &Value) -> Option<Verdict> 
         };
     }
 
-    for container in status.init_container_statuses.unwrap_or_default().into_iter().chain(containers) {
+    for container in status
+        .init_container_statuses
+        .unwrap_or_default()
+        .into_iter()
+        .chain(containers)
+    {
         if let Some(cause) = container_cause(api, namespace, live, container).await {
             return Some(cause);
         }
@@ -74,29 +97,59 @@ async fn container_cause(api: &Api, namespace: &str, pod: &Value, container: Con
         let (what, exit) = if has_failed {
             ("failed", state.terminated)
         } else {
-            ("is in CrashLoopBackOff", container.last_state.unwrap_or_default().terminated)
+            (
+                "is in CrashLoopBackOff",
+                container.last_state.unwrap_or_default().terminated,
+            )
         };
         let (name, exit) = (container.name, exit.unwrap_or_default());
         let how = format!("exit code {} {}", exit.exit_code, exit.reason.unwrap_or_default());
-        let log = log(api, namespace, pod, &name, !has_failed, &exit.message.unwrap_or_default()).await;
+        let log = log(
+            api,
+            namespace,
+            pod,
+            &name,
+            !has_failed,
+            &exit.message.unwrap_or_default(),
+        )
+        .await;
         return Some(pending(format!("container {name} {what} ({}){log}", how.trim())));
     }
     if ["", "ContainerCreating", "PodInitializing"].contains(&reason.as_str()) {
         return None;
     }
 
-    let image = if reason.contains("Image") { format!(" for {}", container.image) } else { String::new() };
+    let image = if reason.contains("Image") {
+        format!(" for {}", container.image)
+    } else {
+        String::new()
+    };
     let text = format!("{reason}{image}: {}", waiting.message.unwrap_or_default());
-    Some(if reason == "InvalidImageName" { Verdict::Failed(text) } else { Verdict::Pending(text) })
+    Some(if reason == "InvalidImageName" {
+        Verdict::Failed(text)
+    } else {
+        Verdict::Pending(text)
+    })
 }
 
 /// A missing Secret for a volume, a failing probe and a quota that stops a pod show only as events.
 pub async fn last_warning(api: &Api, namespace: &str, object: &Value) -> Option<String> {
     let (selector, mut events) = (format!("involvedObject.uid={},type=Warning", object.uid()), Vec::new());
     let all = ObjectId::all("v1", "Event", namespace);
-    api.list_pages(&all, ("fieldSelector", &selector), Detail::Full, |page| events.extend(page)).await.ok()?;
-    let latest = events.iter().filter_map(|event| Event::deserialize(event).ok()).max_by_key(last_seen)?;
-    Some(format!("{}: {}", latest.reason.unwrap_or_default(), latest.message.unwrap_or_default()))
+    api.list_pages(&all, ("fieldSelector", &selector), Detail::Full, |page| {
+        events.extend(page)
+    })
+    .await
+    .ok()?;
+    let latest = events
+        .iter()
+        .filter_map(|event| Event::deserialize(event).ok())
+        .max_by_key(last_seen)?;
+    Some(format!(
+        "{}: {}",
+        latest.reason.unwrap_or_default(),
+        latest.message.unwrap_or_default()
+    ))
 }
 
 /// As the API writes it. In that order, a time in whole seconds comes after the finer ones of the same second.
@@ -109,7 +162,10 @@ fn last_seen(event: &Event) -> Option<String> {
 /// The last lines, without the data of any Secret that the pod can read.
 async fn log(api: &Api, namespace: &str, pod: &Value, container: &str, is_previous: bool, last_words: &str) -> String {
     let id = ObjectId::new("v1", "Pod", namespace, pod.name());
-    let text = api.log_tail(&id, container, is_previous).await.unwrap_or_else(|| last_words.into());
+    let text = api
+        .log_tail(&id, container, is_previous)
+        .await
+        .unwrap_or_else(|| last_words.into());
     if text.trim().is_empty() {
         return String::new();
     }
@@ -122,8 +178,9 @@ async fn log(api: &Api, namespace: &str, pod: &Value, container: &str, is_previo
             names.insert(name);
         }
     });
-    let reads =
-        names.into_iter().map(|name| async move { api.get(&ObjectId::secret(namespace, name), Detail::Full).await });
+    let reads = names
+        .into_iter()
+        .map(|name| async move { api.get(&ObjectId::secret(namespace, name), Detail::Full).await });
     let Ok(secrets) = futures::future::try_join_all(reads).await else {
         return "; its log is left out, since its Secrets can't be read to mask them".into();
     };

@@ -91,17 +91,27 @@ impl Tree {
         namespace: &str,
         current: impl Fn(&ObjectId) -> Option<&'v Value>,
     ) -> Self {
-        let mut tree = Self { roots: state.root_apps(discovery), spokes: BTreeMap::new(), writes: Vec::new() };
+        let mut tree = Self {
+            roots: state.root_apps(discovery),
+            spokes: BTreeMap::new(),
+            writes: Vec::new(),
+        };
         for id in state.entries().map(|entry| &entry.id) {
             let Some(object) = current(id) else { continue };
-            let Some(input) = Input::of(id, object, namespace) else { continue };
+            let Some(input) = Input::of(id, object, namespace) else {
+                continue;
+            };
             if let Input::Cluster(cluster) = &input
                 && cluster.is_spoke()
             {
                 tree.spokes.insert(id.clone(), cluster.clone());
             }
             if let Ok(at) = our_fields(object).text("/time").parse() {
-                tree.writes.push(Write { id: id.clone(), input, at });
+                tree.writes.push(Write {
+                    id: id.clone(),
+                    input,
+                    at,
+                });
             }
         }
         tree.writes.sort_by_key(|write| std::cmp::Reverse(write.at));
@@ -120,8 +130,11 @@ impl Tree {
     fn members(&self, apps: &Apps) -> BTreeMap<ObjectId, Demand> {
         let mut reached: BTreeMap<ObjectId, Option<Demand>> = BTreeMap::new();
         let mut visited: BTreeSet<(ObjectId, Level)> = BTreeSet::new();
-        let mut unvisited: Vec<(ObjectId, Level)> =
-            self.roots.iter().map(|(id, depth)| (id.clone(), depth.map_or(Level::Ignored, Level::Root))).collect();
+        let mut unvisited: Vec<(ObjectId, Level)> = self
+            .roots
+            .iter()
+            .map(|(id, depth)| (id.clone(), depth.map_or(Level::Ignored, Level::Root)))
+            .collect();
         while let Some((id, level)) = unvisited.pop() {
             // Apps can sync themselves, and each other.
             if !visited.insert((id.clone(), level)) {
@@ -141,7 +154,11 @@ impl Tree {
                 witnesses.extend(bound.first().map(|id| ((*id).clone(), Demand::ReachesCluster)));
             }
         }
-        reached.into_iter().filter_map(|(id, demand)| Some((id, demand?))).chain(witnesses).collect()
+        reached
+            .into_iter()
+            .filter_map(|(id, demand)| Some((id, demand?)))
+            .chain(witnesses)
+            .collect()
     }
 
     /// For the secret of each spoke that has any, the Applications that are bound for it.
@@ -163,7 +180,14 @@ impl Tree {
         let mut findings = Findings::new();
         for (id, demand) in self.members(apps) {
             let (evidence, verdict) = self.assess_member(apps, &id, demand);
-            findings.insert(id, Finding { demand, verdict, evidence });
+            findings.insert(
+                id,
+                Finding {
+                    demand,
+                    verdict,
+                    evidence,
+                },
+            );
         }
         findings
     }
@@ -177,7 +201,10 @@ impl Tree {
         if let Some((_, workload)) = apps.stopped.iter().find(|(component, _)| is_needed(**component)) {
             return unavailable(format!("Argo CD's {workload} has no ready pod"));
         }
-        if apps.metadata(id).is_some_and(|metadata| metadata.deletion_timestamp.is_some()) {
+        if apps
+            .metadata(id)
+            .is_some_and(|metadata| metadata.deletion_timestamp.is_some())
+        {
             return unavailable("it is being deleted".into());
         }
         match (apps.applications.get(id), apps.sets.get(id)) {
@@ -196,13 +223,19 @@ impl Tree {
             return (Evidence::Awaited, pending("Argo CD hasn't compared it again yet"));
         }
         // An invalid spec is never compared, so its time stamp stands still. It is an error however old.
-        let compared_at =
-            application.status.reconciled_at.filter(|_| verdict.is_ready() || application.errors().next().is_none());
-        let mut later = self.writes.iter().take_while(|write| compared_at.is_some_and(|time| time < write.at));
+        let compared_at = application
+            .status
+            .reconciled_at
+            .filter(|_| verdict.is_ready() || application.errors().next().is_none());
+        let mut later = self
+            .writes
+            .iter()
+            .take_while(|write| compared_at.is_some_and(|time| time < write.at));
         match later.find(|write| write.input.affects(application)) {
-            Some(write) => {
-                (Evidence::Outdated, pending(format!("Argo CD hasn't compared it since {} changed", write.id)))
-            }
+            Some(write) => (
+                Evidence::Outdated,
+                pending(format!("Argo CD hasn't compared it since {} changed", write.id)),
+            ),
             None => (Evidence::Current, verdict),
         }
     }
@@ -211,7 +244,10 @@ impl Tree {
 fn assess_set(set: &ApplicationSet, generated: usize) -> (Evidence, Verdict) {
     // A set that fails never answers, so its error is all that there will be.
     if set.error().is_none() && set.metadata.awaits_our_refresh(ApplicationSet::REFRESH_ANNOTATION) {
-        return (Evidence::Awaited, pending("Argo CD hasn't generated its Applications again yet"));
+        return (
+            Evidence::Awaited,
+            pending("Argo CD hasn't generated its Applications again yet"),
+        );
     }
     (Evidence::Current, application::assess_set(set, generated))
 }
@@ -235,7 +271,10 @@ pub async fn causes(api: &Api, apps: &Apps, findings: &Findings) -> BTreeMap<Obj
             cause = application::unhealthy_object(api, application).await;
         }
         if cause.is_none() && application.status.health.status == Health::Degraded {
-            cause = Some(format!("`argocd app get {}` names the object", application.metadata.name));
+            cause = Some(format!(
+                "`argocd app get {}` names the object",
+                application.metadata.name
+            ));
         }
         Some((application.id(), cause?))
     });

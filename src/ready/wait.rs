@@ -37,7 +37,10 @@ pub async fn wait(api: &Api, check: &Check, mut seen: Option<Value>) -> Result<W
         backoff.pause(None).await;
         api.discover().await?;
     };
-    let is_hook = hook::runs(&check.id) && seen.as_ref().is_some_and(|live| live.annotation("helm.sh/hook").is_some());
+    let is_hook = hook::runs(&check.id)
+        && seen
+            .as_ref()
+            .is_some_and(|live| live.annotation("helm.sh/hook").is_some());
     let mut watch = Watch::new(api, &check.id, seen.as_ref().filter(|_| is_hook));
     let (mut gap, mut shown) = (FIRST_DIAGNOSIS, String::new());
     let mut next_diagnosis = Instant::now() + gap;
@@ -88,7 +91,11 @@ pub async fn until_gone(api: &Api, id: &ObjectId, seen: Value, is_spared: impl F
     let mut watch = Watch::new(api, id, Some(&seen));
     let mut live = Some(seen);
     while let Some(object) = live.as_ref().filter(|object| object.uid() == uid && !is_spared(object)) {
-        let finalizers: Vec<&str> = object.items("/metadata/finalizers").iter().filter_map(Value::as_str).collect();
+        let finalizers: Vec<&str> = object
+            .items("/metadata/finalizers")
+            .iter()
+            .filter_map(Value::as_str)
+            .collect();
         let error = object.condition("DeletionError").text("/message");
         let held = if finalizers.is_empty() {
             String::new()

@@ -28,7 +28,10 @@ struct Rollout {
 
 impl Rollout {
     fn of_deployment(deployment: Deployment) -> Self {
-        let (spec, status) = (deployment.spec.unwrap_or_default(), deployment.status.unwrap_or_default());
+        let (spec, status) = (
+            deployment.spec.unwrap_or_default(),
+            deployment.status.unwrap_or_default(),
+        );
         Self {
             generation: deployment.metadata.generation,
             observed_generation: status.observed_generation,
@@ -70,7 +73,15 @@ impl Rollout {
     }
 
     fn verdict(self) -> Verdict {
-        let Self { generation, observed_generation, wanted, total, updated, ready, replaces_pods } = self;
+        let Self {
+            generation,
+            observed_generation,
+            wanted,
+            total,
+            updated,
+            ready,
+            replaces_pods,
+        } = self;
         if observed_generation.is_none_or(|seen| seen < generation.unwrap_or(0)) {
             return pending("its controller hasn't seen it yet");
         }
@@ -107,12 +118,24 @@ struct OwnerSpec {
 /// What is wrong with the pods of a workload or a Job, or why it has none.
 pub async fn cause(api: &Api, id: &ObjectId, live: &Value) -> Option<Verdict> {
     let spec = OwnerSpec::deserialize(&live["spec"]).ok()?;
-    let labels: Vec<String> = spec.selector.match_labels?.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    let labels: Vec<String> = spec
+        .selector
+        .match_labels?
+        .iter()
+        .map(|(key, value)| format!("{key}={value}"))
+        .collect();
     if labels.is_empty() {
         return None;
     }
 
-    let listed = api.list(&ObjectId::all("v1", "Pod", &id.namespace), &labels.join(","), Detail::Full).await.ok()?;
+    let listed = api
+        .list(
+            &ObjectId::all("v1", "Pod", &id.namespace),
+            &labels.join(","),
+            Detail::Full,
+        )
+        .await
+        .ok()?;
     let mut pods: Vec<(Pod, &Value)> = Vec::new();
     for body in &listed {
         let pod = Pod::deserialize(body).ok()?;
@@ -128,7 +151,11 @@ pub async fn cause(api: &Api, id: &ObjectId, live: &Value) -> Option<Verdict> {
             // A pod of the previous template is about to be replaced, however broken it is.
             let is_final = matches!(cause, Verdict::Failed(_))
                 && images(pod.spec.as_ref()).is_superset(&images(spec.template.spec.as_ref()));
-            return Some(if is_final { Verdict::Failed(text) } else { Verdict::Pending(text) });
+            return Some(if is_final {
+                Verdict::Failed(text)
+            } else {
+                Verdict::Pending(text)
+            });
         }
     }
     match live.condition("ReplicaFailure") {
@@ -141,5 +168,7 @@ pub async fn cause(api: &Api, id: &ObjectId, live: &Value) -> Option<Verdict> {
 fn images(spec: Option<&PodSpec>) -> BTreeSet<&str> {
     let Some(spec) = spec else { return BTreeSet::new() };
     let containers = spec.init_containers.iter().flatten().chain(&spec.containers);
-    containers.map(|container| container.image.as_deref().unwrap_or_default()).collect()
+    containers
+        .map(|container| container.image.as_deref().unwrap_or_default())
+        .collect()
 }

@@ -31,7 +31,10 @@ impl Memory<'_> {
         let holds = !self.resolves_ranges
             && record.source == self.state.key.hash(&release.source())
             && release.remote()?.allows(&record.pin.version);
-        holds.then(|| Pin { version: record.pin.version.clone(), digest: record.pin.digest.clone() })
+        holds.then(|| Pin {
+            version: record.pin.version.clone(),
+            digest: record.pin.digest.clone(),
+        })
     }
 
     pub(super) fn handed_over_to(&self, release: &ConfiguredRelease<'_>) -> Result<Option<crate::object::ObjectId>> {
@@ -43,7 +46,9 @@ impl Memory<'_> {
 
     /// What stands in for a render, if anything can. `digest` is the chart's, if that is known.
     pub(super) fn recall(&self, release: &ConfiguredRelease<'_>, digest: Option<&str>) -> Result<Option<Content>> {
-        let Some(unit) = self.state.units.get(&release.id) else { return Ok(None) };
+        let Some(unit) = self.state.units.get(&release.id) else {
+            return Ok(None);
+        };
         let Some(record) = &unit.release else { return Ok(None) };
         if let Some(application) = self.handed_over_to(release)? {
             let change = match digest {
@@ -51,8 +56,14 @@ impl Memory<'_> {
                 Some(digest) if digest == record.pin.digest => Some("the values"),
                 _ => Some("the chart"),
             };
-            let values = digest.filter(|_| change.is_none()).map(|digest| release.values_hash(digest, &self.state.key));
-            return Ok(Some(Content::HandedOver(HandedOver { application, change, values })));
+            let values = digest
+                .filter(|_| change.is_none())
+                .map(|digest| release.values_hash(digest, &self.state.key));
+            return Ok(Some(Content::HandedOver(HandedOver {
+                application,
+                change,
+                values,
+            })));
         }
         let is_current = digest.is_some_and(|digest| self.has_same_inputs(release, record, digest));
         Ok((is_current && self.is_in_place(unit)?).then_some(Content::Unchanged))
@@ -77,13 +88,15 @@ impl Memory<'_> {
     }
 
     fn is_entry_in_place(&self, entry: &Entry) -> Result<bool> {
-        Ok(match (self.snapshot.metadata(&entry.id)?, self.snapshot.syncing(&entry.id)?) {
-            (None, _) => entry.expires && matches!(entry.life, Lifecycle::Applied { .. }),
-            (Some(_), Syncing::By(_)) => !self.reclaims && !entry.is_unfinished(),
-            (Some(_), Syncing::Ended) => false,
-            (Some(live), Syncing::Never) => {
-                entry.is_intact(&self.state.key, live) && !ownership::is_being_deleted(live)
-            }
-        })
+        Ok(
+            match (self.snapshot.metadata(&entry.id)?, self.snapshot.syncing(&entry.id)?) {
+                (None, _) => entry.expires && matches!(entry.life, Lifecycle::Applied { .. }),
+                (Some(_), Syncing::By(_)) => !self.reclaims && !entry.is_unfinished(),
+                (Some(_), Syncing::Ended) => false,
+                (Some(live), Syncing::Never) => {
+                    entry.is_intact(&self.state.key, live) && !ownership::is_being_deleted(live)
+                }
+            },
+        )
     }
 }

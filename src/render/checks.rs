@@ -9,11 +9,17 @@ use crate::object::{Kind, ObjectId};
 use crate::state::{Check, Depth, Rule};
 
 pub fn signing_key(namespace: &str) -> Check {
-    Check { id: ObjectId::secret(namespace, ARGOCD_SECRET), rule: Rule::Keys(vec![SIGNING_KEY.into()]) }
+    Check {
+        id: ObjectId::secret(namespace, ARGOCD_SECRET),
+        rule: Rule::Keys(vec![SIGNING_KEY.into()]),
+    }
 }
 
 fn tls(namespace: &str, secret: &str) -> Check {
-    Check { id: ObjectId::secret(namespace, secret), rule: Rule::Tls }
+    Check {
+        id: ObjectId::secret(namespace, secret),
+        rule: Rule::Tls,
+    }
 }
 
 pub fn inferred(object: &Object, is_argocd: bool) -> Vec<Check> {
@@ -22,7 +28,10 @@ pub fn inferred(object: &Object, is_argocd: bool) -> Vec<Check> {
     match id.known_kind() {
         _ if object.hook().is_some() => Vec::new(),
         kind if kind.is_workload() && component.is_some_and(Component::is_essential) => {
-            let mut checks = vec![Check { id: id.clone(), rule: Rule::Serving }];
+            let mut checks = vec![Check {
+                id: id.clone(),
+                rule: Rule::Serving,
+            }];
             if component == Some(Component::Server) && body.at("/spec/replicas") != 0 {
                 checks.push(signing_key(&id.namespace));
             }
@@ -50,7 +59,10 @@ fn for_ingress(Object { id, body, .. }: &Object) -> Vec<Check> {
         let (secret, hosts) = (entry.text("/secretName"), entry.items("/hosts"));
         if !secret.is_empty() && !hosts.is_empty() {
             let certificate = ObjectId::new("cert-manager.io/v1", "Certificate", &id.namespace, secret);
-            checks.push(Check { id: certificate, rule: Rule::Hosts(hosts.iter().map(Rule::host_digest).collect()) });
+            checks.push(Check {
+                id: certificate,
+                rule: Rule::Hosts(hosts.iter().map(Rule::host_digest).collect()),
+            });
             checks.push(tls(&id.namespace, secret));
         }
     }
@@ -64,7 +76,10 @@ pub fn for_app(id: &ObjectId, wait: AppWait) -> Vec<Check> {
         AppWait::True => Depth::Tree,
         AppWait::All => Depth::All,
     };
-    vec![Check { id: id.clone(), rule: Rule::Apps(depth) }]
+    vec![Check {
+        id: id.clone(),
+        rule: Rule::Apps(depth),
+    }]
 }
 
 /// The config's `wait` entries. A kind has no version here, since its CRD may not exist yet.
@@ -74,7 +89,10 @@ pub fn configured(config: &Config) -> Vec<Check> {
         let path = entry.secret.as_deref().or(entry.name.as_deref()).unwrap_or_default();
         let (namespace, name) = path.split_once('/').unwrap_or((config.namespace(), path));
         checks.push(match &entry.kind {
-            None => Check { id: ObjectId::secret(namespace, name), rule: Rule::Keys(entry.keys.clone()) },
+            None => Check {
+                id: ObjectId::secret(namespace, name),
+                rule: Rule::Keys(entry.keys.clone()),
+            },
             Some(kind) => Check {
                 id: ObjectId::new("", kind, namespace, name),
                 rule: entry.condition.clone().map_or(Rule::Own, Rule::Condition),

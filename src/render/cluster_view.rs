@@ -29,14 +29,24 @@ impl View<'_> {
         Answers {
             apis: asked.apis.clone(),
             api_list: asked.lists_apis.then(|| self.api_list_hash(key)),
-            lookups: asked.lookups.iter().map(|(lookup, found)| (id_of(lookup), lookup_hash(key, found))).collect(),
+            lookups: asked
+                .lookups
+                .iter()
+                .map(|(lookup, found)| (id_of(lookup), lookup_hash(key, found)))
+                .collect(),
         }
     }
 
     /// Lookups apart.
     pub fn answers_alike(&self, answers: &Answers, key: &Key) -> bool {
-        answers.apis.iter().all(|(api, was_served)| self.api_versions.contains(api) == *was_served)
-            && answers.api_list.as_ref().is_none_or(|hash| *hash == self.api_list_hash(key))
+        answers
+            .apis
+            .iter()
+            .all(|(api, was_served)| self.api_versions.contains(api) == *was_served)
+            && answers
+                .api_list
+                .as_ref()
+                .is_none_or(|hash| *hash == self.api_list_hash(key))
     }
 }
 
@@ -63,8 +73,17 @@ fn id_of(lookup: &Lookup) -> ObjectId {
 
 /// A kind that isn't served has no objects, where Helm would fail: its CRD may come later in this run.
 async fn look_up(api: &Api, id: &ObjectId) -> Result<Value> {
-    let mut found = api.get(id, Detail::Full).await.with_context(|| format!("can't read {id}"))?.unwrap_or_default();
-    for item in found.get_mut("items").and_then(Value::as_array_mut).into_iter().flatten() {
+    let mut found = api
+        .get(id, Detail::Full)
+        .await
+        .with_context(|| format!("can't read {id}"))?
+        .unwrap_or_default();
+    for item in found
+        .get_mut("items")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+    {
         let fields = map_at(item, &[]);
         fields.insert("apiVersion".into(), id.api_version.as_str().into());
         fields.insert("kind".into(), id.kind.as_str().into());
@@ -83,7 +102,11 @@ async fn look_up(api: &Api, id: &ObjectId) -> Result<Value> {
 /// The releases for which some `lookup` would now find something else.
 pub async fn changed_lookups(api: &Api, state: &State) -> Result<BTreeSet<UnitId>> {
     let mut checks = Vec::new();
-    for (unit, release) in state.units.iter().filter_map(|(id, unit)| Some((id, unit.release.as_ref()?))) {
+    for (unit, release) in state
+        .units
+        .iter()
+        .filter_map(|(id, unit)| Some((id, unit.release.as_ref()?)))
+    {
         for (id, hash) in &release.answers.lookups {
             checks.push(async move {
                 let has_changed = lookup_hash(&state.key, &look_up(api, id).await?) != *hash;
@@ -96,7 +119,9 @@ pub async fn changed_lookups(api: &Api, state: &State) -> Result<BTreeSet<UnitId
 
 /// Without what changes by itself, which would make every rerun render again.
 fn lookup_hash(key: &Key, found: &Value) -> String {
-    let objects = found["items"].as_array().map_or(std::slice::from_ref(found), Vec::as_slice);
+    let objects = found["items"]
+        .as_array()
+        .map_or(std::slice::from_ref(found), Vec::as_slice);
     let mut objects = objects.to_vec();
     for object in objects.iter_mut().filter(|object| object.is_object()) {
         map_at(object, &["metadata"]).retain(|field, _| field != "resourceVersion" && field != "managedFields");

@@ -66,7 +66,11 @@ pub struct Rendering {
 impl DesiredUnit {
     /// None, unless it was rendered.
     pub fn objects(&self) -> &[Object] {
-        if let Content::Rendered(rendering) = &self.content { &rendering.objects } else { &[] }
+        if let Content::Rendered(rendering) = &self.content {
+            &rendering.objects
+        } else {
+            &[]
+        }
     }
 }
 
@@ -78,7 +82,11 @@ impl Desired {
         discovery: Discovery,
         against: &Against<'_>,
     ) -> Result<Self> {
-        let mut desired = Self { units: Vec::new(), discovery, warnings: Vec::new() };
+        let mut desired = Self {
+            units: Vec::new(),
+            discovery,
+            warnings: Vec::new(),
+        };
         for (release, progress) in charts {
             let content = match progress {
                 Progress::Due => bail!("{} wasn't rendered", release.key),
@@ -101,7 +109,10 @@ impl Desired {
                     prepare(object, &setting)?;
                 }
             }
-            let content = Content::Rendered(Rendering { objects, ..Rendering::default() });
+            let content = Content::Rendered(Rendering {
+                objects,
+                ..Rendering::default()
+            });
             desired.units.push(DesiredUnit {
                 label: id.to_string(),
                 id,
@@ -119,14 +130,21 @@ impl Desired {
         mut output: Output,
         memory: Option<&Memory<'_>>,
     ) -> Result<Rendering> {
-        let (findings, seed) = (std::mem::take(&mut output.rendered.findings), Some(output.revision.seed));
+        let (findings, seed) = (
+            std::mem::take(&mut output.rendered.findings),
+            Some(output.revision.seed),
+        );
         self.warnings.extend(findings.warnings);
         // `render` shows what Helm would.
         let Some(memory) = memory else {
             for error in findings.errors {
                 self.warnings.push(format!("`up` refuses this: {error}"));
             }
-            return Ok(Rendering { objects: output.rendered.objects, seed, ..Rendering::default() });
+            return Ok(Rendering {
+                objects: output.rendered.objects,
+                seed,
+                ..Rendering::default()
+            });
         };
         if let Some(error) = findings.errors.into_iter().next() {
             return Err(error);
@@ -134,7 +152,11 @@ impl Desired {
 
         let mut objects = std::mem::take(&mut output.rendered.objects);
         let plain = Setting::plain(&memory.bootstrap.name, release.namespace, &self.discovery);
-        let setting = Setting { is_argocd: release.is_argocd(), ignored: &release.spec.ignore, ..plain };
+        let setting = Setting {
+            is_argocd: release.is_argocd(),
+            ignored: &release.spec.ignore,
+            ..plain
+        };
         for object in &mut objects {
             name_generated_hook(object, output.revision.number);
             prepare(object, &setting)?;
@@ -145,7 +167,12 @@ impl Desired {
             prepare(&mut object, &plain)?;
             objects.push(object);
         }
-        Ok(Rendering { objects, release: Some((Box::new(record), output.revision.occasion)), retained, seed })
+        Ok(Rendering {
+            objects,
+            release: Some((Box::new(record), output.revision.occasion)),
+            retained,
+            seed,
+        })
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
@@ -155,9 +182,15 @@ impl Desired {
     /// The part of Argo CD's release that depends on the live `argocd-secret`, if there is one.
     pub fn set_admin_password(&mut self, config: &Config, live: Option<&Value>) -> Result<()> {
         for unit in self.units.iter_mut().filter(|unit| unit.label == ARGOCD) {
-            if let Content::Rendered(Rendering { objects, seed: Some(seed), .. }) = &mut unit.content {
-                let secret =
-                    objects.iter_mut().find(|object| object.id.is(Kind::Secret) && object.id.name == ARGOCD_SECRET);
+            if let Content::Rendered(Rendering {
+                objects,
+                seed: Some(seed),
+                ..
+            }) = &mut unit.content
+            {
+                let secret = objects
+                    .iter_mut()
+                    .find(|object| object.id.is(Kind::Secret) && object.id.name == ARGOCD_SECRET);
                 let wanted = config.spec.argocd.admin_password.as_deref();
                 let settled = password::settle(secret.map(|secret| &mut secret.body), wanted, live, *seed);
                 config.at(&[ARGOCD, "admin_password"], settled)?;
@@ -196,12 +229,22 @@ fn record_of(
     memory: &Memory<'_>,
 ) -> ReleaseRecord {
     let (key, digest) = (&memory.state.key, &output.pin.digest);
-    let hooks = objects.iter().filter(|object| object.hook().is_some()).map(|hook| hook.body.clone());
-    let (url, service) = if release.is_argocd() { argocd_address(objects) } else { (None, None) };
+    let hooks = objects
+        .iter()
+        .filter(|object| object.hook().is_some())
+        .map(|hook| hook.body.clone());
+    let (url, service) = if release.is_argocd() {
+        argocd_address(objects)
+    } else {
+        (None, None)
+    };
     ReleaseRecord {
         key: release.key.into(),
         chart: output.chart_name.clone(),
-        pin: ChartPin { version: output.pin.version.clone(), digest: digest.clone() },
+        pin: ChartPin {
+            version: output.pin.version.clone(),
+            digest: digest.clone(),
+        },
         source: key.hash(&release.source()),
         values: Some(release.values_hash(digest, key)),
         inputs: release.inputs_hash(digest, key),
@@ -230,7 +273,10 @@ fn bookkeeping(
     memory: &Memory<'_>,
 ) -> Result<Vec<Object>> {
     let mut added = Vec::new();
-    let known_store = memory.state.release(&release.id).and_then(|before| before.delete_hooks.clone());
+    let known_store = memory
+        .state
+        .release(&release.id)
+        .and_then(|before| before.delete_hooks.clone());
     let store_id = known_store.unwrap_or_else(|| hook::store_id(memory.bootstrap, &release.release_id()));
     if let Some(store) = hook::store(&store_id, objects)? {
         record.delete_hooks = Some(store_id);
@@ -239,7 +285,11 @@ fn bookkeeping(
 
     // A chart that finds its Secret by `lookup` generates nothing now, and would once that Secret was deleted.
     let id = memory.bootstrap.seed(&release.release_id());
-    let looks_for_secret = output.answers.lookups.iter().any(|(looked_up, _)| looked_up.is(Kind::Secret));
+    let looks_for_secret = output
+        .answers
+        .lookups
+        .iter()
+        .any(|(looked_up, _)| looked_up.is(Kind::Secret));
     if output.rendered.asked.generates || looks_for_secret || memory.state.entry(&id).is_some() {
         added.push(output.revision.seed_secret(&id));
     } else {
@@ -251,7 +301,11 @@ fn bookkeeping(
 /// Pruning such an object would make the next run create it again.
 fn retained(release: &ConfiguredRelease<'_>, output: &Output, objects: &[Object], state: &State) -> Vec<ObjectId> {
     let mut retained = Vec::new();
-    let Some(unit) = state.units.get(&release.id).filter(|_| output.revision.occasion == Occasion::Repair) else {
+    let Some(unit) = state
+        .units
+        .get(&release.id)
+        .filter(|_| output.revision.occasion == Occasion::Repair)
+    else {
         return retained;
     };
     for (id, _) in &output.answers.lookups {
@@ -271,7 +325,9 @@ fn argocd_address(objects: &[Object]) -> (Option<String>, Option<String>) {
             .filter(move |object| object.id.is(kind) && Component::of(&object.body) == Some(Component::Server))
     };
     let host = of_server(Kind::Ingress).find_map(|ingress| ingress.body.at("/spec/rules/0/host").as_str());
-    let settings = objects.iter().find(|object| object.id.is(Kind::ConfigMap) && object.id.name == "argocd-cm");
+    let settings = objects
+        .iter()
+        .find(|object| object.id.is(Kind::ConfigMap) && object.id.name == "argocd-cm");
     let url = match settings.map(|settings| settings.body.text("/data/url")) {
         // The chart's default is an example.
         None | Some("" | "https://argocd.example.com") => host.map(|host| format!("https://{host}")),

@@ -28,9 +28,16 @@ const STORED_KEY: &str = "hooks.json.gz";
 
 impl Hook {
     pub fn of(body: &Value) -> Option<Self> {
-        let words = |list: &str| list.split(',').map(|word| word.trim().to_lowercase()).collect::<Vec<String>>();
+        let words = |list: &str| {
+            list.split(',')
+                .map(|word| word.trim().to_lowercase())
+                .collect::<Vec<String>>()
+        };
         let events = serde_json::from_value(words(body.annotation("helm.sh/hook")?).into()).unwrap_or_default();
-        let policies = words(body.annotation("helm.sh/hook-delete-policy").unwrap_or("before-hook-creation"));
+        let policies = words(
+            body.annotation("helm.sh/hook-delete-policy")
+                .unwrap_or("before-hook-creation"),
+        );
         let has = |policy: &str| policies.iter().any(|given| given == policy);
         let weight = &body.at("/metadata/annotations")["helm.sh/hook-weight"];
         Some(Self {
@@ -55,21 +62,30 @@ pub fn for_event(objects: &[Object], event: HookEvent) -> Vec<(&Object, &Hook)> 
         .filter_map(|object| Some((object, object.hook().filter(|hook| hook.events.contains(&event))?)))
         .collect();
     hooks.sort_by_key(|(object, hook)| {
-        let rank = KIND_ORDER.split(' ').position(|kind| kind == object.id.kind).unwrap_or(usize::MAX);
+        let rank = KIND_ORDER
+            .split(' ')
+            .position(|kind| kind == object.id.kind)
+            .unwrap_or(usize::MAX);
         (hook.weight, &object.id.name, rank, &object.id.kind)
     });
     hooks
 }
 
 pub fn store_id(bootstrap: &Bootstrap, ReleaseId { namespace, name }: &ReleaseId) -> ObjectId {
-    ObjectId::secret(&bootstrap.namespace, &format!("argoboot-{}.{namespace}.{name}.delete-hooks", bootstrap.name))
+    ObjectId::secret(
+        &bootstrap.namespace,
+        &format!("argoboot-{}.{namespace}.{name}.delete-hooks", bootstrap.name),
+    )
 }
 
 /// Delete hooks run when the chart and its values may be long gone, so a Secret keeps them ready to apply.
 pub fn store(id: &ObjectId, objects: &[Object]) -> anyhow::Result<Option<Object>> {
     let is_for_deletion = |hook: &Hook| hook.events.iter().any(|event| HookEvent::DELETE.contains(event));
-    let bodies: Vec<&Value> =
-        objects.iter().filter(|o| o.hook().is_some_and(is_for_deletion)).map(|o| &o.body).collect();
+    let bodies: Vec<&Value> = objects
+        .iter()
+        .filter(|o| o.hook().is_some_and(is_for_deletion))
+        .map(|o| &o.body)
+        .collect();
     if bodies.is_empty() {
         return Ok(None);
     }
@@ -81,8 +97,11 @@ pub fn store(id: &ObjectId, objects: &[Object]) -> anyhow::Result<Option<Object>
 
 pub fn from_store(secret: &Value) -> anyhow::Result<Vec<Object>> {
     let bodies: Vec<Value> = json::from_gzip(&secret.secret_bytes(STORED_KEY).unwrap_or_default())?;
-    let hooks = bodies
-        .into_iter()
-        .filter_map(|body| Some(Object { role: Role::Hook(Hook::of(&body)?), ..Object::new(body, "a delete hook") }));
+    let hooks = bodies.into_iter().filter_map(|body| {
+        Some(Object {
+            role: Role::Hook(Hook::of(&body)?),
+            ..Object::new(body, "a delete hook")
+        })
+    });
     Ok(hooks.collect())
 }

@@ -26,7 +26,11 @@ impl Setting<'_> {
     }
 
     fn plain(&self) -> Option<&str> {
-        if let Kind::Plain(text) = &self.value.kind { Some(text) } else { None }
+        if let Kind::Plain(text) = &self.value.kind {
+            Some(text)
+        } else {
+            None
+        }
     }
 }
 
@@ -39,7 +43,12 @@ fn settings(layers: &[Documents]) -> Vec<Setting<'_>> {
         }
         for (key, value) in node.entries().iter().filter(|(key, _)| !key.is_merge_key()) {
             let path = [path, &[key.text().unwrap_or_default()]].concat();
-            found.push(Setting { path: path.clone(), key, value, place: layer.source.at(key.at) });
+            found.push(Setting {
+                path: path.clone(),
+                key,
+                value,
+                place: layer.source.at(key.at),
+            });
             collect(value, &path, layer, found);
         }
     }
@@ -62,15 +71,26 @@ pub struct Findings {
 pub fn before_render(layers: &[Documents], values: &Table, chart: &Chart, is_argocd: bool) -> Findings {
     let mut findings = Findings::default();
     for setting in settings(layers) {
-        let bare_key = if let Kind::Plain(key) = &setting.key.kind { bare_word(key) } else { None };
+        let bare_key = if let Kind::Plain(key) = &setting.key.kind {
+            bare_word(key)
+        } else {
+            None
+        };
         let mut warnings = vec![bare_key, setting.plain().and_then(bare_word)];
         let mut errors = vec![leading_zero(&setting)];
         if is_argocd {
             warnings.push(nested_setting(&setting).or_else(|| unknown_key(&setting, chart)));
             errors.push(plain_password(&setting, values));
         }
-        findings.warnings.extend(warnings.into_iter().flatten().map(|text| format!("{}: {text}", setting.place)));
-        findings.errors.extend(errors.into_iter().flatten().map(|text| setting.place.error(text)));
+        findings.warnings.extend(
+            warnings
+                .into_iter()
+                .flatten()
+                .map(|text| format!("{}: {text}", setting.place)),
+        );
+        findings
+            .errors
+            .extend(errors.into_iter().flatten().map(|text| setting.place.error(text)));
     }
     findings
 }
@@ -80,7 +100,10 @@ fn leading_zero(setting: &Setting<'_>) -> Option<Error> {
     setting
         .plain()
         .filter(|text| text.len() > 5 && text.starts_with('0') && text.bytes().all(|b| b.is_ascii_digit()))?;
-    Some(with_hint(format!("Helm reads {} as a number, and loses its digits", setting.name()), "quote it"))
+    Some(with_hint(
+        format!("Helm reads {} as a number, and loses its digits", setting.name()),
+        "quote it",
+    ))
 }
 
 fn bare_word(text: &str) -> Option<String> {
@@ -97,11 +120,16 @@ fn plain_password(setting: &Setting<'_>, values: &Table) -> Option<Error> {
     let effective = values.get("configs")?.text("/secret/argocdServerAdminPassword");
     (!effective.is_empty() && !effective.starts_with("$2")).then_some(())?;
     crate::masking::known().add(effective);
-    Some(with_hint(format!("{} takes a bcrypt hash", setting.name()), "for plain text, use `argocd.admin_password`"))
+    Some(with_hint(
+        format!("{} takes a bcrypt hash", setting.name()),
+        "for plain text, use `argocd.admin_password`",
+    ))
 }
 
 fn nested_setting(setting: &Setting<'_>) -> Option<String> {
-    let ["configs", section @ ("cm" | "params" | "rbac"), key] = setting.path[..] else { return None };
+    let ["configs", section @ ("cm" | "params" | "rbac"), key] = setting.path[..] else {
+        return None;
+    };
     let (inner, _) = setting.value.entries().first().filter(|_| key != "annotations")?;
     Some(format!(
         "configs.{section} takes flat keys with text values, so this map has no effect; write `{key}.{}: ...`, or text after `|`",
@@ -112,8 +140,13 @@ fn nested_setting(setting: &Setting<'_>) -> Option<String> {
 /// The chart has no schema, so a key counts as ignored if neither its defaults nor its templates know it.
 fn unknown_key(setting: &Setting<'_>, chart: &Chart) -> Option<String> {
     let (key, parents) = setting.path.split_last()?;
-    let is_for_subchart = chart.subcharts.iter().any(|subchart| subchart.metadata.name == setting.path[0]);
-    let siblings = parents.iter().try_fold(&chart.values, |table, parent| table.get(*parent)?.as_object())?;
+    let is_for_subchart = chart
+        .subcharts
+        .iter()
+        .any(|subchart| subchart.metadata.name == setting.path[0]);
+    let siblings = parents
+        .iter()
+        .try_fold(&chart.values, |table, parent| table.get(*parent)?.as_object())?;
     if let (Some(Value::Bool(_)), Kind::List(_) | Kind::Map(_)) = (siblings.get(*key), &setting.value.kind) {
         return Some(format!(
             "{} is true or false in chart {}, and this counts as true",
@@ -135,46 +168,74 @@ fn unknown_key(setting: &Setting<'_>, chart: &Chart) -> Option<String> {
     // A key is read by its full path, or through a parent that is copied whole.
     let lines_with = |reference: String, is_whole: bool| {
         let ends_there = move |after: &str| !after.starts_with(|c: char| c.is_alphanumeric() || (is_whole && c == '.'));
-        let lines =
-            chart.templates().filter(|text| !text.contains("kind: CustomResourceDefinition")).flat_map(str::lines);
-        lines
-            .filter(move |line| line.match_indices(&reference).any(|(at, _)| ends_there(&line[at + reference.len()..])))
+        let lines = chart
+            .templates()
+            .filter(|text| !text.contains("kind: CustomResourceDefinition"))
+            .flat_map(str::lines);
+        lines.filter(move |line| {
+            line.match_indices(&reference)
+                .any(|(at, _)| ends_there(&line[at + reference.len()..]))
+        })
     };
     let by_path = |path: &[&str], is_whole: bool| lines_with(format!(".Values.{}", path.join(".")), is_whole);
     let is_copied = |line: &str| {
         !line.contains("include ")
-            && ["toYaml", "toJson", "range ", "with ", "merge", "omit ", ":="].iter().any(|word| line.contains(word))
+            && ["toYaml", "toJson", "range ", "with ", "merge", "omit ", ":="]
+                .iter()
+                .any(|word| line.contains(word))
     };
-    let is_passed_on = (1..=parents.len()).flat_map(|depth| by_path(&parents[..depth], true)).any(is_copied);
+    let is_passed_on = (1..=parents.len())
+        .flat_map(|depth| by_path(&parents[..depth], true))
+        .any(is_copied);
     if by_path(&setting.path, false).next().is_some() || is_passed_on {
         return None;
     }
     let nearest = crate::suggest::nearest(key, siblings.keys().map(String::as_str));
-    let advice = nearest.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
-    Some(format!("chart {} ignores {}{advice}", chart.metadata.version, setting.name()))
+    let advice = nearest
+        .map(|name| format!("; did you mean `{name}`?"))
+        .unwrap_or_default();
+    Some(format!(
+        "chart {} ignores {}{advice}",
+        chart.metadata.version,
+        setting.name()
+    ))
 }
 
 /// Helm reads numbers as floats, and prints large ones with an exponent.
 pub fn after_render(layers: &[Documents], objects: &[Object], findings: &mut Findings) {
     for setting in settings(layers) {
-        let Some(Resolved::Integer(number @ 1_000_000..)) = setting.plain().map(yaml::resolve) else { continue };
+        let Some(Resolved::Integer(number @ 1_000_000..)) = setting.plain().map(yaml::resolve) else {
+            continue;
+        };
         let mangled = yaml::format_float(number as f64);
-        let Some(object) =
-            objects.iter().find(|object| !object.id.is(ObjectKind::Crd) && mentions(&object.body, &mangled))
+        let Some(object) = objects
+            .iter()
+            .find(|object| !object.id.is(ObjectKind::Crd) && mentions(&object.body, &mangled))
         else {
             continue;
         };
         let message = format!("{} renders as {mangled} in {}", setting.name(), object.id);
-        if ["ID", "Id", "_id", ".id"].iter().any(|suffix| setting.name().ends_with(suffix)) {
-            findings.errors.push(setting.place.error(with_hint(message, "quote it")));
+        if ["ID", "Id", "_id", ".id"]
+            .iter()
+            .any(|suffix| setting.name().ends_with(suffix))
+        {
+            findings
+                .errors
+                .push(setting.place.error(with_hint(message, "quote it")));
         } else {
-            findings.warnings.push(format!("{}: {message}; quote it to keep its digits", setting.place));
+            findings
+                .warnings
+                .push(format!("{}: {message}; quote it to keep its digits", setting.place));
         }
     }
 }
 
 fn mentions(body: &Value, text: &str) -> bool {
-    let mut found = body.entries("/data").any(|(key, _)| body.secret_text(key).is_some_and(|data| data.contains(text)));
-    visit_scalars(body, "", &mut |_, scalar| found |= scalar.as_str().is_some_and(|scalar| scalar.contains(text)));
+    let mut found = body
+        .entries("/data")
+        .any(|(key, _)| body.secret_text(key).is_some_and(|data| data.contains(text)));
+    visit_scalars(body, "", &mut |_, scalar| {
+        found |= scalar.as_str().is_some_and(|scalar| scalar.contains(text))
+    });
     found
 }

@@ -31,32 +31,50 @@ pub enum Role {
 
 impl Object {
     pub fn new(body: Value, source: impl Into<String>) -> Self {
-        Self { id: ObjectId::of(&body), body, source: source.into(), role: Role::Resource, checks: Vec::new() }
+        Self {
+            id: ObjectId::of(&body),
+            body,
+            source: source.into(),
+            role: Role::Resource,
+            checks: Vec::new(),
+        }
     }
 
     /// The objects in a document: itself, or a `List`'s items.
     pub fn from_document(mut body: Value, source: &str) -> Result<Vec<Self>> {
         ensure!(body.is_object(), "{source}: a document must be a Kubernetes object");
         if body.text("/kind").ends_with("List") && body.get("items").is_some() {
-            let items = if let Value::Array(items) = body["items"].take() { items } else { Vec::new() };
-            let lists: Result<Vec<Vec<Self>>> =
-                items.into_iter().map(|item| Self::from_document(item, source)).collect();
+            let items = if let Value::Array(items) = body["items"].take() {
+                items
+            } else {
+                Vec::new()
+            };
+            let lists: Result<Vec<Vec<Self>>> = items
+                .into_iter()
+                .map(|item| Self::from_document(item, source))
+                .collect();
             return Ok(lists?.concat());
         }
         Ok(vec![Self::new(body, source)])
     }
 
     pub fn check_identity(&self) -> Result<()> {
-        for (field, value) in
-            [("apiVersion", &self.id.api_version), ("kind", &self.id.kind), ("metadata.name", &self.id.name)]
-        {
+        for (field, value) in [
+            ("apiVersion", &self.id.api_version),
+            ("kind", &self.id.kind),
+            ("metadata.name", &self.id.name),
+        ] {
             ensure!(!value.is_empty(), "{}: an object has no {field}", self.source);
         }
         Ok(())
     }
 
     pub fn hook(&self) -> Option<&Hook> {
-        if let Role::Hook(hook) = &self.role { Some(hook) } else { None }
+        if let Role::Hook(hook) = &self.role {
+            Some(hook)
+        } else {
+            None
+        }
     }
 
     /// Hides what this object holds, if it is a Secret, in text that may quote it.

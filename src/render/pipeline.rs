@@ -77,10 +77,14 @@ pub async fn run(
     loop {
         pipeline.settle().await?;
         let discovery = pipeline.discovery(None);
-        let charts =
-            pipeline.works.iter_mut().map(|work| (work.release, std::mem::replace(&mut work.progress, Progress::Due)));
+        let charts = pipeline
+            .works
+            .iter_mut()
+            .map(|work| (work.release, std::mem::replace(&mut work.progress, Progress::Due)));
         let mut desired = Desired::assemble(config, charts.collect(), sections.clone(), discovery, against)?;
-        let Against::Cluster(memory) = against else { return Ok(desired) };
+        let Against::Cluster(memory) = against else {
+            return Ok(desired);
+        };
 
         // A release that left an object to another unit has to be rendered once that unit stops providing it.
         let let_down = repeats::let_down(&desired, memory.state);
@@ -110,7 +114,13 @@ impl<'p> Pipeline<'p> {
             add_crds(&mut base, objects);
         }
         let works = try_join_all(releases.iter().map(|release| Work::begin(release, against))).await?;
-        Ok(Self { against, key, kube_version, base, works })
+        Ok(Self {
+            against,
+            key,
+            kube_version,
+            base,
+            works,
+        })
     }
 
     /// What will be served, leaving out the CRDs of the chart at `except`.
@@ -142,7 +152,11 @@ impl<'p> Pipeline<'p> {
             let mut due = Vec::new();
             for (work, api_versions) in self.works.iter_mut().zip(api_versions) {
                 let api = against.memory().map(|memory| (memory.api, Handle::current()));
-                let view = View { kube_version: &self.kube_version, api_versions, api };
+                let view = View {
+                    kube_version: &self.kube_version,
+                    api_versions,
+                    api,
+                };
                 if work.is_due(&view, against, key) {
                     due.push((work, view));
                 }
@@ -168,7 +182,11 @@ impl<'p> Pipeline<'p> {
 
 impl<'a> Against<'a> {
     pub(super) fn memory(&self) -> Option<&Memory<'a>> {
-        if let Self::Cluster(memory) = self { Some(memory) } else { None }
+        if let Self::Cluster(memory) = self {
+            Some(memory)
+        } else {
+            None
+        }
     }
 }
 
@@ -189,14 +207,21 @@ impl<'w> Work<'w> {
             serves: Discovery::default(),
             crds: Vec::new(),
         };
-        let Some(memory) = against.memory().filter(|memory| memory.state.release(&release.id).is_some()) else {
+        let Some(memory) = against
+            .memory()
+            .filter(|memory| memory.state.release(&release.id).is_some())
+        else {
             return Ok(work);
         };
         // What Argo CD syncs needs no chart repository, whatever version the config asks for.
         if work.pin.is_none() && (release.remote().is_none() || memory.handed_over_to(release)?.is_none()) {
             work.fetch().await?;
         }
-        let digest = work.files.as_ref().map(|(digest, _)| digest).or(work.pin.as_ref().map(|pin| &pin.digest));
+        let digest = work
+            .files
+            .as_ref()
+            .map(|(digest, _)| digest)
+            .or(work.pin.as_ref().map(|pin| &pin.digest));
         if let Some(content) = memory.recall(release, digest.map(String::as_str))? {
             work.progress = Progress::Recalled(content);
         }
@@ -207,7 +232,9 @@ impl<'w> Work<'w> {
         match &self.progress {
             Progress::Due => true,
             Progress::Recalled(Content::Unchanged) => {
-                let record = against.memory().and_then(|memory| memory.state.release(&self.release.id));
+                let record = against
+                    .memory()
+                    .and_then(|memory| memory.state.release(&self.release.id));
                 record.is_none_or(|record| !view.answers_alike(&record.answers, key))
             }
             Progress::Recalled(_) => false,
@@ -232,8 +259,10 @@ impl<'w> Work<'w> {
             };
             self.loaded = Some((release.load(digest, files)?, revision));
         }
-        let (Loaded { pin, chart }, revision) =
-            self.loaded.clone().ok_or_else(|| anyhow!("{} wasn't loaded", release.key))?;
+        let (Loaded { pin, chart }, revision) = self
+            .loaded
+            .clone()
+            .ok_or_else(|| anyhow!("{} wasn't loaded", release.key))?;
         let chart_name = chart.metadata.name.clone();
         let mut rendered = release.render(chart, revision.number, revision.seed, view)?;
 
@@ -242,14 +271,27 @@ impl<'w> Work<'w> {
         }
         add_crds(&mut self.serves, &rendered.objects);
         let answers = view.answers_to(&rendered.asked, key);
-        Ok(Output { rendered, pin, chart_name, revision, answers })
+        Ok(Output {
+            rendered,
+            pin,
+            chart_name,
+            revision,
+            answers,
+        })
     }
 
     fn keep_conditional_crds(&mut self, rendered: &mut Rendered) {
         let present: BTreeSet<_> = rendered.objects.iter().map(|object| object.id.clone()).collect();
-        rendered.objects.extend(self.crds.drain(..).filter(|crd| !present.contains(&crd.id)));
+        rendered
+            .objects
+            .extend(self.crds.drain(..).filter(|crd| !present.contains(&crd.id)));
         for crd in rendered.objects.iter().filter(|object| object.id.is(Kind::Crd)) {
-            if rendered.asked.apis.keys().any(|api| api.starts_with(crd.body.text("/spec/group"))) {
+            if rendered
+                .asked
+                .apis
+                .keys()
+                .any(|api| api.starts_with(crd.body.text("/spec/group")))
+            {
                 self.crds.push(crd.clone());
             }
         }

@@ -22,8 +22,14 @@ const KEYED_LISTS: [(&str, &[&str]); 8] = [
     ("ports", &["containerPort", "port", "protocol"]),
 ];
 
-const SERVER_FIELDS: [&str; 6] =
-    ["resourceVersion", "uid", "generation", "creationTimestamp", "managedFields", "selfLink"];
+const SERVER_FIELDS: [&str; 6] = [
+    "resourceVersion",
+    "uid",
+    "generation",
+    "creationTimestamp",
+    "managedFields",
+    "selfLink",
+];
 
 #[derive(Clone, Copy)]
 pub struct Setting<'s> {
@@ -38,13 +44,21 @@ pub struct Setting<'s> {
 impl<'s> Setting<'s> {
     /// For objects that no chart's settings apply to.
     pub fn plain(bootstrap: &'s str, namespace: &'s str, discovery: &'s Discovery) -> Self {
-        Self { bootstrap, namespace, is_argocd: false, ignored: &[], discovery }
+        Self {
+            bootstrap,
+            namespace,
+            is_argocd: false,
+            ignored: &[],
+            discovery,
+        }
     }
 }
 
 pub fn prepare(object: &mut Object, setting: &Setting<'_>) -> Result<()> {
     object.check_identity()?;
-    let Some(resource) = setting.discovery.exact(&object.id) else { bail!(unknown_kind(object, setting.discovery)) };
+    let Some(resource) = setting.discovery.exact(&object.id) else {
+        bail!(unknown_kind(object, setting.discovery))
+    };
     let (id, body) = (&mut object.id, &mut object.body);
     let metadata = map_at(body, &["metadata"]);
     metadata.retain(|key, _| key != "namespace" && !SERVER_FIELDS.contains(&key.as_str()));
@@ -65,8 +79,11 @@ pub fn prepare(object: &mut Object, setting: &Setting<'_>) -> Result<()> {
         "/spec/template/metadata/labels",
         "/spec/template/metadata/annotations",
     ];
-    let data_maps: &[&str] =
-        if matches!(kind, Kind::Secret | Kind::ConfigMap) { &["/data", "/stringData"] } else { &[] };
+    let data_maps: &[&str] = if matches!(kind, Kind::Secret | Kind::ConfigMap) {
+        &["/data", "/stringData"]
+    } else {
+        &[]
+    };
     for pointer in text_maps.iter().chain(data_maps) {
         if let Some(map) = body.pointer_mut(pointer) {
             as_text_map(map);
@@ -103,15 +120,27 @@ pub fn prepare(object: &mut Object, setting: &Setting<'_>) -> Result<()> {
 
 fn unknown_kind(object: &Object, discovery: &Discovery) -> anyhow::Error {
     let id = &object.id;
-    let nearest =
-        crate::suggest::nearest(&id.kind, discovery.resources.iter().map(|resource| resource.api.kind.as_str()));
-    let advice = match discovery.resources.iter().find(|resource| Some(resource.api.kind.as_str()) == nearest) {
-        Some(resource) => format!("did you mean {} {}? If not, ", resource.api.api_version, resource.api.kind),
+    let nearest = crate::suggest::nearest(
+        &id.kind,
+        discovery.resources.iter().map(|resource| resource.api.kind.as_str()),
+    );
+    let advice = match discovery
+        .resources
+        .iter()
+        .find(|resource| Some(resource.api.kind.as_str()) == nearest)
+    {
+        Some(resource) => format!(
+            "did you mean {} {}? If not, ",
+            resource.api.api_version, resource.api.kind
+        ),
         None => String::new(),
     };
     let what = format!("{} {}", id.api_version, id.kind);
     with_hint(
-        format!("{}: the cluster doesn't serve {what}, and no CRD in the config adds it", object.source),
+        format!(
+            "{}: the cluster doesn't serve {what}, and no CRD in the config adds it",
+            object.source
+        ),
         format!("{advice}add the chart that has its CRD to `charts`"),
     )
 }
@@ -129,9 +158,12 @@ fn as_text_map(map: &mut Value) {
 /// The server stores `stringData` under `data`, so applied as it is, a removed key would never go away.
 fn fold_string_data(secret: &mut Value) {
     if let Some(Value::Object(plain)) = json::remove_pointer(secret, "/stringData") {
-        let encoded = plain
-            .into_iter()
-            .map(|(key, text)| (key, text.as_str().map_or(text.clone(), |text| json::base64(text).into())));
+        let encoded = plain.into_iter().map(|(key, text)| {
+            (
+                key,
+                text.as_str().map_or(text.clone(), |text| json::base64(text).into()),
+            )
+        });
         map_at(secret, &["data"]).extend(encoded);
     }
     if secret.entries("/data").next().is_none() {
@@ -141,9 +173,13 @@ fn fold_string_data(secret: &mut Value) {
 
 fn leave_to_controllers(body: &mut Value, kind: Kind) {
     json::remove_pointer(body, "/status");
-    let is_injected = body.entries("/metadata/annotations").any(|(key, _)| key.starts_with("cert-manager.io/inject-"));
+    let is_injected = body
+        .entries("/metadata/annotations")
+        .any(|(key, _)| key.starts_with("cert-manager.io/inject-"));
     let drop_placeholder = |holder: &mut Value| {
-        let bundle = data_encoding::BASE64_MIME.decode(holder.text("/caBundle").as_bytes()).unwrap_or_default();
+        let bundle = data_encoding::BASE64_MIME
+            .decode(holder.text("/caBundle").as_bytes())
+            .unwrap_or_default();
         let is_real = holder.text("/caBundle").len() > 100 || bundle.starts_with(b"-----BEGIN");
         if is_injected || !is_real {
             json::remove_pointer(holder, "/caBundle");
@@ -159,9 +195,9 @@ fn leave_to_controllers(body: &mut Value, kind: Kind) {
         json::remove_pointer(body, pointer);
     }
     let bundle_holders: Vec<String> = match kind {
-        Kind::Webhooks => {
-            (0..body.items("/webhooks").len()).map(|index| format!("/webhooks/{index}/clientConfig")).collect()
-        }
+        Kind::Webhooks => (0..body.items("/webhooks").len())
+            .map(|index| format!("/webhooks/{index}/clientConfig"))
+            .collect(),
         Kind::Crd => vec!["/spec/conversion/webhook/clientConfig".into()],
         Kind::ApiService => vec!["/spec".into()],
         _ => Vec::new(),
@@ -175,8 +211,15 @@ fn leave_to_controllers(body: &mut Value, kind: Kind) {
 
 fn path_of(field: &str) -> Vec<String> {
     match field.strip_prefix('/') {
-        Some(pointer) => pointer.split('/').map(|key| key.replace("~1", "/").replace("~0", "~")).collect(),
-        None => field.split(['.', '[', ']']).filter(|key| !key.is_empty()).map(String::from).collect(),
+        Some(pointer) => pointer
+            .split('/')
+            .map(|key| key.replace("~1", "/").replace("~0", "~"))
+            .collect(),
+        None => field
+            .split(['.', '[', ']'])
+            .filter(|key| !key.is_empty())
+            .map(String::from)
+            .collect(),
     }
 }
 
@@ -226,17 +269,25 @@ fn drop_nulls(value: &mut Value) {
 fn repeated_entry(value: &Value) -> Option<String> {
     let repeat_in = |(list, keys): &(&str, &[&str])| {
         let identity = |item: &Value| {
-            let parts = keys.iter().map(|key| &item[key]).filter(|part| !part.is_null() && *part != "TCP");
+            let parts = keys
+                .iter()
+                .map(|key| &item[key])
+                .filter(|part| !part.is_null() && *part != "TCP");
             parts.map(Value::to_string).collect::<Vec<String>>().join("/")
         };
         let mut seen = std::collections::HashSet::new();
-        let repeated = value[list].as_array()?.iter().map(identity).find(|identity| !seen.insert(identity.clone()))?;
+        let repeated = value[list]
+            .as_array()?
+            .iter()
+            .map(identity)
+            .find(|identity| !seen.insert(identity.clone()))?;
         Some(format!("the {list} entry {repeated}"))
     };
     match value {
-        Value::Object(entries) => {
-            KEYED_LISTS.iter().find_map(repeat_in).or_else(|| entries.values().find_map(repeated_entry))
-        }
+        Value::Object(entries) => KEYED_LISTS
+            .iter()
+            .find_map(repeat_in)
+            .or_else(|| entries.values().find_map(repeated_entry)),
         Value::Array(items) => items.iter().find_map(repeated_entry),
         _ => None,
     }

@@ -83,11 +83,21 @@ impl<'c> ConfiguredRelease<'c> {
                 values::from_documents(layer.nodes.clone()).map_err(|error| layer.source.error(error))?,
             );
         }
-        let place = config.place(&Config::release_path(key, if spec.version.is_some() { "version" } else { "chart" }));
+        let place = config.place(&Config::release_path(
+            key,
+            if spec.version.is_some() { "version" } else { "chart" },
+        ));
         let origin = origin(config, key, spec).map_err(|error| place.error(error.context(key.to_owned())))?;
-        let (name, namespace) = (spec.release.as_deref().unwrap_or(key), spec.namespace.as_deref().unwrap_or(key));
-        let needed = config.releases().filter(|(other, _)| spec.needs.iter().any(|need| need == other));
-        let needs = needed.map(|(other, spec)| UnitId::Release(identity(other, spec))).collect();
+        let (name, namespace) = (
+            spec.release.as_deref().unwrap_or(key),
+            spec.namespace.as_deref().unwrap_or(key),
+        );
+        let needed = config
+            .releases()
+            .filter(|(other, _)| spec.needs.iter().any(|need| need == other));
+        let needs = needed
+            .map(|(other, spec)| UnitId::Release(identity(other, spec)))
+            .collect();
         Ok(Self {
             id: UnitId::Release(identity(key, spec)),
             key,
@@ -108,7 +118,11 @@ impl<'c> ConfiguredRelease<'c> {
 
     /// None for a local chart.
     pub fn remote(&self) -> Option<&Remote> {
-        if let Origin::Remote(remote) = &self.origin { Some(remote) } else { None }
+        if let Origin::Remote(remote) = &self.origin {
+            Some(remote)
+        } else {
+            None
+        }
     }
 
     pub fn is_argocd(&self) -> bool {
@@ -119,7 +133,11 @@ impl<'c> ConfiguredRelease<'c> {
     pub fn source(&self) -> Value {
         match &self.origin {
             Origin::Remote(remote) => {
-                json!([remote.repository.as_str().trim_end_matches('/'), remote.chart, remote.digest])
+                json!([
+                    remote.repository.as_str().trim_end_matches('/'),
+                    remote.chart,
+                    remote.digest
+                ])
             }
             Origin::Local(_) => Value::Null,
         }
@@ -147,20 +165,30 @@ impl<'c> ConfiguredRelease<'c> {
         }
         // Format 1 hashed them only together with these settings.
         let (ignore, password) = (&self.spec.ignore, &self.spec.admin_password);
-        record.inputs == key.hash(&json!([digest, self.name, self.namespace, self.values, ignore, password]))
+        record.inputs
+            == key.hash(&json!([
+                digest,
+                self.name,
+                self.namespace,
+                self.values,
+                ignore,
+                password
+            ]))
     }
 
     /// The chart's digest and files. Loading them costs more, and a rerun doesn't need it.
     pub async fn fetch(&self, pin: Option<&Pin>) -> Result<(String, Files)> {
         let fetched = match &self.origin {
             Origin::Remote(remote) => {
-                let fetched =
-                    remote.fetch(pin).await.and_then(|(pin, archive)| Ok((pin.digest, Chart::unpack(&archive)?)));
+                let fetched = remote
+                    .fetch(pin)
+                    .await
+                    .and_then(|(pin, archive)| Ok((pin.digest, Chart::unpack(&archive)?)));
                 fetched.with_context(|| format!("can't get the chart {} from {}", remote.chart, remote.repository))
             }
-            Origin::Local(path) => {
-                self.read_local(path).with_context(|| format!("can't read the chart {}", path.display()))
-            }
+            Origin::Local(path) => self
+                .read_local(path)
+                .with_context(|| format!("can't read the chart {}", path.display())),
         };
         fetched.map_err(|error| self.place.error(error))
     }
@@ -170,7 +198,10 @@ impl<'c> ConfiguredRelease<'c> {
         if let Some(wanted) = &self.spec.digest {
             ensure!(path.is_file(), "a folder has no digest");
             let found = helm::fetch::digest(&std::fs::read(path)?);
-            ensure!(found == full_digest(wanted), "its digest is {found}, but the config says {wanted}");
+            ensure!(
+                found == full_digest(wanted),
+                "its digest is {found}, but the config says {wanted}"
+            );
         }
         let mut hasher = Sha256::new();
         for part in files.iter().flat_map(|(name, content)| [name.as_bytes(), content]) {
@@ -186,16 +217,26 @@ impl<'c> ConfiguredRelease<'c> {
         if let (Origin::Local(_), Some(wanted)) = (&self.origin, &self.spec.version) {
             let is_wanted = wanted.parse::<helm::semver::Constraint>()?.allows(&version.parse()?) || *wanted == version;
             if !is_wanted {
-                return Err(self.place.error(anyhow::anyhow!("the chart is version {version}, not {wanted}")));
+                return Err(self
+                    .place
+                    .error(anyhow::anyhow!("the chart is version {version}, not {wanted}")));
             }
         }
-        Ok(Loaded { pin: Pin { version, digest }, chart })
+        Ok(Loaded {
+            pin: Pin { version, digest },
+            chart,
+        })
     }
 
     /// The objects as Helm would give them, test hooks left out.
     pub fn render(&self, chart: Chart, revision: u32, seed: Seed, cluster: &dyn ClusterView) -> Result<Rendered> {
         let mut findings = lint::before_render(self.layers, &self.values, &chart, self.is_argocd());
-        let release = helm::Installation { name: self.name.into(), namespace: self.namespace.into(), revision, seed };
+        let release = helm::Installation {
+            name: self.name.into(),
+            namespace: self.namespace.into(),
+            revision,
+            seed,
+        };
         let rendered = helm::render(chart, &self.values, &release, cluster)
             .with_context(|| format!("can't render {}", self.key))?;
         let mut objects = Vec::new();
@@ -206,10 +247,17 @@ impl<'c> ConfiguredRelease<'c> {
                 hook => hook.map_or(Role::Resource, Role::Hook),
             };
             let found = Object::from_document(document.body, &document.source)?;
-            objects.extend(found.into_iter().map(|object| Object { role: role.clone(), ..object }));
+            objects.extend(found.into_iter().map(|object| Object {
+                role: role.clone(),
+                ..object
+            }));
         }
         lint::after_render(self.layers, &objects, &mut findings);
-        Ok(Rendered { objects, asked: rendered.asked, findings })
+        Ok(Rendered {
+            objects,
+            asked: rendered.asked,
+            findings,
+        })
     }
 }
 
@@ -227,11 +275,17 @@ fn full_digest(digest: &str) -> String {
 }
 
 fn origin(config: &Config, key: &str, spec: &spec::Chart) -> Result<Origin> {
-    let chart = spec.chart.as_deref().unwrap_or(if key == ARGOCD { ARGO_CHART } else { key });
+    let chart = spec
+        .chart
+        .as_deref()
+        .unwrap_or(if key == ARGOCD { ARGO_CHART } else { key });
     let (repository, chart) = match chart.rsplit_once('/').filter(|_| chart.starts_with("oci://")) {
         Some(reference) => reference,
         None if chart.contains("://") => {
-            bail!(with_hint("`chart` is a name or a path", "the URL goes under `repository`"))
+            bail!(with_hint(
+                "`chart` is a name or a path",
+                "the URL goes under `repository`"
+            ))
         }
         None => {
             let looks_like_path = chart.starts_with(['.', '/', '~']) || chart.ends_with(".tgz");
@@ -242,7 +296,13 @@ fn origin(config: &Config, key: &str, spec: &spec::Chart) -> Result<Origin> {
                 return Ok(Origin::Local(config.resolve_path(chart)));
             }
             let default = (key == ARGOCD).then_some(ARGO_REPOSITORY);
-            (spec.repository.as_deref().or(default).context("give a `repository`, or a path as `chart`")?, chart)
+            (
+                spec.repository
+                    .as_deref()
+                    .or(default)
+                    .context("give a `repository`, or a path as `chart`")?,
+                chart,
+            )
         }
     };
     let version = spec
@@ -250,7 +310,9 @@ fn origin(config: &Config, key: &str, spec: &spec::Chart) -> Result<Origin> {
         .clone()
         .ok_or_else(|| with_hint("`version` is missing", "pin the chart, as in `version: 9.4.3`"))?;
     version.parse::<helm::semver::Constraint>()?;
-    let repository = url::Url::parse(repository).ok().filter(|url| ["https", "http", "oci"].contains(&url.scheme()));
+    let repository = url::Url::parse(repository)
+        .ok()
+        .filter(|url| ["https", "http", "oci"].contains(&url.scheme()));
     let repository = repository.context("`repository` must be an https:// or oci:// URL")?;
     // A query on a chart repository is a token or a signature.
     for secret in repository.password().into_iter().chain(repository.query()) {
@@ -260,16 +322,28 @@ fn origin(config: &Config, key: &str, spec: &spec::Chart) -> Result<Origin> {
         !repository.authority().contains('@'),
         with_hint("the repository's URL holds a login", "use `username` and `password`")
     );
-    ensure!(spec.username.is_some() == spec.password.is_some(), "`username` and `password` go together");
-    let login = spec.username.as_deref().zip(spec.password.as_deref().map(crate::argocd::key_material::one_line));
-    let ca_pem =
-        spec.ca_file.as_deref().map(|path| crate::config::read_file(&config.resolve_path(path))).transpose()?;
+    ensure!(
+        spec.username.is_some() == spec.password.is_some(),
+        "`username` and `password` go together"
+    );
+    let login = spec
+        .username
+        .as_deref()
+        .zip(spec.password.as_deref().map(crate::argocd::key_material::one_line));
+    let ca_pem = spec
+        .ca_file
+        .as_deref()
+        .map(|path| crate::config::read_file(&config.resolve_path(path)))
+        .transpose()?;
     Ok(Origin::Remote(Box::new(Remote {
         repository,
         chart: chart.into(),
         version,
         digest: spec.digest.as_deref().map(full_digest),
-        login: login.map(|(username, password)| Login { username: username.into(), password: password.into() }),
+        login: login.map(|(username, password)| Login {
+            username: username.into(),
+            password: password.into(),
+        }),
         ca_pem: ca_pem.map(String::into_bytes),
     })))
 }

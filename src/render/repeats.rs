@@ -15,9 +15,16 @@ type Definitions = BTreeMap<ObjectId, (String, Option<String>)>;
 /// The objects of the releases that weren't rendered.
 fn recalled(desired: &Desired, state: &State) -> Definitions {
     let mut definitions = Definitions::new();
-    for unit in desired.units.iter().filter(|unit| !matches!(unit.content, Content::Rendered(_))) {
+    for unit in desired
+        .units
+        .iter()
+        .filter(|unit| !matches!(unit.content, Content::Rendered(_)))
+    {
         for entry in state.units.get(&unit.id).into_iter().flat_map(|stored| &stored.objects) {
-            definitions.insert(entry.id.clone(), (format!("the chart {}", unit.label), entry.hash().map(String::from)));
+            definitions.insert(
+                entry.id.clone(),
+                (format!("the chart {}", unit.label), entry.hash().map(String::from)),
+            );
         }
     }
     definitions
@@ -26,7 +33,11 @@ fn recalled(desired: &Desired, state: &State) -> Definitions {
 /// The releases that weren't rendered, and that share an object which nobody defines in the same way any more.
 pub fn let_down(desired: &Desired, state: &State) -> BTreeSet<UnitId> {
     let mut let_down = BTreeSet::new();
-    for unit in desired.units.iter().filter(|unit| matches!(unit.content, Content::Unchanged)) {
+    for unit in desired
+        .units
+        .iter()
+        .filter(|unit| matches!(unit.content, Content::Unchanged))
+    {
         let shared = state.release(&unit.id).map_or(&[][..], |record| &record.shared);
         if shared.is_empty() {
             continue;
@@ -35,7 +46,9 @@ pub fn let_down(desired: &Desired, state: &State) -> BTreeSet<UnitId> {
         for SharedObject { id, hash } in shared {
             let is_recalled = recalled.get(id).is_some_and(|(_, other)| other.as_ref() == Some(hash));
             if !is_recalled
-                && !desired.objects().any(|object| object.id == *id && state.key.hash(&object.body) == *hash)
+                && !desired
+                    .objects()
+                    .any(|object| object.id == *id && state.key.hash(&object.body) == *hash)
             {
                 let_down.insert(unit.id.clone());
             }
@@ -48,7 +61,9 @@ pub fn let_down(desired: &Desired, state: &State) -> BTreeSet<UnitId> {
 pub fn drop_repeats(desired: &mut Desired, state: &State) -> Result<()> {
     let mut seen = recalled(desired, state);
     for unit in &mut desired.units {
-        let Content::Rendered(rendering) = &mut unit.content else { continue };
+        let Content::Rendered(rendering) = &mut unit.content else {
+            continue;
+        };
         let mut own = BTreeSet::new();
         for object in std::mem::take(&mut rendering.objects) {
             if object.hook().is_some() {

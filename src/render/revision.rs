@@ -41,20 +41,35 @@ fn now() -> Timestamp {
 
 impl Revision {
     pub fn first(release: &ConfiguredRelease<'_>, digest: &str, secret: Key) -> Self {
-        let seed = Seed { key: secret.derive(&release.chart_and_values(digest)), now: now() };
-        Self { number: 1, occasion: Occasion::Install, seed, seed_use: SeedUse::Mixed, secret }
+        let seed = Seed {
+            key: secret.derive(&release.chart_and_values(digest)),
+            now: now(),
+        };
+        Self {
+            number: 1,
+            occasion: Occasion::Install,
+            seed,
+            seed_use: SeedUse::Mixed,
+            secret,
+        }
     }
 
     pub fn next(memory: &Memory<'_>, release: &ConfiguredRelease<'_>, digest: &str) -> Result<Self> {
         let stored = match memory.snapshot.seen(&memory.bootstrap.seed(&release.release_id())) {
             // It is read whole if the inventory has it.
             Seen::NotRead | Seen::Absent | Seen::Metadata(_) => None,
-            Seen::Whole(secret) => {
-                secret.secret_bytes(SEED_KEY).and_then(|bytes| bytes.try_into().ok()).map(Key::from_bytes)
-            }
+            Seen::Whole(secret) => secret
+                .secret_bytes(SEED_KEY)
+                .and_then(|bytes| bytes.try_into().ok())
+                .map(Key::from_bytes),
         };
         let mut revision = Self::first(release, digest, stored.clone().unwrap_or_else(Key::generate));
-        let Some((unit, record)) = memory.state.units.get(&release.id).zip(memory.state.release(&release.id)) else {
+        let Some((unit, record)) = memory
+            .state
+            .units
+            .get(&release.id)
+            .zip(memory.state.release(&release.id))
+        else {
             // What is running already, under Helm or under a state that was lost, is upgraded and not installed.
             if memory.running.contains(&release.id) {
                 (revision.number, revision.occasion) = (2, Occasion::Upgrade);
@@ -79,18 +94,26 @@ impl Revision {
         let inherited = match &record.seed {
             SeedUse::Mixed => return Ok(revision),
             SeedUse::Inherited => stored,
-            SeedUse::Format1 { inputs, revision } => {
-                Some(Key::from_bytes(memory.state.key.derive(&json!(["seed", inputs, revision]))))
-            }
+            SeedUse::Format1 { inputs, revision } => Some(Key::from_bytes(
+                memory.state.key.derive(&json!(["seed", inputs, revision])),
+            )),
         };
         match inherited.filter(|_| keeps_seed) {
             Some(secret) => {
                 revision.seed.key = secret.bytes();
-                Ok(Self { secret, seed_use: record.seed.clone(), ..revision })
+                Ok(Self {
+                    secret,
+                    seed_use: record.seed.clone(),
+                    ..revision
+                })
             }
             None => {
                 let renewed = Self::first(release, digest, Key::generate());
-                Ok(Self { number: revision.number, occasion: revision.occasion, ..renewed })
+                Ok(Self {
+                    number: revision.number,
+                    occasion: revision.occasion,
+                    ..renewed
+                })
             }
         }
     }
@@ -102,7 +125,10 @@ impl Revision {
             "metadata": {"name": id.name, "namespace": id.namespace},
             "data": {SEED_KEY: base64(self.secret.bytes())},
         });
-        Object { role: Role::Prerequisite, ..Object::new(body, "the chart's seed") }
+        Object {
+            role: Role::Prerequisite,
+            ..Object::new(body, "the chart's seed")
+        }
     }
 }
 

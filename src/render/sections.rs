@@ -17,11 +17,16 @@ pub fn all(config: &Config, spokes: &Accesses) -> Result<Sections> {
     for name in UnitId::SECTIONS.map(String::from) {
         if config.spec.charts.contains_key(&name) {
             let hint = format!("use another key, with `release: {name}`");
-            return Err(config.place(&["charts", &name]).error(with_hint(anyhow!("`{name}` names a section"), hint)));
+            return Err(config
+                .place(&["charts", &name])
+                .error(with_hint(anyhow!("`{name}` names a section"), hint)));
         }
     }
     let as_objects = |manifests: Vec<Manifest>| -> Vec<Object> {
-        manifests.into_iter().map(|manifest| Object::new(manifest.body, manifest.place.to_string())).collect()
+        manifests
+            .into_iter()
+            .map(|manifest| Object::new(manifest.body, manifest.place.to_string()))
+            .collect()
     };
     let mut sections = vec![
         (UnitId::Manifests, manifests(config)?),
@@ -62,7 +67,10 @@ fn apps(config: &Config) -> Result<Vec<Object>> {
                 let place = manifest.place.clone();
                 for app in objects_in(manifest)? {
                     let app = root_app(app, config.namespace()).map_err(|error| place.error(error))?;
-                    apps.push(Object { role: Role::RootApp(entry.wait), ..app });
+                    apps.push(Object {
+                        role: Role::RootApp(entry.wait),
+                        ..app
+                    });
                 }
             }
         }

@@ -44,18 +44,29 @@ pub enum Depth {
 
 impl Rule {
     pub fn depth(&self) -> Option<Depth> {
-        if let Self::Apps(depth) = self { Some(*depth) } else { None }
+        if let Self::Apps(depth) = self {
+            Some(*depth)
+        } else {
+            None
+        }
     }
 
     /// A host name may come from a secret, so the state holds only this.
     pub fn host_digest(host: &Value) -> String {
-        hex::encode(Sha256::digest(host.text(""))).chars().rev().take(8).collect()
+        hex::encode(Sha256::digest(host.text("")))
+            .chars()
+            .rev()
+            .take(8)
+            .collect()
     }
 }
 
 impl Check {
     pub fn own(id: &ObjectId) -> Self {
-        Self { id: id.clone(), rule: Rule::Own }
+        Self {
+            id: id.clone(),
+            rule: Rule::Own,
+        }
     }
 
     /// With the version, kind and scope that the cluster serves it under, or `None` if it doesn't.
@@ -63,7 +74,10 @@ impl Check {
         let resource = discovery.find(&self.id)?;
         let namespace = if resource.is_namespaced { &self.id.namespace } else { "" };
         let id = ObjectId::new(&resource.api.api_version, &resource.api.kind, namespace, &self.id.name);
-        Some(Self { id, rule: self.rule.clone() })
+        Some(Self {
+            id,
+            rule: self.rule.clone(),
+        })
     }
 
     /// Whether it is judged with the tree of apps, and not by itself. It has to be resolved.

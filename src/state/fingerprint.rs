@@ -30,12 +30,17 @@ pub enum Probe {
 pub fn our_fields(live: &Value) -> &Value {
     let is_ours =
         |entry: &&Value| entry["manager"] == MANAGER && entry["operation"] == "Apply" && entry["subresource"].is_null();
-    live.items("/metadata/managedFields").iter().find(is_ours).unwrap_or(&Value::Null)
+    live.items("/metadata/managedFields")
+        .iter()
+        .find(is_ours)
+        .unwrap_or(&Value::Null)
 }
 
 /// The keys that a Secret leaves empty, which is how a chart holds a place for a controller's value.
 pub fn placeholder_keys(id: &ObjectId, body: &Value) -> Vec<String> {
-    let empty = body.entries("/data").filter(|(_, value)| id.is(Kind::Secret) && *value == "");
+    let empty = body
+        .entries("/data")
+        .filter(|(_, value)| id.is(Kind::Secret) && *value == "");
     empty.map(|(key, _)| key.clone()).collect()
 }
 
@@ -57,7 +62,11 @@ fn as_argocd_keeps_it(value: &Value) -> Value {
             let mut kept = Map::new();
             for (key, inner) in entries {
                 let is_verbatim = MEANINGFUL_WHEN_EMPTY.contains(&key.as_str());
-                let inner = if is_verbatim { inner.clone() } else { as_argocd_keeps_it(inner) };
+                let inner = if is_verbatim {
+                    inner.clone()
+                } else {
+                    as_argocd_keeps_it(inner)
+                };
                 if !inner.is_null() {
                     kept.insert(key.clone(), inner);
                 }
@@ -77,7 +86,11 @@ impl Probe {
             return Self::Settings(pointers);
         }
         let keys = placeholder_keys(id, body);
-        if keys.is_empty() { Self::Fields } else { Self::FieldsExcept(keys) }
+        if keys.is_empty() {
+            Self::Fields
+        } else {
+            Self::FieldsExcept(keys)
+        }
     }
 
     pub fn is_default(&self) -> bool {
@@ -86,7 +99,9 @@ impl Probe {
 
     /// What an object has of the settings that this probe reads. Null for a probe that reads none.
     pub fn settings(&self, object: &Value) -> Value {
-        let Self::Settings(pointers) = self else { return Value::Null };
+        let Self::Settings(pointers) = self else {
+            return Value::Null;
+        };
         let setting = |pointer: &String| {
             let value = object.at(pointer);
             if pointer.ends_with("/automated") {
@@ -107,15 +122,23 @@ impl Probe {
             Self::Fields => json!([ours["fieldsV1"], ours["time"]]),
             Self::FieldsExcept(keys) => {
                 let is_kept = |field: &&String| !keys.iter().any(|key| field.strip_prefix("f:") == Some(key));
-                let data: Vec<&String> =
-                    ours.entries("/fieldsV1/f:data").map(|(field, _)| field).filter(is_kept).collect();
+                let data: Vec<&String> = ours
+                    .entries("/fieldsV1/f:data")
+                    .map(|(field, _)| field)
+                    .filter(is_kept)
+                    .collect();
                 json!([ours["fieldsV1"]["f:metadata"], data])
             }
             Self::Settings(_) => json!([ours["fieldsV1"]["f:metadata"], self.settings(live)]),
             Self::Values(pointers) => {
                 let is_automated = live.at("/spec/syncPolicy/automated").is_object();
-                let sets_automated = pointers.iter().any(|pointer| pointer.starts_with("/spec/syncPolicy/automated"));
-                let values: Value = pointers.iter().map(|pointer| json::without_zeros(live.at(pointer))).collect();
+                let sets_automated = pointers
+                    .iter()
+                    .any(|pointer| pointer.starts_with("/spec/syncPolicy/automated"));
+                let values: Value = pointers
+                    .iter()
+                    .map(|pointer| json::without_zeros(live.at(pointer)))
+                    .collect();
                 json!([ours["fieldsV1"]["f:metadata"], values, is_automated && sets_automated])
             }
         };
@@ -128,7 +151,10 @@ mod tests {
     use super::*;
 
     fn drifts(spec: &Value, live_spec: &Value) -> bool {
-        let (id, key) = (ObjectId::new("argoproj.io/v1alpha1", "Application", "a", "b"), Key::generate());
+        let (id, key) = (
+            ObjectId::new("argoproj.io/v1alpha1", "Application", "a", "b"),
+            Key::generate(),
+        );
         let probe = Probe::of(&id, &json!({"spec": spec}));
         probe.fingerprint(&key, &json!({"spec": spec})) != probe.fingerprint(&key, &json!({"spec": live_spec}))
     }
@@ -138,16 +164,32 @@ mod tests {
         let policy = |automated: Value| json!({"syncPolicy": {"automated": automated}});
         let sources = |helm: Value| json!({"sources": [{"repoURL": "a", "helm": helm}]});
         let cases = [
-            (json!({"source": {"directory": {"recurse": false}}}), json!({"source": {}}), false),
-            (json!({"project": "a"}), json!({"project": "a", "info": ["theirs"]}), false),
+            (
+                json!({"source": {"directory": {"recurse": false}}}),
+                json!({"source": {}}),
+                false,
+            ),
+            (
+                json!({"project": "a"}),
+                json!({"project": "a", "info": ["theirs"]}),
+                false,
+            ),
             (json!({"project": "a"}), json!({"project": "b"}), true),
             (policy(json!({"enabled": false})), policy(json!({})), true),
             (policy(json!({"prune": false})), policy(json!({})), false),
             (policy(json!({"prune": false})), json!({}), true),
             (policy(json!({})), policy(json!({"selfHeal": true})), false),
             (json!({"revisionHistoryLimit": 0}), json!({}), true),
-            (json!({"source": {"helm": {"valuesObject": {"on": false}}}}), json!({}), true),
-            (sources(json!({"valuesObject": {"replicas": 0}})), sources(json!({"valuesObject": {}})), true),
+            (
+                json!({"source": {"helm": {"valuesObject": {"on": false}}}}),
+                json!({}),
+                true,
+            ),
+            (
+                sources(json!({"valuesObject": {"replicas": 0}})),
+                sources(json!({"valuesObject": {}})),
+                true,
+            ),
             (sources(json!({"skipCrds": false})), sources(json!({})), false),
         ];
         for (spec, live, expected) in cases {
@@ -161,9 +203,16 @@ mod tests {
         let object = |uid: &str, entries: Vec<Value>| json!({"metadata": {"uid": uid, "managedFields": entries}});
         let (both, one) = (json!({"f:a": {}, "f:b": {}}), json!({"f:a": {}}));
         let applied = object("1", vec![entry(MANAGER, both.clone())]);
-        let lost_b = object("1", vec![entry(MANAGER, one.clone()), entry("other", json!({"f:b": {}}))]);
+        let lost_b = object(
+            "1",
+            vec![entry(MANAGER, one.clone()), entry("other", json!({"f:b": {}}))],
+        );
         let cases = [
-            (Probe::Fields, object("1", vec![entry("other", one), entry(MANAGER, both.clone())]), false),
+            (
+                Probe::Fields,
+                object("1", vec![entry("other", one), entry(MANAGER, both.clone())]),
+                false,
+            ),
             (Probe::Fields, object("2", vec![entry(MANAGER, both)]), true),
             (Probe::Fields, lost_b.clone(), true),
             (Probe::FieldsExcept(vec!["b".into()]), lost_b.clone(), false),
@@ -171,7 +220,11 @@ mod tests {
         ];
         let key = Key::generate();
         for (probe, live, expected) in cases {
-            assert_eq!(probe.fingerprint(&key, &live) != probe.fingerprint(&key, &applied), expected, "{live}");
+            assert_eq!(
+                probe.fingerprint(&key, &live) != probe.fingerprint(&key, &applied),
+                expected,
+                "{live}"
+            );
         }
     }
 }

@@ -116,15 +116,28 @@ impl TryFrom<String> for UnitId {
 
     fn try_from(text: String) -> Result<Self, String> {
         if let Some((namespace, name)) = text.split_once('/') {
-            return Ok(Self::Release(ReleaseId { namespace: namespace.into(), name: name.into() }));
+            return Ok(Self::Release(ReleaseId {
+                namespace: namespace.into(),
+                name: name.into(),
+            }));
         }
-        Self::SECTIONS.into_iter().chain([Self::Recovered]).find(|id| id.to_string() == text).ok_or(text)
+        Self::SECTIONS
+            .into_iter()
+            .chain([Self::Recovered])
+            .find(|id| id.to_string() == text)
+            .ok_or(text)
     }
 }
 
 impl State {
     pub fn empty() -> Self {
-        Self { key: Key::generate(), cluster_name: None, environment: None, units: BTreeMap::new(), waits: Vec::new() }
+        Self {
+            key: Key::generate(),
+            cluster_name: None,
+            environment: None,
+            units: BTreeMap::new(),
+            waits: Vec::new(),
+        }
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
@@ -136,7 +149,9 @@ impl State {
     }
 
     pub fn entry_mut(&mut self, id: &ObjectId) -> Option<&mut Entry> {
-        self.units.values_mut().find_map(|unit| unit.position(id).and_then(|index| unit.objects.get_mut(index)))
+        self.units
+            .values_mut()
+            .find_map(|unit| unit.position(id).and_then(|index| unit.objects.get_mut(index)))
     }
 
     pub fn forget(&mut self, id: &ObjectId) {
@@ -168,19 +183,25 @@ impl State {
 
     /// Argo CD's own release.
     pub fn argocd(&self) -> Option<(&UnitId, &Unit)> {
-        self.units.iter().find(|(_, unit)| unit.release.as_ref().is_some_and(|release| release.key == ARGOCD))
+        self.units
+            .iter()
+            .find(|(_, unit)| unit.release.as_ref().is_some_and(|release| release.key == ARGOCD))
     }
 
     /// What the config, and so the output, calls a unit.
     pub fn label(&self, unit: &UnitId) -> String {
-        self.release(unit).map_or_else(|| unit.to_string(), |release| release.key.clone())
+        self.release(unit)
+            .map_or_else(|| unit.to_string(), |release| release.key.clone())
     }
 
     /// The apps in the inventory, and those that the config's `wait` entries name. One with no depth isn't waited for.
     pub fn root_apps(&self, discovery: &Discovery) -> Vec<(ObjectId, Option<Depth>)> {
         let mut roots = Vec::new();
         for entry in self.entries().filter(|entry| entry.id.known_kind().is_app()) {
-            roots.push((entry.id.clone(), entry.checks.iter().find_map(|check| check.rule.depth())));
+            roots.push((
+                entry.id.clone(),
+                entry.checks.iter().find_map(|check| check.rule.depth()),
+            ));
         }
         for check in self.waits.iter().filter_map(|check| check.resolved(discovery)) {
             if check.is_for_tree() {
@@ -205,18 +226,30 @@ impl Unit {
     }
 
     pub fn has_hooks_due(&self) -> bool {
-        self.release.as_ref().is_some_and(|release| !release.hooks_due.is_empty())
+        self.release
+            .as_ref()
+            .is_some_and(|release| !release.hooks_due.is_empty())
     }
 }
 
 impl Entry {
     pub fn new(id: &ObjectId, uid: Option<String>, life: Lifecycle) -> Self {
-        Self { id: id.clone(), uid, life, checks: Vec::new(), secrets: Vec::new(), expires: false }
+        Self {
+            id: id.clone(),
+            uid,
+            life,
+            checks: Vec::new(),
+            secrets: Vec::new(),
+            expires: false,
+        }
     }
 
     /// Whether a run began something with it that it didn't finish.
     pub fn is_unfinished(&self) -> bool {
-        matches!(self.life, Lifecycle::Recovered | Lifecycle::Pending { .. } | Lifecycle::Leaving)
+        matches!(
+            self.life,
+            Lifecycle::Recovered | Lifecycle::Pending { .. } | Lifecycle::Leaving
+        )
     }
 
     /// Of the object as it was, or is about to be, applied.

@@ -24,7 +24,11 @@ impl Key {
     /// Maps print with their keys sorted, so equal values give equal bytes.
     pub fn derive(&self, value: &Value) -> [u8; 32] {
         let block: [u8; 64] = std::array::from_fn(|index| self.0.get(index).copied().unwrap_or(0));
-        Hmac::<Sha256>::new(&block.into()).chain_update(value.to_string()).finalize().into_bytes().into()
+        Hmac::<Sha256>::new(&block.into())
+            .chain_update(value.to_string())
+            .finalize()
+            .into_bytes()
+            .into()
     }
 
     pub fn hash(&self, value: &Value) -> String {

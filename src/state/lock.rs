@@ -70,14 +70,20 @@ impl Lock {
         let (id, task) = (bootstrap.lease(), api.progress().task("the lock"));
         let user = std::env::var("USER").map(|user| user + "@").unwrap_or_default();
         let host = gethostname::gethostname().to_string_lossy().into_owned();
-        let holder = format!("{user}{host} (pid {}, run {:08x})", std::process::id(), rand::random::<u32>());
+        let holder = format!(
+            "{user}{host} (pid {}, run {:08x})",
+            std::process::id(),
+            rand::random::<u32>()
+        );
         let mut sighting: Option<(String, Instant)> = None;
         let mut current: Option<Value> = None;
         let lease = loop {
             let is_free = current.as_ref().is_none_or(|lease| has_expired(lease, &mut sighting));
             if is_free {
-                let (now, version) =
-                    (micro_time(Timestamp::now()), current.as_ref().map(|l| l.at("/metadata/resourceVersion")));
+                let (now, version) = (
+                    micro_time(Timestamp::now()),
+                    current.as_ref().map(|l| l.at("/metadata/resourceVersion")),
+                );
                 let metadata = json!({"name": id.name, "namespace": id.namespace, "labels": {OWNER_LABEL: bootstrap.name}, "resourceVersion": version});
                 let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": DURATION.as_secs(), "acquireTime": now, "renewTime": now});
                 match api
@@ -102,12 +108,23 @@ impl Lock {
         let (sender, tenure) = watch::channel(Tenure::RenewedAt(Timestamp::now()));
         let uid = lease.uid().into();
         let renewer = tokio::spawn(renew(api.clone(), lease, sender));
-        Ok((Self { api: api.clone(), id, holder, uid, tenure, renewer }, sighting.is_some()))
+        Ok((
+            Self {
+                api: api.clone(),
+                id,
+                holder,
+                uid,
+                tenure,
+                renewer,
+            },
+            sighting.is_some(),
+        ))
     }
 
     /// Returns once the lock is known to be ours still, which after an outage takes a renewal.
     pub async fn until_confirmed(&self) -> Result<()> {
-        self.settle(|tenure| tenure.is_fresh() || matches!(tenure, Tenure::LostTo(_))).await
+        self.settle(|tenure| tenure.is_fresh() || matches!(tenure, Tenure::LostTo(_)))
+            .await
     }
 
     /// Never returns while the lock is ours.
@@ -118,9 +135,10 @@ impl Lock {
     async fn settle(&self, is_settled: impl Fn(&Tenure) -> bool) -> Result<()> {
         match &*self.tenure.clone().wait_for(is_settled).await? {
             Tenure::RenewedAt(_) => Ok(()),
-            Tenure::LostTo(other) => {
-                Err(with_hint(format!("this run lost the lock to {other}, so it stopped"), "run it again"))
-            }
+            Tenure::LostTo(other) => Err(with_hint(
+                format!("this run lost the lock to {other}, so it stopped"),
+                "run it again",
+            )),
         }
     }
 
@@ -131,7 +149,11 @@ impl Lock {
         let release = async {
             // A run that takes over an expired Lease keeps its UID.
             if is_fresh
-                || self.api.get(&self.id, Detail::Full).await?.is_some_and(|lease| holder_of(&lease) == self.holder)
+                || self
+                    .api
+                    .get(&self.id, Detail::Full)
+                    .await?
+                    .is_some_and(|lease| holder_of(&lease) == self.holder)
             {
                 self.api
                     .for_writing(Gate::Open)
@@ -141,7 +163,9 @@ impl Lock {
             anyhow::Ok(())
         };
         if !matches!(tokio::time::timeout(Duration::from_secs(5), release).await, Ok(Ok(()))) {
-            self.api.progress().warn("couldn't release the lock; it expires in 10 s");
+            self.api
+                .progress()
+                .warn("couldn't release the lock; it expires in 10 s");
         }
     }
 }
@@ -163,7 +187,10 @@ fn has_expired(lease: &Value, sighting: &mut Option<(String, Instant)>) -> bool 
     sighting.take_if(|(seen, _)| seen != version);
     let (_, since) = sighting.get_or_insert_with(|| (version.into(), Instant::now()));
     let duration = Duration::from_secs(lease.number("/spec/leaseDurationSeconds").unsigned_abs());
-    let age = lease.text("/spec/renewTime").parse().map(|renewed: Timestamp| renewed.duration_until(Timestamp::now()));
+    let age = lease
+        .text("/spec/renewTime")
+        .parse()
+        .map(|renewed: Timestamp| renewed.duration_until(Timestamp::now()));
     holder_of(lease).is_empty()
         || since.elapsed() > duration
         || age.is_ok_and(|age| age > PLAINLY_STALE && age.unsigned_abs() > duration)

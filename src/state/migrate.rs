@@ -81,22 +81,41 @@ impl StateV1 {
         let mut ids: BTreeMap<String, UnitId> = BTreeMap::new();
         for (key, unit) in &self.units {
             let id = match &unit.release {
-                Some(old) => UnitId::Release(ReleaseId { namespace: old.namespace.clone(), name: old.name.clone() }),
+                Some(old) => UnitId::Release(ReleaseId {
+                    namespace: old.namespace.clone(),
+                    name: old.name.clone(),
+                }),
                 // Any other name is that of a release of which only objects to prune are left.
                 None => UnitId::try_from(key.clone()).unwrap_or(UnitId::Recovered),
             };
             ids.insert(key.clone(), id);
         }
 
-        let Self { key, cluster_name, environment, waits, units } = self;
-        let mut state = State { key, cluster_name, environment, units: BTreeMap::new(), waits };
+        let Self {
+            key,
+            cluster_name,
+            environment,
+            waits,
+            units,
+        } = self;
+        let mut state = State {
+            key,
+            cluster_name,
+            environment,
+            units: BTreeMap::new(),
+            waits,
+        };
         for ((key, old), id) in units.into_iter().zip(ids.values()) {
             let unit = state.units.entry(id.clone()).or_default();
             let store_name = format!("argoboot-{bootstrap}.{key}.delete-hooks");
-            let store = old.objects.iter().find(|entry| entry.id.is(Kind::Secret) && entry.id.name == store_name);
+            let store = old
+                .objects
+                .iter()
+                .find(|entry| entry.id.is(Kind::Secret) && entry.id.name == store_name);
             let delete_hooks = store.map(|entry| entry.id.clone());
             unit.release = old.release.map(|release| release.migrate(key, delete_hooks));
-            unit.after.extend(old.after.iter().filter_map(|key| ids.get(key).cloned()));
+            unit.after
+                .extend(old.after.iter().filter_map(|key| ids.get(key).cloned()));
             unit.objects.extend(old.objects.into_iter().map(EntryV1::migrate));
             unit.objects.sort_by(|a, b| a.id.cmp(&b.id));
         }
@@ -108,7 +127,10 @@ impl ReleaseV1 {
     fn migrate(self, key: String, delete_hooks: Option<ObjectId>) -> ReleaseRecord {
         let mut lookups = Vec::new();
         for (lookup, hash) in self.lookups {
-            lookups.push((ObjectId::new(&lookup.api_version, &lookup.kind, &lookup.namespace, &lookup.name), hash));
+            lookups.push((
+                ObjectId::new(&lookup.api_version, &lookup.kind, &lookup.namespace, &lookup.name),
+                hash,
+            ));
         }
         ReleaseRecord {
             key,
@@ -116,13 +138,20 @@ impl ReleaseV1 {
             pin: self.pin,
             source: self.source,
             values: None,
-            seed: SeedUse::Format1 { inputs: self.inputs.clone(), revision: self.revision },
+            seed: SeedUse::Format1 {
+                inputs: self.inputs.clone(),
+                revision: self.revision,
+            },
             inputs: self.inputs,
             revision: self.revision,
             rendered_at: self.rendered_at,
             argoboot_version: self.argoboot_version,
             kube_version: self.kube_version,
-            answers: Answers { apis: self.apis, api_list: None, lookups },
+            answers: Answers {
+                apis: self.apis,
+                api_list: None,
+                lookups,
+            },
             shared: Vec::new(),
             hooks: self.hooks,
             hooks_hash: self.hooks_hash,
@@ -140,7 +169,11 @@ impl EntryV1 {
             (hash, None) if hash.is_empty() => Lifecycle::Recovered,
             (hash, Some(_)) if hash.is_empty() => Lifecycle::HandedOver,
             (hash, None) => Lifecycle::Pending { hash },
-            (hash, Some(fingerprint)) => Lifecycle::Applied { hash, probe: self.probe, fingerprint },
+            (hash, Some(fingerprint)) => Lifecycle::Applied {
+                hash,
+                probe: self.probe,
+                fingerprint,
+            },
         };
         for check in &mut self.checks {
             // This is how format 1 stored `wait: true`.
@@ -148,7 +181,14 @@ impl EntryV1 {
                 check.rule = Rule::Apps(Depth::Tree);
             }
         }
-        Entry { id: self.id, uid: self.uid, life, checks: self.checks, secrets: self.secrets, expires: self.expires }
+        Entry {
+            id: self.id,
+            uid: self.uid,
+            life,
+            checks: self.checks,
+            secrets: self.secrets,
+            expires: self.expires,
+        }
     }
 }
 
@@ -170,7 +210,11 @@ mod tests {
 
     #[test]
     fn each_pair_of_hash_and_fingerprint_has_its_lifecycle() -> anyhow::Result<()> {
-        let applied = Lifecycle::Applied { hash: "h".into(), probe: Probe::Fields, fingerprint: "f".into() };
+        let applied = Lifecycle::Applied {
+            hash: "h".into(),
+            probe: Probe::Fields,
+            fingerprint: "f".into(),
+        };
         let cases = [
             ("", None, Lifecycle::Recovered),
             ("", Some(""), Lifecycle::HandedOver),

@@ -16,7 +16,10 @@ pub struct SecretLocation {
 }
 
 fn text_at(id: &ObjectId, object: &Value, pointer: &str) -> Option<String> {
-    match (pointer.strip_prefix("/data/").filter(|_| id.is(Kind::Secret)), object.at(pointer)) {
+    match (
+        pointer.strip_prefix("/data/").filter(|_| id.is(Kind::Secret)),
+        object.at(pointer),
+    ) {
         (Some(key), _) => object.secret_text(key),
         (None, Value::Number(number)) => Some(number.to_string()),
         (None, other) => other.as_str().map(String::from),
@@ -27,7 +30,9 @@ pub fn find(id: &ObjectId, body: &Value) -> Vec<SecretLocation> {
     let (mut locations, mut known) = (Vec::new(), masking::known());
     if !id.is(Kind::Crd) {
         visit_scalars(body, "", &mut |pointer, _| {
-            let ranges = text_at(id, body, pointer).map(|text| known.find(&text)).unwrap_or_default();
+            let ranges = text_at(id, body, pointer)
+                .map(|text| known.find(&text))
+                .unwrap_or_default();
             locations.extend(ranges.into_iter().map(|range| SecretLocation {
                 pointer: pointer.into(),
                 start: range.start,

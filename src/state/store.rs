@@ -41,7 +41,10 @@ impl Bootstrap {
 
     /// The Secret, in a release's own namespace, that its generated values are derived from.
     pub fn seed(&self, release: &ReleaseId) -> ObjectId {
-        ObjectId::secret(&release.namespace, &format!("argoboot-{}-{}-seed", self.name, release.name))
+        ObjectId::secret(
+            &release.namespace,
+            &format!("argoboot-{}-{}-seed", self.name, release.name),
+        )
     }
 
     pub fn is_seed(&self, id: &ObjectId) -> bool {
@@ -49,8 +52,12 @@ impl Bootstrap {
     }
 
     pub async fn read(&self, api: &Api) -> Result<Option<Stored>> {
-        let Some(secret) = api.get(&self.secret(), Detail::Full).await? else { return Ok(None) };
-        let format: Option<u32> = secret.secret_text(FORMAT_KEY).and_then(|format| format.trim().parse().ok());
+        let Some(secret) = api.get(&self.secret(), Detail::Full).await? else {
+            return Ok(None);
+        };
+        let format: Option<u32> = secret
+            .secret_text(FORMAT_KEY)
+            .and_then(|format| format.trim().parse().ok());
         ensure!(
             format.is_none_or(|format| format <= FORMAT),
             with_hint(
@@ -64,15 +71,23 @@ impl Bootstrap {
         );
         let packed = secret.secret_bytes(STATE_KEY).unwrap_or_default();
         let state: Option<State> = match format {
-            Some(1) => json::from_gzip(&packed).ok().map(|old: StateV1| old.migrate(&self.name)),
+            Some(1) => json::from_gzip(&packed)
+                .ok()
+                .map(|old: StateV1| old.migrate(&self.name)),
             Some(_) => json::from_gzip(&packed).ok(),
             None => None,
         };
         let Some(state) = state else {
             let message = format!("the state in {} can't be read", self.secret());
-            return Err(with_hint(message, "restore it, or delete it and `up` rebuilds it from the cluster"));
+            return Err(with_hint(
+                message,
+                "restore it, or delete it and `up` rebuilds it from the cluster",
+            ));
         };
-        Ok(Some(Stored { state, version: secret.text("/metadata/resourceVersion").into() }))
+        Ok(Some(Stored {
+            state,
+            version: secret.text("/metadata/resourceVersion").into(),
+        }))
     }
 
     /// Replaces the state at `version`, and returns the new version. Returns `None` if someone else has changed it.
@@ -86,9 +101,10 @@ impl Bootstrap {
         });
         let written: Option<Value> = match api.for_writing(Gate::Permit(lock)).put_exclusively(&body).await {
             // A retry after a lost reply conflicts with its own first try.
-            Err(error) if error.is_conflict() => {
-                api.get(&id, Detail::Full).await?.filter(|live| live["data"] == body["data"])
-            }
+            Err(error) if error.is_conflict() => api
+                .get(&id, Detail::Full)
+                .await?
+                .filter(|live| live["data"] == body["data"]),
             Err(error) if error.is_not_found() && version.is_some() => None,
             other => Some(other.with_context(|| format!("can't save the state in {id}"))?),
         };
@@ -114,7 +130,10 @@ impl State {
         let count = self.entries().count();
         ensure!(
             count <= MAX_OBJECTS,
-            with_hint(format!("the config has {count} objects, past the limit of {MAX_OBJECTS}"), hint)
+            with_hint(
+                format!("the config has {count} objects, past the limit of {MAX_OBJECTS}"),
+                hint
+            )
         );
         let unwritten = self.entries().filter(|entry| entry.is_unfinished()).count();
         ensure!(

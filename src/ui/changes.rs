@@ -27,7 +27,11 @@ fn look(action: Action) -> (&'static str, &'static str, &'static str, Color) {
 
 fn line(object: &ObjectReport, is_done: bool) -> String {
     let (sign, name, done, colour) = look(object.action);
-    let reason = if object.reason.is_empty() { String::new() } else { format!(" ({})", printable(&object.reason)) };
+    let reason = if object.reason.is_empty() {
+        String::new()
+    } else {
+        format!(" ({})", printable(&object.reason))
+    };
     format!(
         "  {} {}{}\n",
         style(format!("{sign} {:9}", if is_done { done } else { name })).fg(colour),
@@ -50,14 +54,17 @@ fn by_unit(report: &Report, is_verbose: bool, describe: impl Fn(&[&ObjectReport]
     let mut text = String::new();
     for objects in report.objects.chunk_by(|a, b| a.unit == b.unit) {
         let unit = &objects[0].unit;
-        let shown: Vec<&ObjectReport> =
-            objects.iter().filter(|object| is_verbose || object.action < Action::HandedOver).collect();
+        let shown: Vec<&ObjectReport> = objects
+            .iter()
+            .filter(|object| is_verbose || object.action < Action::HandedOver)
+            .collect();
         let hooks = report
             .hooks
             .iter()
             .filter(|hook| hook.unit == *unit && (is_verbose || crate::render::hook::runs(&hook.id)));
-        let hooks: String =
-            hooks.map(|hook| format!("  {} {} ({})\n", style("* hook     ").cyan(), hook.id, hook.event)).collect();
+        let hooks: String = hooks
+            .map(|hook| format!("  {} {} ({})\n", style("* hook     ").cyan(), hook.id, hook.event))
+            .collect();
         if !shown.is_empty() || !hooks.is_empty() {
             text += &format!("{}\n{}{hooks}", style(unit).bold(), describe(&shown));
         }
@@ -72,15 +79,25 @@ fn not_made(report: &Report, is_done: bool) -> String {
     }
     let verb = if is_done { "were NOT made" } else { "will NOT be made" };
     let mut text = format!(", but these changes {verb}. Make them in Git, or pass --reclaim:\n");
-    for NotMade { change, application, .. } in &report.not_made {
-        text += &format!("  {} (Argo CD's Application {} syncs it)\n", style(change).yellow(), printable(application));
+    for NotMade {
+        change, application, ..
+    } in &report.not_made
+    {
+        text += &format!(
+            "  {} (Argo CD's Application {} syncs it)\n",
+            style(change).yellow(),
+            printable(application)
+        );
     }
     text
 }
 
 fn remarks(report: &Report) -> String {
-    let notes: String =
-        report.notes.iter().map(|note| format!("{} {}\n", style("note:").cyan(), printable(note))).collect();
+    let notes: String = report
+        .notes
+        .iter()
+        .map(|note| format!("{} {}\n", style("note:").cyan(), printable(note)))
+        .collect();
     let blocks = report.terraform.iter().map(|blocks| {
         format!("\nIn Terraform, replace these resources with the blocks below, so that it forgets them and destroys nothing:\n\n{blocks}\n")
     });
@@ -97,14 +114,20 @@ pub fn plan_text(report: &Report, is_verbose: bool) -> Output {
         line(object, false) + &object.fields.iter().map(diff::field).collect::<String>() + &omitted
     };
     let mut text = by_unit(report, is_verbose, |objects| objects.iter().map(with_fields).collect()) + &remarks(report);
-    text.extend(
-        report
-            .dangers
-            .iter()
-            .map(|danger| format!("{} {}\n", style("needs a yes or --allow-destroy:").red(), printable(danger))),
-    );
+    text.extend(report.dangers.iter().map(|danger| {
+        format!(
+            "{} {}\n",
+            style("needs a yes or --allow-destroy:").red(),
+            printable(danger)
+        )
+    }));
     let verdict = if report.changed { "Plan" } else { "No changes" };
-    Output::masked(&format!("{text}{}: {}{}", style(verdict).bold(), summary(report, false), not_made(report, false)))
+    Output::masked(&format!(
+        "{text}{}: {}{}",
+        style(verdict).bold(),
+        summary(report, false),
+        not_made(report, false)
+    ))
 }
 
 pub fn up_text(report: &Report, is_verbose: bool, seconds: f64) -> Output {
@@ -117,7 +140,11 @@ pub fn up_text(report: &Report, is_verbose: bool, seconds: f64) -> Output {
                 && !is_verbose
                 && matches!(action, Action::Create | Action::Adopt | Action::Update)
             {
-                text += &format!("  {} {} objects\n", style(format!("{sign} {done:9}")).fg(colour), same.len());
+                text += &format!(
+                    "  {} {} objects\n",
+                    style(format!("{sign} {done:9}")).fg(colour),
+                    same.len()
+                );
             } else {
                 text.extend(same.into_iter().map(|object| line(object, true)));
             }
@@ -133,14 +160,25 @@ pub fn up_text(report: &Report, is_verbose: bool, seconds: f64) -> Output {
         }
         _ => style(format!("Ready in {seconds:.1}s")).green(),
     };
-    text += &format!("{}: {}{}", verdict.bold(), summary(report, true), not_made(report, true));
+    text += &format!(
+        "{}: {}{}",
+        verdict.bold(),
+        summary(report, true),
+        not_made(report, true)
+    );
+    text.extend(report.pending.iter().map(|pending| {
+        format!(
+            "  {}\n",
+            hanging(&format!("{}: {}", pending.subject, pending.reason), 2)
+        )
+    }));
     text.extend(
         report
-            .pending
+            .argocd
             .iter()
-            .map(|pending| format!("  {}\n", hanging(&format!("{}: {}", pending.subject, pending.reason), 2))),
+            .filter(|_| report.result != Outcome::TimedOut)
+            .map(login),
     );
-    text.extend(report.argocd.iter().filter(|_| report.result != Outcome::TimedOut).map(login));
     Output::masked(&text)
 }
 
@@ -162,9 +200,14 @@ fn login(login: &Login) -> String {
 
 pub fn removal_text(removal: &Removed) -> Output {
     if removal.removed.is_empty() && removal.kept.is_empty() {
-        return Output::masked(&format!("Nothing to remove: the bootstrap `{}` has no objects here.\n", removal.name));
+        return Output::masked(&format!(
+            "Nothing to remove: the bootstrap `{}` has no objects here.\n",
+            removal.name
+        ));
     }
     let kept: String = removal.kept.iter().map(|id| format!("  = kept {id}\n")).collect();
-    let verdict = style(format!("Removed {} objects", removal.removed.len())).green().bold();
+    let verdict = style(format!("Removed {} objects", removal.removed.len()))
+        .green()
+        .bold();
     Output::masked(&format!("{kept}{verdict}. Namespaces, CRDs and volumes stay.\n"))
 }

@@ -25,8 +25,11 @@ fn text(value: &Value) -> String {
 }
 
 pub fn field(change: &FieldChange) -> String {
-    let (before, after, path) =
-        (printable(&text(&change.before)), printable(&text(&change.after)), printable(&change.path));
+    let (before, after, path) = (
+        printable(&text(&change.before)),
+        printable(&text(&change.after)),
+        printable(&change.path),
+    );
     let is_short = |text: &str, value: &Value| {
         text.lines().count() <= 1 && text.len() <= SHORT && !value.is_object() && !value.is_array()
     };
@@ -60,6 +63,9 @@ pub fn field(change: &FieldChange) -> String {
     format!(
         "{INDENT}{} {path}:\n{}",
         style("~").yellow(),
-        lines.iter().map(|line| format!("{INDENT}    {line}\n")).collect::<String>()
+        lines
+            .iter()
+            .map(|line| format!("{INDENT}    {line}\n"))
+            .collect::<String>()
     )
 }

@@ -27,7 +27,11 @@ impl Output {
     }
 
     pub fn under_heading(self, heading: &str) -> Self {
-        Self(format!("{}\n{}\n", console::style(format!("# {heading}")).bold(), self.0))
+        Self(format!(
+            "{}\n{}\n",
+            console::style(format!("# {heading}")).bold(),
+            self.0
+        ))
     }
 }
 

@@ -12,7 +12,9 @@ use crate::yaml::{Dialect, emit};
 fn hide_secrets(object: &mut Object) {
     if object.id.is(Kind::Secret) {
         for key in ["data", "stringData"] {
-            let Some(Value::Object(data)) = object.body.get_mut(key) else { continue };
+            let Some(Value::Object(data)) = object.body.get_mut(key) else {
+                continue;
+            };
             for value in data.values_mut() {
                 *value = MASK.into();
             }
@@ -26,11 +28,19 @@ pub fn as_yaml(objects: Vec<Object>, shows_secrets: bool) -> Output {
         if !shows_secrets {
             hide_secrets(&mut object);
         }
-        format!("---\n# Source: {}\n{}", object.source.replace('\n', " "), emit(&object.body, Dialect::Unfolded))
+        format!(
+            "---\n# Source: {}\n{}",
+            object.source.replace('\n', " "),
+            emit(&object.body, Dialect::Unfolded)
+        )
     });
     let text = documents.collect::<Vec<String>>().concat();
     // A secret can be a key too.
-    if shows_secrets { Output(text) } else { Output::masked(&text) }
+    if shows_secrets {
+        Output(text)
+    } else {
+        Output::masked(&text)
+    }
 }
 
 pub fn as_list(mut objects: Vec<Object>, shows_secrets: bool) -> Document {

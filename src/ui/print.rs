@@ -9,13 +9,24 @@ use super::{Document, Output, printable};
 /// Fails only if the output couldn't be stored, as on a full disk.
 pub fn show(output: impl Into<Output>) -> std::io::Result<()> {
     let mut stdout = std::io::stdout().lock();
-    let written = stdout.write_all(output.into().0.as_bytes()).and_then(|()| stdout.flush());
-    written.or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+    let written = stdout
+        .write_all(output.into().0.as_bytes())
+        .and_then(|()| stdout.flush());
+    written.or_else(|error| {
+        if error.kind() == ErrorKind::BrokenPipe {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })
 }
 
 /// For the one command whose purpose is to print a secret.
 pub fn reveal(name: &str, secret: &str) -> (Output, Document) {
-    (Output(format!("{secret}\n")), Document(serde_json::json!({name: secret})))
+    (
+        Output(format!("{secret}\n")),
+        Document(serde_json::json!({name: secret})),
+    )
 }
 
 pub(super) fn to_stderr(text: &str) {
@@ -24,8 +35,16 @@ pub(super) fn to_stderr(text: &str) {
 
 pub fn error(label: Option<&str>, error: &anyhow::Error) {
     let label = label.map(|label| format!("[{label}] ")).unwrap_or_default();
-    to_stderr(&format!("{} {label}{}\n", style("error:").red().bold().for_stderr(), printable(&format!("{error:#}"))));
+    to_stderr(&format!(
+        "{} {label}{}\n",
+        style("error:").red().bold().for_stderr(),
+        printable(&format!("{error:#}"))
+    ));
     if let Some(hint) = crate::error::hint_of(error) {
-        to_stderr(&format!("{} {}\n", style("hint:").cyan().for_stderr(), printable(&hint)));
+        to_stderr(&format!(
+            "{} {}\n",
+            style("hint:").cyan().for_stderr(),
+            printable(&hint)
+        ));
     }
 }

@@ -51,7 +51,11 @@ impl Display {
             warnings: BTreeSet::new(),
             is_prompting: false,
         };
-        let display = Arc::new(Self { is_verbose, is_live, screen: Mutex::new(screen) });
+        let display = Arc::new(Self {
+            is_verbose,
+            is_live,
+            screen: Mutex::new(screen),
+        });
         let ticker = display.clone();
         std::thread::spawn(move || {
             loop {
@@ -119,16 +123,24 @@ impl Sink for Display {
             Event::Detail(_) => {}
             // A run that plans again would repeat it.
             Event::Warning(text) if !screen.warnings.insert(text.clone()) => {}
-            Event::Warning(text) => {
-                screen.line(&format!("{} {}", style("warning:").yellow().bold().for_stderr(), printable(&text)))
-            }
+            Event::Warning(text) => screen.line(&format!(
+                "{} {}",
+                style("warning:").yellow().bold().for_stderr(),
+                printable(&text)
+            )),
             Event::Pending { task, what } => {
-                let wait = Wait { what: what.clone(), since: Instant::now(), printed: None };
+                let wait = Wait {
+                    what: what.clone(),
+                    since: Instant::now(),
+                    printed: None,
+                };
                 screen.waits.entry(task).or_insert(wait).what = what;
             }
             Event::Ended { task, is_done } => {
-                if let Some(wait) =
-                    screen.waits.remove(&task).filter(|wait| is_done && wait.since.elapsed() >= SHOW_AFTER)
+                if let Some(wait) = screen
+                    .waits
+                    .remove(&task)
+                    .filter(|wait| is_done && wait.since.elapsed() >= SHOW_AFTER)
                 {
                     let (mark, seconds) = (style("ready").green().for_stderr(), wait.since.elapsed().as_secs_f64());
                     screen.line(&format!("{mark}    {} ({seconds:.1}s)", printable(&wait.what.subject)));
@@ -174,7 +186,10 @@ impl Screen {
             } else {
                 lines.push(truncate_str(&format!("  {subject}:"), width, "...").into());
                 let letters: Vec<char> = reason.chars().collect();
-                let rows = letters.chunks(width - 4).take(3).map(|row| row.iter().collect::<String>());
+                let rows = letters
+                    .chunks(width - 4)
+                    .take(3)
+                    .map(|row| row.iter().collect::<String>());
                 lines.extend(rows.map(|row| format!("    {}", style(row).dim().for_stderr())));
             }
         }
@@ -183,7 +198,9 @@ impl Screen {
         }
         let look =
             || ProgressStyle::with_template("{spinner} {msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
-        let bar = self.bar.get_or_insert_with(|| ProgressBar::new_spinner().with_style(look()));
+        let bar = self
+            .bar
+            .get_or_insert_with(|| ProgressBar::new_spinner().with_style(look()));
         bar.set_message(lines.join("\n"));
         bar.tick();
     }
@@ -196,7 +213,10 @@ impl Screen {
         };
         let mut lines: Vec<String> = Vec::new();
         for wait in self.shown().take(MAX_LINES).filter(is_news) {
-            lines.push(format!("waiting  {}", hanging(&format!("{}: {}", wait.what.subject, wait.what.reason), 9)));
+            lines.push(format!(
+                "waiting  {}",
+                hanging(&format!("{}: {}", wait.what.subject, wait.what.reason), 9)
+            ));
             wait.printed = Some((wait.what.reason.clone(), Instant::now()));
         }
         if lines.is_empty() && self.last_line_at.elapsed() >= HEARTBEAT {

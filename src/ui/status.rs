@@ -20,8 +20,11 @@ fn coloured(readiness: Readiness, text: String) -> StyledObject<String> {
 }
 
 fn item_line(item: &Item, namespace: &str) -> String {
-    let name =
-        if item.id.namespace == namespace { format!("{} {}", item.id.kind, item.id.name) } else { item.id.to_string() };
+    let name = if item.id.namespace == namespace {
+        format!("{} {}", item.id.kind, item.id.name)
+    } else {
+        item.id.to_string()
+    };
     let mark = coloured(item.status, format!("{:9}", item.status));
     if 14 + name.len() + item.detail.len() <= WIDTH && !item.detail.contains('\n') {
         format!("  {mark} {name}: {}\n", printable(&item.detail))
@@ -31,11 +34,27 @@ fn item_line(item: &Item, namespace: &str) -> String {
 }
 
 fn unit_lines(unit: &UnitStatus, namespace: &str, is_verbose: bool) -> String {
-    let chart = unit.chart.iter().chain(&unit.version).map(|word| format!(" {word}")).collect::<String>();
-    let objects = if unit.objects > 0 { format!(", {} object(s)", unit.objects) } else { String::new() };
-    let owner = unit.handed_over_to.iter().map(|application| format!(", handed over to the Application {application}"));
+    let chart = unit
+        .chart
+        .iter()
+        .chain(&unit.version)
+        .map(|word| format!(" {word}"))
+        .collect::<String>();
+    let objects = if unit.objects > 0 {
+        format!(", {} object(s)", unit.objects)
+    } else {
+        String::new()
+    };
+    let owner = unit
+        .handed_over_to
+        .iter()
+        .map(|application| format!(", handed over to the Application {application}"));
     let readiness = coloured(unit.status, unit.status.to_string());
-    let mut text = format!("{}:{chart} {readiness}{objects}{}\n", style(&unit.name).bold(), owner.collect::<String>());
+    let mut text = format!(
+        "{}:{chart} {readiness}{objects}{}\n",
+        style(&unit.name).bold(),
+        owner.collect::<String>()
+    );
     let ready = unit.items.iter().filter(|item| item.status == Readiness::Ready).count();
     let lists_ready = is_verbose || ready <= MAX_READY_LISTED;
     text.extend(
@@ -55,7 +74,11 @@ fn unit_lines(unit: &UnitStatus, namespace: &str, is_verbose: bool) -> String {
 
 fn tree_lines(tree: &TreeStatus, namespace: &str, is_verbose: bool) -> String {
     let total = tree.applications + tree.application_sets;
-    let readiness = if tree.ready == total { Readiness::Ready } else { Readiness::NotReady };
+    let readiness = if tree.ready == total {
+        Readiness::Ready
+    } else {
+        Readiness::NotReady
+    };
     let mut text = format!(
         "{}: {} ({} Application(s), {} ApplicationSet(s))\n",
         style("app tree").bold(),
@@ -63,7 +86,11 @@ fn tree_lines(tree: &TreeStatus, namespace: &str, is_verbose: bool) -> String {
         tree.applications,
         tree.application_sets
     );
-    let shown = if is_verbose { tree.items.len() } else { tree.items.len().min(MAX_APPS_LISTED) };
+    let shown = if is_verbose {
+        tree.items.len()
+    } else {
+        tree.items.len().min(MAX_APPS_LISTED)
+    };
     for item in &tree.items[..shown] {
         text += &item_line(item, namespace);
     }
@@ -74,9 +101,23 @@ fn tree_lines(tree: &TreeStatus, namespace: &str, is_verbose: bool) -> String {
 }
 
 pub fn status_text(status: &Status, is_verbose: bool) -> Output {
-    let mut text: String = status.units.iter().map(|unit| unit_lines(unit, &status.namespace, is_verbose)).collect();
-    text.extend(status.tree.iter().map(|tree| tree_lines(tree, &status.namespace, is_verbose)));
-    text.extend(status.notes.iter().map(|note| format!("{} {}\n", style("note:").cyan(), printable(note))));
+    let mut text: String = status
+        .units
+        .iter()
+        .map(|unit| unit_lines(unit, &status.namespace, is_verbose))
+        .collect();
+    text.extend(
+        status
+            .tree
+            .iter()
+            .map(|tree| tree_lines(tree, &status.namespace, is_verbose)),
+    );
+    text.extend(
+        status
+            .notes
+            .iter()
+            .map(|note| format!("{} {}\n", style("note:").cyan(), printable(note))),
+    );
     text.extend(status.url.iter().map(|url| format!("URL: {url}\n")));
     let verdict = coloured(status.status, status.status.to_string()).bold();
     Output::masked(&format!(

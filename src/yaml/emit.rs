@@ -19,7 +19,13 @@ const FOLD_AFTER: usize = 80;
 const MAX_SIMPLE_KEY: usize = 128;
 
 pub fn emit(value: &Value, dialect: Dialect) -> String {
-    let mut writer = Writer { out: String::new(), column: 0, after_space: true, in_indent: true, dialect };
+    let mut writer = Writer {
+        out: String::new(),
+        column: 0,
+        after_space: true,
+        in_indent: true,
+        dialect,
+    };
     writer.node(value, None, false);
     writer.new_line(0);
     writer.out
@@ -203,7 +209,13 @@ impl Writer {
 
 fn escape(c: char) -> String {
     const SHORT: &str = "\0\x07\x08\t\n\x0b\x0c\r\x1b\"\\\u{85}\u{a0}\u{2028}\u{2029}";
-    match (SHORT.chars().zip("0abtnvfre\"\\N_LP".chars()).find(|(short, _)| *short == c), u32::from(c)) {
+    match (
+        SHORT
+            .chars()
+            .zip("0abtnvfre\"\\N_LP".chars())
+            .find(|(short, _)| *short == c),
+        u32::from(c),
+    ) {
         (Some((_, letter)), _) => format!("\\{letter}"),
         (None, code @ ..=0xff) => format!("\\x{code:02X}"),
         (None, code @ ..=0xffff) => format!("\\u{code:04X}"),

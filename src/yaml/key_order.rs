@@ -30,7 +30,9 @@ fn precedes(left: &str, right: &str, dialect: Dialect) -> bool {
     let start = i64::from((a == '0' || b == '0') && shared_digits.contains(|digit| digit != '0'));
     let number = |text: &str| -> (i64, usize) {
         let digits = text[at..].bytes().take_while(u8::is_ascii_digit);
-        digits.fold((start, 0), |(n, count), d| (n.wrapping_mul(10).wrapping_add(i64::from(d - b'0')), count + 1))
+        digits.fold((start, 0), |(n, count), d| {
+            (n.wrapping_mul(10).wrapping_add(i64::from(d - b'0')), count + 1)
+        })
     };
     number(left).cmp(&number(right)).then(a.cmp(&b)) == Ordering::Less
 }

@@ -4,7 +4,11 @@ use granit_parser::{ErrorKind, ScanError};
 
 /// The text with the fault behind `error` put right, on the same lines, or `None` if Helm would refuse it too.
 pub fn mend(text: &str, error: &ScanError) -> Option<String> {
-    let line_start: usize = text.split_inclusive('\n').take(error.marker().line().checked_sub(1)?).map(str::len).sum();
+    let line_start: usize = text
+        .split_inclusive('\n')
+        .take(error.marker().line().checked_sub(1)?)
+        .map(str::len)
+        .sum();
     let at = line_start + text[line_start..].char_indices().nth(error.marker().col())?.0;
     let (before, rest) = text.split_at(at);
     match error.kind() {
@@ -23,15 +27,23 @@ pub fn mend(text: &str, error: &ScanError) -> Option<String> {
             let spaced = text[line_start..line_start + length]
                 .split_inclusive('\n')
                 .map(|line| format!("{:80}{}", "", line.trim_start_matches([' ', '\t'])));
-            Some(format!("{}{}{}", &text[..line_start], spaced.collect::<String>(), &text[line_start + length..]))
+            Some(format!(
+                "{}{}{}",
+                &text[..line_start],
+                spaced.collect::<String>(),
+                &text[line_start + length..]
+            ))
         }
         ErrorKind::UnknownQuotedScalarEscape => {
             let mut characters = rest.char_indices();
             let mut escapes = std::iter::from_fn(|| {
-                characters.find(|(_, c)| *c == '\\').and_then(|(at, _)| Some((at, characters.next()?.1)))
+                characters
+                    .find(|(_, c)| *c == '\\')
+                    .and_then(|(at, _)| Some((at, characters.next()?.1)))
             });
-            let (backslash, _) =
-                escapes.find(|(_, c)| !"0abt\tnvfre \"/\\N_LPxuU\r\n".contains(*c)).filter(|(_, c)| *c == '\'')?;
+            let (backslash, _) = escapes
+                .find(|(_, c)| !"0abt\tnvfre \"/\\N_LPxuU\r\n".contains(*c))
+                .filter(|(_, c)| *c == '\'')?;
             Some(format!("{before}{}{}", &rest[..backslash], &rest[backslash + 1..]))
         }
         _ => None,

@@ -23,7 +23,11 @@ pub struct Error {
 
 impl Error {
     pub fn new(at: Position, message: impl Into<String>) -> Self {
-        Self { message: message.into(), hint: None, at }
+        Self {
+            message: message.into(),
+            hint: None,
+            at,
+        }
     }
 
     pub fn with_hint(self, hint: Option<String>) -> Self {
@@ -46,5 +50,7 @@ pub fn with_final_newline(text: String) -> String {
 
 /// The first document of `text`, or null if it has none. As in Helm, whatever follows it isn't read.
 pub fn parse_value(text: &str, numbers: Numbers) -> Result<serde_json::Value, Error> {
-    parse::parse_up_to(text, 1)?.pop().map_or(Ok(serde_json::Value::Null), |node| node.into_json(numbers))
+    parse::parse_up_to(text, 1)?
+        .pop()
+        .map_or(Ok(serde_json::Value::Null), |node| node.into_json(numbers))
 }

@@ -46,7 +46,18 @@ impl Node {
             Value::String(text) => Kind::Text(text),
             Value::Array(items) => Kind::List(items.into_iter().map(|item| Self::from_json(item, at)).collect()),
             Value::Object(entries) => Kind::Map(
-                entries.into_iter().map(|(k, v)| (Self { kind: Kind::Text(k), at }, Self::from_json(v, at))).collect(),
+                entries
+                    .into_iter()
+                    .map(|(k, v)| {
+                        (
+                            Self {
+                                kind: Kind::Text(k),
+                                at,
+                            },
+                            Self::from_json(v, at),
+                        )
+                    })
+                    .collect(),
             ),
         };
         Self { kind, at }
@@ -75,16 +86,26 @@ impl Node {
     }
 
     pub fn get(&self, key: &str) -> Option<&Node> {
-        self.entries().iter().find(|(name, _)| name.text() == Some(key)).map(|(_, value)| value)
+        self.entries()
+            .iter()
+            .find(|(name, _)| name.text() == Some(key))
+            .map(|(_, value)| value)
     }
 
     pub fn get_mut(&mut self, key: &str) -> Option<&mut Node> {
-        let Kind::Map(entries) = &mut self.kind else { return None };
-        entries.iter_mut().find(|(name, _)| name.text() == Some(key)).map(|(_, value)| value)
+        let Kind::Map(entries) = &mut self.kind else {
+            return None;
+        };
+        entries
+            .iter_mut()
+            .find(|(name, _)| name.text() == Some(key))
+            .map(|(_, value)| value)
     }
 
     pub fn remove(&mut self, key: &str) -> Option<Node> {
-        let Kind::Map(entries) = &mut self.kind else { return None };
+        let Kind::Map(entries) = &mut self.kind else {
+            return None;
+        };
         let index = entries.iter().position(|(name, _)| name.text() == Some(key))?;
         Some(entries.remove(index).1)
     }
@@ -150,14 +171,20 @@ impl Node {
                 Resolved::Integer(whole) if numbers == Numbers::Integer => Number::from_i128(whole).into(),
                 Resolved::Integer(whole) => Value::from(whole as f64),
                 Resolved::Float(float) if !float.is_finite() => {
-                    return Err(Error::new(self.at, format!("{text} is not a finite number; quote it if it is text")));
+                    return Err(Error::new(
+                        self.at,
+                        format!("{text} is not a finite number; quote it if it is text"),
+                    ));
                 }
                 Resolved::Float(float) if numbers == Numbers::Integer && float.fract() == 0.0 && float.abs() < 9e18 => {
                     Value::from(float as i64)
                 }
                 Resolved::Float(float) => Value::from(float),
             },
-            Kind::List(items) => items.into_iter().map(|item| item.into_json(numbers)).collect::<Result<_, _>>()?,
+            Kind::List(items) => items
+                .into_iter()
+                .map(|item| item.into_json(numbers))
+                .collect::<Result<_, _>>()?,
             Kind::Map(entries) => {
                 let mut map = Map::new();
                 insert_entries(&mut map, entries, numbers)?;
@@ -177,7 +204,10 @@ impl Node {
                 Resolved::Float(float) => Ok(format_float(float as f32)),
                 Resolved::Null => Err(Error::new(self.at, "a key can't be null or empty")),
             },
-            _ => Err(Error::new(self.at, "a key must be a scalar; if this is a `{{ }}` template, put it in quotes")),
+            _ => Err(Error::new(
+                self.at,
+                "a key must be a scalar; if this is a `{{ }}` template, put it in quotes",
+            )),
         }
     }
 }

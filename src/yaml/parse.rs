@@ -51,7 +51,10 @@ pub fn parse_documents(text: &str) -> Result<Vec<Node>, Error> {
 
 pub(super) fn parse_up_to(text: &str, count: usize) -> Result<Vec<Node>, Error> {
     if text.len() > MAX_BYTES {
-        return Err(Error::new(Position { line: 1, column: 1 }, "the YAML is past the limit of 64 MiB"));
+        return Err(Error::new(
+            Position { line: 1, column: 1 },
+            "the YAML is past the limit of 64 MiB",
+        ));
     }
     let (mut text, mut reread) = (Cow::Borrowed(text.trim_start_matches('\u{feff}')), 0);
     loop {
@@ -88,14 +91,34 @@ fn build(text: &str, count: usize) -> Result<Vec<Node>, Fault> {
         let (event, span) = event.map_err(Fault::Syntax)?;
         let at = position(&span.start);
         let (finished, anchor) = match event {
-            Event::Scalar { value, style, anchor_id, tag, .. } => {
+            Event::Scalar {
+                value,
+                style,
+                anchor_id,
+                tag,
+                ..
+            } => {
                 let bytes = 32 + value.len();
                 let kind = scalar(value.into_owned(), style, tag.as_deref(), at)?;
-                (Measured { node: Node { kind, at }, bytes, depth: 0 }, anchor_id)
+                (
+                    Measured {
+                        node: Node { kind, at },
+                        bytes,
+                        depth: 0,
+                    },
+                    anchor_id,
+                )
             }
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
                 let is_map = matches!(event, Event::MappingStart { .. });
-                open.push(Open { is_map, anchor: anchor_id, at, children: Vec::new(), bytes: 32, depth: 0 });
+                open.push(Open {
+                    is_map,
+                    anchor: anchor_id,
+                    at,
+                    children: Vec::new(),
+                    bytes: 32,
+                    depth: 0,
+                });
                 continue;
             }
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => match open.pop() {
@@ -103,7 +126,9 @@ fn build(text: &str, count: usize) -> Result<Vec<Node>, Fault> {
                 None => continue,
             },
             Event::Alias { anchor_id, .. } => {
-                let target = anchors.get(&anchor_id).ok_or_else(|| Error::new(at, "an anchor contains itself"))?;
+                let target = anchors
+                    .get(&anchor_id)
+                    .ok_or_else(|| Error::new(at, "an anchor contains itself"))?;
                 (copy(target, at)?, 0)
             }
             _ => continue,
@@ -140,13 +165,27 @@ fn close(collection: Open) -> (Measured, usize) {
     } else {
         Kind::List(collection.children)
     };
-    let node = Node { kind, at: collection.at };
-    (Measured { node, bytes: collection.bytes, depth: collection.depth + 1 }, collection.anchor)
+    let node = Node {
+        kind,
+        at: collection.at,
+    };
+    (
+        Measured {
+            node,
+            bytes: collection.bytes,
+            depth: collection.depth + 1,
+        },
+        collection.anchor,
+    )
 }
 
 fn scalar(text: String, style: ScalarStyle, tag: Option<&Tag>, at: Position) -> Result<Kind, Error> {
     let Some(tag) = tag else {
-        return Ok(if matches!(style, ScalarStyle::Plain { .. }) { Kind::Plain(text) } else { Kind::Text(text) });
+        return Ok(if matches!(style, ScalarStyle::Plain { .. }) {
+            Kind::Plain(text)
+        } else {
+            Kind::Text(text)
+        });
     };
     match tag.suffix_in_namespace("tag:yaml.org,2002:").as_deref() {
         Some("int" | "float" | "bool" | "null") => Ok(Kind::Plain(text)),
@@ -161,7 +200,11 @@ fn scalar(text: String, style: ScalarStyle, tag: Option<&Tag>, at: Position) -> 
 fn scan_error(error: &ScanError) -> Error {
     let at = position(error.marker());
     // The parser has a nesting limit of its own, which a run of opening brackets meets before ours.
-    if error.info().contains("recursion limit") { too_deep(at) } else { Error::new(at, error.info()) }
+    if error.info().contains("recursion limit") {
+        too_deep(at)
+    } else {
+        Error::new(at, error.info())
+    }
 }
 
 fn too_deep(at: Position) -> Error {
@@ -169,5 +212,8 @@ fn too_deep(at: Position) -> Error {
 }
 
 fn position(marker: &Marker) -> Position {
-    Position { line: marker.line() as u32, column: marker.col() as u32 + 1 }
+    Position {
+        line: marker.line() as u32,
+        column: marker.col() as u32 + 1,
+    }
 }

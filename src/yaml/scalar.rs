@@ -27,8 +27,16 @@ pub fn resolve(text: &str) -> Resolved {
         _ if text.starts_with('.') => parse_float(text).unwrap_or(Resolved::Text),
         _ if text.starts_with(|c: char| c.is_ascii_digit() || c == '+' || c == '-') => {
             let digits = text.replace('_', "");
-            let number = parse_integer(&digits).map(Resolved::Integer).or_else(|| parse_float(&digits));
-            number.unwrap_or_else(|| if is_timestamp(text) { Resolved::Timestamp } else { Resolved::Text })
+            let number = parse_integer(&digits)
+                .map(Resolved::Integer)
+                .or_else(|| parse_float(&digits));
+            number.unwrap_or_else(|| {
+                if is_timestamp(text) {
+                    Resolved::Timestamp
+                } else {
+                    Resolved::Text
+                }
+            })
         }
         _ => Resolved::Text,
     }
@@ -53,13 +61,19 @@ pub fn parse_integer(text: &str) -> Option<i128> {
 }
 
 fn parse_float(text: &str) -> Option<Resolved> {
-    text.parse::<f64>().ok().filter(|float| float.is_finite()).map(Resolved::Float)
+    text.parse::<f64>()
+        .ok()
+        .filter(|float| float.is_finite())
+        .map(Resolved::Float)
 }
 
 fn is_timestamp(text: &str) -> bool {
     static SHAPE: LazyLock<Option<Regex>> = LazyLock::new(|| {
         let time = r"(?:[01]?\d|2[0-3]):[0-5]?\d:[0-5]?\d(?:[.,]\d+)?";
-        Regex::new(&format!(r"(?-u)^(\d{{4}})-(\d\d?)-(\d\d?)(?:[Tt]{time}(?:Z|[+-]\d\d:\d\d)| +{time})?$")).ok()
+        Regex::new(&format!(
+            r"(?-u)^(\d{{4}})-(\d\d?)-(\d\d?)(?:[Tt]{time}(?:Z|[+-]\d\d:\d\d)| +{time})?$"
+        ))
+        .ok()
     });
     let date = || -> Option<jiff::civil::Date> {
         let (_, [year, month, day]) = SHAPE.as_ref()?.captures(text)?.extract();
@@ -71,7 +85,10 @@ fn is_timestamp(text: &str) -> bool {
 /// A float as Go's `%v` prints it: 1000000 is `1e+06`.
 pub fn format_float<F: Display + LowerExp>(float: F) -> String {
     let scientific = format!("{float:e}");
-    match scientific.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?))) {
+    match scientific
+        .split_once('e')
+        .and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?)))
+    {
         Some((digits, power)) if !(-4..6).contains(&power) => format!("{digits}e{power:+03}"),
         Some(_) => float.to_string(),
         None => scientific.replace("-inf", "-Inf").replace("inf", "+Inf"),

@@ -24,12 +24,20 @@ pub fn choose(text: &str, is_key: bool, dialect: Dialect) -> Style {
     let is_special = text.contains(|c| !is_printable(c, dialect));
     let has_break = text.contains(is_break);
     let has_pair = |first: fn(char) -> bool, second: fn(char) -> bool| {
-        has_break && text.chars().zip(text.chars().skip(1)).any(|(a, b)| first(a) && second(b))
+        has_break
+            && text
+                .chars()
+                .zip(text.chars().skip(1))
+                .any(|(a, b)| first(a) && second(b))
     };
     if is_special || has_pair(|c| c == ' ', is_break) || (is_key && has_break) {
         Style::Double
     } else if text.contains('\n') {
-        if text.ends_with(' ') { Style::Double } else { Style::Literal }
+        if text.ends_with(' ') {
+            Style::Double
+        } else {
+            Style::Literal
+        }
     } else if resolve(text) != Resolved::Text
         || is_base_60(text)
         || text.contains('\t')
@@ -58,9 +66,13 @@ fn is_base_60(text: &str) -> bool {
     let is_digits = |part: &str| part.bytes().all(|b| b.is_ascii_digit() || b == b'_');
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    let Some((first, places)) = whole.split_once(':') else { return false };
+    let Some((first, places)) = whole.split_once(':') else {
+        return false;
+    };
     first.starts_with(|c: char| c.is_ascii_digit())
         && is_digits(first)
         && is_digits(fraction)
-        && places.split(':').all(|place| matches!(place.as_bytes(), [b'0'..=b'9'] | [b'0'..=b'5', b'0'..=b'9']))
+        && places
+            .split(':')
+            .all(|place| matches!(place.as_bytes(), [b'0'..=b'9'] | [b'0'..=b'5', b'0'..=b'9']))
 }

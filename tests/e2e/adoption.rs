@@ -52,10 +52,19 @@ fn adopt(cluster: &Cluster, project: &mut Project, repository: &ChartRepository)
         .says("set ARGOBOOT_CLIENTSECRET")
         .never_says("canary");
     assert!(!project.read("values.yaml.tera").contains("canary") && !project.read("argoboot.yaml").contains("canary"));
-    project.set("ARGOBOOT_GITHUBSECRET", "canary-webhook").set("ARGOBOOT_CLIENTSECRET", "canary-sso");
-    project.edit("argoboot.yaml", "  version: 9.4.3", &format!("  version: 9.4.3\n  repository: {}", repository.url));
+    project
+        .set("ARGOBOOT_GITHUBSECRET", "canary-webhook")
+        .set("ARGOBOOT_CLIENTSECRET", "canary-sso");
+    project.edit(
+        "argoboot.yaml",
+        "  version: 9.4.3",
+        &format!("  version: 9.4.3\n  repository: {}", repository.url),
+    );
     cluster.audit.assert_no_writes(|| {
-        project.run("up").exits(1).says("it belongs to the Helm release argo-cd");
+        project
+            .run("up")
+            .exits(1)
+            .says("it belongs to the Helm release argo-cd");
         project
             .edit("argoboot.yaml", "release: argo-cd", "release: other")
             .run("up --adopt")
@@ -66,7 +75,9 @@ fn adopt(cluster: &Cluster, project: &mut Project, repository: &ChartRepository)
             .run("plan --adopt")
             .exits(0)
             .says("to adopt");
-        plan.never_says("to create").never_says("spec.template").never_says("canary");
+        plan.never_says("to create")
+            .never_says("spec.template")
+            .never_says("canary");
     });
     let printed = project.run("up --adopt").exits(0).stdout;
     assert_eq!(identities(cluster), before);
@@ -77,8 +88,18 @@ fn adopt(cluster: &Cluster, project: &mut Project, repository: &ChartRepository)
     );
     cluster.audit.assert_no_writes(|| drop(project.up()));
 
-    project.edit("values.yaml.tera", "  env:\n  - name: EXTRA\n    value: one\n", "  env: []\n").up();
-    assert!(!cluster.get("deployments/argocd/argo-cd-argocd-server")["spec"].to_string().contains("EXTRA"));
+    project
+        .edit(
+            "values.yaml.tera",
+            "  env:\n  - name: EXTRA\n    value: one\n",
+            "  env: []\n",
+        )
+        .up();
+    assert!(
+        !cluster.get("deployments/argocd/argo-cd-argocd-server")["spec"]
+            .to_string()
+            .contains("EXTRA")
+    );
     assert_eq!(signing_key(), key);
     printed
 }
@@ -94,7 +115,10 @@ fn adopt_from_helm(helm: &str) -> (Cluster, Project) {
     let mut project = Project::on(&cluster, "");
     project.write("given.yaml", VALUES).tool(
         helm,
-        &format!("install argo-cd {} -n argocd --create-namespace -f given.yaml --wait", corpus_chart("argo-cd-9.4.3")),
+        &format!(
+            "install argo-cd {} -n argocd --create-namespace -f given.yaml --wait",
+            corpus_chart("argo-cd-9.4.3")
+        ),
     );
     adopt(&cluster, &mut project, &repository());
     (cluster, project)
@@ -120,7 +144,10 @@ fn from_helm_4_and_back_by_the_documented_command() {
         .next()
         .unwrap();
     let kubectl = crate::testbed::tools::path("kubectl");
-    let script = project.script("restore", &format!("PATH={}:$PATH\n{restore}", kubectl.parent().unwrap().display()));
+    let script = project.script(
+        "restore",
+        &format!("PATH={}:$PATH\n{restore}", kubectl.parent().unwrap().display()),
+    );
     project.start(&mut project.command(script)).finish().exits(0);
     project.tool("helm", "get values argo-cd -n argocd").says("EXTRA");
 }
@@ -130,7 +157,9 @@ fn from_helm_4_and_back_by_the_documented_command() {
 fn from_terraform_which_then_destroys_nothing() {
     let (cluster, repository) = (Cluster::start(), repository());
     let mut project = Project::on(&cluster, "");
-    project.write("tf-values.yaml", VALUES).write("root.yaml", std::fs::read(fixture("root-app.yaml")).unwrap());
+    project
+        .write("tf-values.yaml", VALUES)
+        .write("root.yaml", std::fs::read(fixture("root-app.yaml")).unwrap());
     gitops_bridge(&project, &repository.url);
     project.tool("terraform", "apply -auto-approve -no-color");
     eventually("the root app", || {
@@ -144,10 +173,17 @@ fn from_terraform_which_then_destroys_nothing() {
         (&after["data"], &after["metadata"]["annotations"]),
         (&secret["data"], &secret["metadata"]["annotations"])
     );
-    project.write("main.tf", &printed[printed.find("removed {").unwrap()..printed.rfind("}\n").unwrap() + 2]);
-    cluster
-        .audit
-        .assert_no_writes(|| drop(project.tool("terraform", "apply -auto-approve -no-color").says("0 destroyed")));
+    project.write(
+        "main.tf",
+        &printed[printed.find("removed {").unwrap()..printed.rfind("}\n").unwrap() + 2],
+    );
+    cluster.audit.assert_no_writes(|| {
+        drop(
+            project
+                .tool("terraform", "apply -auto-approve -no-color")
+                .says("0 destroyed"),
+        )
+    });
     assert_eq!(project.tool("terraform", "state list").stdout, "");
 }
 
@@ -156,9 +192,15 @@ fn from_kubectl_leaving_what_people_and_controllers_set() {
     let cluster = Cluster::start();
     let project = crate::mini(&cluster);
     project.write("values.yaml", "configs: {cm: {stale: value}}");
-    let manifests =
-        project.tool("helm", &format!("template argocd {} -f values.yaml --skip-tests", fixture("mini-argocd"))).stdout;
-    project.write("all.yaml", manifests).tool("kubectl", "create namespace argocd");
+    let manifests = project
+        .tool(
+            "helm",
+            &format!("template argocd {} -f values.yaml --skip-tests", fixture("mini-argocd")),
+        )
+        .stdout;
+    project
+        .write("all.yaml", manifests)
+        .tool("kubectl", "create namespace argocd");
     // As restored from a backup, with what argocd-server had generated.
     project.edit(
         "all.yaml",
@@ -170,10 +212,19 @@ fn from_kubectl_leaving_what_people_and_controllers_set() {
     let template = cluster.get("deployments/argocd/argocd-server")["spec"]["template"].clone();
 
     project.write("values.yaml", "").run("up --adopt").exits(0);
-    assert_eq!(decoded(&cluster.get("secrets/argocd/argocd-secret"), "server.secretkey"), "restored");
+    assert_eq!(
+        decoded(&cluster.get("secrets/argocd/argocd-secret"), "server.secretkey"),
+        "restored"
+    );
     let settings = cluster.get("configmaps/argocd/argocd-cm");
-    assert!(settings["data"]["stale"].is_null() && settings["metadata"]["annotations"].is_null(), "{settings}");
-    assert_eq!(cluster.get("deployments/argocd/argocd-server")["spec"]["template"], template);
+    assert!(
+        settings["data"]["stale"].is_null() && settings["metadata"]["annotations"].is_null(),
+        "{settings}"
+    );
+    assert_eq!(
+        cluster.get("deployments/argocd/argocd-server")["spec"]["template"],
+        template
+    );
 }
 
 #[test]
@@ -181,7 +232,11 @@ fn a_part_of_another_release_is_not_adopted() {
     let cluster = Cluster::start();
     let project = Project::on(&cluster, &format!("{}manifests: [m.yaml]", crate::NO_ARGOCD));
     project
-        .chart("theirs", "1.0.0", &(crate::config_map("a", "{}") + &crate::config_map("b", "{}")))
+        .chart(
+            "theirs",
+            "1.0.0",
+            &(crate::config_map("a", "{}") + &crate::config_map("b", "{}")),
+        )
         .write("m.yaml", crate::config_map("a", "{}"));
     project.tool("helm", "install theirs ./theirs -n argocd --create-namespace");
     cluster.audit.assert_no_writes(|| {

@@ -16,19 +16,30 @@ pub fn assert_not_ready(project: &Project, cause: &str) {
     running.signal("INT");
     running.finish().exits(1);
     // What a run asks for just as it is stopped is answered a moment later.
-    eventually(cause, || project.run("status").exits(2).stdout.contains(cause).then_some(()));
+    eventually(cause, || {
+        project.run("status").exits(2).stdout.contains(cause).then_some(())
+    });
 }
 
 #[test]
 fn a_generated_application_with_a_missing_path_is_not_ready() {
-    let Tenant { name, project, git, audit, cluster } = &Tenant::new();
+    let Tenant {
+        name,
+        project,
+        git,
+        audit,
+        cluster,
+    } = &Tenant::new();
     git.commit(&[("one/a.yaml", &config_map("one", "{}"))]);
     let template = application("", git, "", name);
     project.write("root.yaml", list_set(name, &template, &["one", "two"]).to_string());
     assert_not_ready(project, "two: app path does not exist");
     await_status(cluster, &format!("{name}-one"), "/sync/status", "Synced");
     let tree = project.run("status -o json").exits(2).json()["tree"].take();
-    assert_eq!((&tree["applications"], &tree["application_sets"], &tree["ready"]), (&json!(2), &json!(1), &json!(2)));
+    assert_eq!(
+        (&tree["applications"], &tree["application_sets"], &tree["ready"]),
+        (&json!(2), &json!(1), &json!(2))
+    );
     assert_eq!(tree["items"][0]["name"], format!("{name}-two"));
 
     // It asks once about an error, however long it then waits.
@@ -43,24 +54,38 @@ fn a_generated_application_with_a_missing_path_is_not_ready() {
     cluster.get(&format!("configmaps/{name}/two"));
     audit.assert_no_writes(|| drop((project.up(), project.run("status").exits(0).says("3 of 3 ready"))));
 
-    project.write("root.yaml", list_set(name, &template, &[]).to_string()).up().says("generates no Applications");
+    project
+        .write("root.yaml", list_set(name, &template, &[]).to_string())
+        .up()
+        .says("generates no Applications");
     project.run("status").exits(0).says("it generates no Applications");
 }
 
 #[test]
 fn each_wait_reaches_as_far_down_an_app_of_apps_as_it_says() {
-    let Tenant { name, project, git, cluster, .. } = &Tenant::new();
+    let Tenant {
+        name,
+        project,
+        git,
+        cluster,
+        ..
+    } = &Tenant::new();
     let (child, leaf) = (format!("{name}-child"), format!("{name}-leaf"));
     let root = application(name, git, "root", name);
     // The root syncs itself too.
     git.commit(&[
-        ("root/apps.yaml", &documents(&[&root, &application(&child, git, "child", name)])),
+        (
+            "root/apps.yaml",
+            &documents(&[&root, &application(&child, git, "child", name)]),
+        ),
         ("child/leaf.yaml", &application(&leaf, git, "leaf", name).to_string()),
     ]);
     project.write("root.yaml", root.to_string());
     assert_not_ready(project, "leaf: app path does not exist");
 
-    project.edit("argoboot.yaml", "[root.yaml]", "[{path: root.yaml, wait: root}]").up();
+    project
+        .edit("argoboot.yaml", "[root.yaml]", "[{path: root.yaml, wait: root}]")
+        .up();
     project.run("status").exits(0);
 
     git.commit(&[("leaf/job.yaml", &job("migrate", "false", ""))]);
@@ -82,16 +107,29 @@ fn each_wait_reaches_as_far_down_an_app_of_apps_as_it_says() {
 fn a_child_whose_first_sync_fails_is_not_ready() {
     let Tenant { name, project, git, .. } = &Tenant::new();
     git.commit(&[
-        ("root/child.yaml", &application(&format!("{name}-child"), git, "child", name).to_string()),
+        (
+            "root/child.yaml",
+            &application(&format!("{name}-child"), git, "child", name).to_string(),
+        ),
         ("child/a.yaml", &config_map("a, namespace: absent", "{}")),
     ]);
     project.write("root.yaml", application(name, git, "root", name).to_string());
-    project.run("up --timeout 1m").exits(1).says("-child won't become ready by waiting").says("\"absent\" not found");
+    project
+        .run("up --timeout 1m")
+        .exits(1)
+        .says("-child won't become ready by waiting")
+        .says("\"absent\" not found");
 }
 
 #[test]
 fn a_post_sync_hook_is_waited_for_and_has_to_succeed() {
-    let Tenant { name, project, git, cluster, .. } = &Tenant::new();
+    let Tenant {
+        name,
+        project,
+        git,
+        cluster,
+        ..
+    } = &Tenant::new();
     let hook = job("held-smoke-test", "false", "argocd.argoproj.io/hook: PostSync");
     git.commit(&[("app/a.yaml", &(config_map("a", "{}") + &hook))]);
     project.write("root.yaml", application(name, git, "app", name).to_string());
@@ -101,7 +139,11 @@ fn a_post_sync_hook_is_waited_for_and_has_to_succeed() {
     project.run("status").exits(2).never_says("left Git");
 
     cluster.behave(|behaviour| behaviour.held_pods.retain(|held| *held != "held-smoke-test"));
-    running.finish().exits(1).says("the PostSync hook Job held-smoke-test failed").never_says("left Git");
+    running
+        .finish()
+        .exits(1)
+        .says("the PostSync hook Job held-smoke-test failed")
+        .never_says("left Git");
     // Argo CD calls this Synced and Healthy, at the next commit too.
     git.commit(&[]);
     project.run("up").exits(1).says(&format!("argocd app sync {name}"));
@@ -110,7 +152,13 @@ fn a_post_sync_hook_is_waited_for_and_has_to_succeed() {
 
 #[test]
 fn a_spoke_is_ready_only_if_argocd_reaches_it_once_an_app_is_bound_for_it() {
-    let Tenant { name, project, git, audit, cluster } = &Tenant::new();
+    let Tenant {
+        name,
+        project,
+        git,
+        audit,
+        cluster,
+    } = &Tenant::new();
     // The hub's own API server, at another address.
     let spoke = proxy::with_latency(cluster.port, Duration::ZERO);
     let server = format!("https://127.0.0.1:{}", spoke.port);
@@ -133,12 +181,19 @@ fn a_spoke_is_ready_only_if_argocd_reaches_it_once_an_app_is_bound_for_it() {
     project.edit("argoboot.yaml", "token: wrong", "token: admin-token").up();
     await_status(cluster, name, "/sync/status", "Synced");
     audit.assert_no_writes(|| {
-        drop((project.up(), project.run("status").exits(0).says("1 Application(s) bound for it")))
+        drop((
+            project.up(),
+            project.run("status").exits(0).says("1 Application(s) bound for it"),
+        ))
     });
 
     project.edit("argoboot.yaml", &server, &format!("https://127.0.0.1:{}", free_port()));
     assert_not_ready(project, "connection refused");
-    cluster.patch(&format!("applications/argocd/{name}"), "someone", json!({"metadata": {"finalizers": null}}));
+    cluster.patch(
+        &format!("applications/argocd/{name}"),
+        "someone",
+        json!({"metadata": {"finalizers": null}}),
+    );
     cluster.delete(&format!("applications/argocd/{name}"));
 }
 
@@ -148,8 +203,14 @@ fn a_tree_of_a_thousand_apps_takes_no_request_for_each() {
     let cluster = Cluster::start();
     let project = mini(&cluster);
     project.up();
-    let count_requests =
-        || ["up", "status"].map(|command| cluster.audit.requests_during(|| drop(project.run(command).exits(0))).len());
+    let count_requests = || {
+        ["up", "status"].map(|command| {
+            cluster
+                .audit
+                .requests_during(|| drop(project.run(command).exits(0)))
+                .len()
+        })
+    };
     let for_one = count_requests();
 
     let (root, mut resources) = (cluster.get("applications/argocd/root"), Vec::<Value>::new());
@@ -164,5 +225,14 @@ fn a_tree_of_a_thousand_apps_takes_no_request_for_each() {
         json!({"status": {"resources": resources}}),
     );
     assert_eq!(count_requests(), for_one);
-    assert!(project.run("status").exits(0).says("1001 of 1001 ready").stdout.lines().count() < 20);
+    assert!(
+        project
+            .run("status")
+            .exits(0)
+            .says("1001 of 1001 ready")
+            .stdout
+            .lines()
+            .count()
+            < 20
+    );
 }

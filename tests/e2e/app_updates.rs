@@ -9,22 +9,53 @@ use crate::testbed::{GitServer, Tenant, eventually};
 
 #[test]
 fn a_changed_token_is_judged_by_a_new_comparison() {
-    let Tenant { name, project, git, audit, cluster } = &Tenant::new();
+    let Tenant {
+        name,
+        project,
+        git,
+        audit,
+        cluster,
+    } = &Tenant::new();
     let public = GitServer::start();
     public.commit(&[("app/a.yaml", &config_map("public", "{}"))]);
     git.commit(&[("app/a.yaml", &config_map("private", "{}"))]);
     git.require_login("ci", "right-token");
-    let apps = [application(name, git, "app", name), application(&format!("{name}-public"), &public, "app", name)];
-    let login = format!("repositories: {{{name}: {{url: '{}', username: ci, password: right-token}}}}\n", git.url);
-    project.write("root.yaml", documents(&[&apps[0], &apps[1]])).append("argoboot.yaml", &login).up();
+    let apps = [
+        application(name, git, "app", name),
+        application(&format!("{name}-public"), &public, "app", name),
+    ];
+    let login = format!(
+        "repositories: {{{name}: {{url: '{}', username: ci, password: right-token}}}}\n",
+        git.url
+    );
+    project
+        .write("root.yaml", documents(&[&apps[0], &apps[1]]))
+        .append("argoboot.yaml", &login)
+        .up();
 
-    project.edit("argoboot.yaml", "right-token", "wrong-token").run("plan").exits(0).says("asked to refresh 1 app(s)");
+    project
+        .edit("argoboot.yaml", "right-token", "wrong-token")
+        .run("plan")
+        .exits(0)
+        .says("asked to refresh 1 app(s)");
     let changed = audit.changed_during(|| assert_not_ready(project, "authentication required"));
-    assert_eq!(changed, [format!("applications/argocd/{name}"), format!("secrets/argocd/repo-{name}")]);
-    project.edit("argoboot.yaml", "wrong-token", "right-token").run("up --timeout 10s").exits(0);
+    assert_eq!(
+        changed,
+        [
+            format!("applications/argocd/{name}"),
+            format!("secrets/argocd/repo-{name}")
+        ]
+    );
+    project
+        .edit("argoboot.yaml", "wrong-token", "right-token")
+        .run("up --timeout 10s")
+        .exits(0);
     audit.assert_no_writes(|| drop((project.up(), project.run("status").exits(0))));
 
-    project.edit("argoboot.yaml", "right-token", "wrong-token").run("up --no-wait").exits(0);
+    project
+        .edit("argoboot.yaml", "right-token", "wrong-token")
+        .run("up --no-wait")
+        .exits(0);
     project.run("status").exits(2);
     project.edit("argoboot.yaml", "wrong-token", "right-token").up();
 
@@ -41,11 +72,18 @@ fn a_changed_token_is_judged_by_a_new_comparison() {
             forward(&request)
         }
     });
-    project.edit(".kube/config", &cluster.url, &front.url).edit("argoboot.yaml", "wait: false", "wait: true");
+    project
+        .edit(".kube/config", &cluster.url, &front.url)
+        .edit("argoboot.yaml", "wait: false", "wait: true");
     project.run("up").exits(1).says("can't ask Argo CD to refresh");
     project.edit(".kube/config", &front.url, &cluster.url);
     audit.assert_no_writes(|| {
-        drop(project.run("status").exits(2).says(&format!("since Secret argocd/repo-{name} changed")))
+        drop(
+            project
+                .run("status")
+                .exits(2)
+                .says(&format!("since Secret argocd/repo-{name} changed")),
+        )
     });
     assert_not_ready(project, "authentication required");
 
@@ -56,8 +94,17 @@ fn a_changed_token_is_judged_by_a_new_comparison() {
 
 #[test]
 fn a_changed_project_counts_for_a_root_and_for_what_a_set_generates() {
-    let Tenant { name, project, git, audit, .. } = &Tenant::new();
-    git.commit(&[("one/a.yaml", &config_map("one", "{}")), ("two/a.yaml", &config_map("two", "{}"))]);
+    let Tenant {
+        name,
+        project,
+        git,
+        audit,
+        ..
+    } = &Tenant::new();
+    git.commit(&[
+        ("one/a.yaml", &config_map("one", "{}")),
+        ("two/a.yaml", &config_map("two", "{}")),
+    ]);
     let (mut root, mut team) = (application(name, git, "one", name), app_project(name));
     let mut set = list_set(name, &root, &["two"]);
     project.write("root.yaml", documents(&[&root, &set, &team])).up();
@@ -72,8 +119,13 @@ fn a_changed_project_counts_for_a_root_and_for_what_a_set_generates() {
     team["spec"]["sourceRepos"] = json!(["https://elsewhere.invalid"]);
     project.write("root.yaml", documents(&[&root, &set, &team])).up();
     set["spec"]["template"]["spec"]["project"] = name.as_str().into();
-    assert_not_ready(project.write("root.yaml", documents(&[&root, &set, &team])), "is not permitted in project");
-    project.write("root.yaml", documents(&[&root, &set, &app_project(name)])).up();
+    assert_not_ready(
+        project.write("root.yaml", documents(&[&root, &set, &team])),
+        "is not permitted in project",
+    );
+    project
+        .write("root.yaml", documents(&[&root, &set, &app_project(name)]))
+        .up();
 
     // A set that can't generate keeps the request, so the next one has to differ.
     set["spec"]["goTemplate"] = true.into();
@@ -82,13 +134,21 @@ fn a_changed_project_counts_for_a_root_and_for_what_a_set_generates() {
         "failed to parse template",
     );
     set["spec"]["goTemplate"] = false.into();
-    project.write("root.yaml", documents(&[&root, &set, &app_project(name)])).up();
+    project
+        .write("root.yaml", documents(&[&root, &set, &app_project(name)]))
+        .up();
     audit.assert_no_writes(|| drop((project.up(), project.run("status").exits(0))));
 }
 
 #[test]
 fn a_sync_error_that_is_fixed_in_git_is_not_final() {
-    let Tenant { name, project, git, cluster, .. } = &Tenant::new();
+    let Tenant {
+        name,
+        project,
+        git,
+        cluster,
+        ..
+    } = &Tenant::new();
     let broken = git.commit(&[("app/a.yaml", &config_map("a, namespace: absent", "{}"))]);
     project.write("root.yaml", application(name, git, "app", name).to_string());
     project.run("up --timeout 1m").exits(1).says("SyncError").says(&broken);
@@ -107,11 +167,26 @@ fn a_sync_error_that_is_fixed_in_git_is_not_final() {
 
 #[test]
 fn a_sync_that_retries_a_replaced_source_is_ended() {
-    let Tenant { name, project, git, cluster, .. } = &Tenant::new();
-    git.commit(&[("bad/a.yaml", &config_map("a, namespace: absent", "{}")), ("good/a.yaml", &config_map("a", "{}"))]);
+    let Tenant {
+        name,
+        project,
+        git,
+        cluster,
+        ..
+    } = &Tenant::new();
+    git.commit(&[
+        ("bad/a.yaml", &config_map("a, namespace: absent", "{}")),
+        ("good/a.yaml", &config_map("a", "{}")),
+    ]);
     let mut root = application(name, git, "bad", name);
     root["spec"]["syncPolicy"]["retry"] = json!({"limit": 5, "backoff": {"duration": "10m", "maxDuration": "10m"}});
-    assert_not_ready(project.write("root.yaml", root.to_string()), "its sync failed, and is being retried");
-    project.edit("root.yaml", "\"bad\"", "\"good\"").run("up --timeout 30s").exits(0);
+    assert_not_ready(
+        project.write("root.yaml", root.to_string()),
+        "its sync failed, and is being retried",
+    );
+    project
+        .edit("root.yaml", "\"bad\"", "\"good\"")
+        .run("up --timeout 30s")
+        .exits(0);
     eventually("the ConfigMap", || cluster.find(&format!("configmaps/{name}/a")));
 }

@@ -10,11 +10,19 @@ use crate::{assert_order, config_map, mini, widget_crd};
 /// By their own logs, the controllers found all that they need when they started.
 fn assert_clean_start(cluster: &Cluster) {
     for (pod, log) in cluster.pod_logs("-controller") {
-        for complaint in ["server.secretkey is missing", "failed to create webhook handler", "no matches for kind"] {
+        for complaint in [
+            "server.secretkey is missing",
+            "failed to create webhook handler",
+            "no matches for kind",
+        ] {
             assert!(!log.contains(complaint), "{pod} says {complaint:?}");
         }
     }
-    assert!(cluster.pod_logs("applicationset-controller")[0].1.contains("Starting webhook server"));
+    assert!(
+        cluster.pod_logs("applicationset-controller")[0]
+            .1
+            .contains("Starting webhook server")
+    );
 }
 
 fn from_init_with_a_private_repository(chart: Vec<u8>) {
@@ -25,17 +33,34 @@ fn from_init_with_a_private_repository(chart: Vec<u8>) {
     let project = Project::on(&cluster, "");
     project.run(&format!("init --repo {}", git.url)).exits(0);
     // The one edit: no test may reach the real chart repository.
-    project.edit("argoboot.yaml", "  version: 9.4.3", &format!("  version: 9.4.3\n  repository: {}", repository.url));
+    project.edit(
+        "argoboot.yaml",
+        "  version: 9.4.3",
+        &format!("  version: 9.4.3\n  repository: {}", repository.url),
+    );
     assert_not_ready(&project, "authentication required");
     assert_clean_start(&cluster);
 
-    let login = format!("repositories: {{addons: {{url: '{}', username: ci, password: right-token}}}}\n", git.url);
-    project.append("argoboot.yaml", &login).run("up --timeout 10s").exits(0).never_says("warning");
+    let login = format!(
+        "repositories: {{addons: {{url: '{}', username: ci, password: right-token}}}}\n",
+        git.url
+    );
+    project
+        .append("argoboot.yaml", &login)
+        .run("up --timeout 10s")
+        .exits(0)
+        .never_says("warning");
     cluster.get("configmaps/default/workload");
 
     let spoke = json!({"server": cluster.url, "ca": base64(&cluster.identity.ca), "token": "admin-token"});
-    project.append("argoboot.yaml", &format!("clusters: {{bare: {spoke}}}\n")).up();
-    project.run("status").exits(0).says("it generates 1 Application").says("Argo CD hasn't contacted it");
+    project
+        .append("argoboot.yaml", &format!("clusters: {{bare: {spoke}}}\n"))
+        .up();
+    project
+        .run("status")
+        .exits(0)
+        .says("it generates 1 Application")
+        .says("Argo CD hasn't contacted it");
     cluster.audit.assert_no_writes(|| drop(project.up()));
 }
 
@@ -53,12 +78,18 @@ fn the_starter_config_does_the_same_with_the_real_chart() {
 #[test]
 fn apps_in_charts_and_manifests_follow_argocd_and_are_waited_for() {
     let (cluster, git) = (Cluster::with_argocd(), GitServer::start());
-    git.commit(&[("extra/a.yaml", &config_map("extra", "{}")), ("plain/a.yaml", &config_map("plain", "{}"))]);
+    git.commit(&[
+        ("extra/a.yaml", &config_map("extra", "{}")),
+        ("plain/a.yaml", &config_map("plain", "{}")),
+    ]);
     let project = mini(&cluster);
     project
         .edit("argoboot.yaml", "apps: [root.yaml]", "manifests: [plain.yaml]")
         .write("plain.yaml", application("plain", &git, "plain", "default").to_string())
-        .write("values.yaml", json!({"extraObjects": [application("extra", &git, "extra", "default")]}).to_string());
+        .write(
+            "values.yaml",
+            json!({"extraObjects": [application("extra", &git, "extra", "default")]}).to_string(),
+        );
     let writes = cluster.audit.writes_during(|| drop(project.up()));
     for name in ["extra", "plain"] {
         cluster.get(&format!("configmaps/default/{name}"));
@@ -71,7 +102,13 @@ fn apps_in_charts_and_manifests_follow_argocd_and_are_waited_for() {
             ],
         );
         // One write each, so neither met an error that had to be refreshed away.
-        assert_eq!(writes.iter().filter(|write| write.object == format!("applications/argocd/{name}")).count(), 1);
+        assert_eq!(
+            writes
+                .iter()
+                .filter(|write| write.object == format!("applications/argocd/{name}"))
+                .count(),
+            1
+        );
     }
     assert_clean_start(&cluster);
 
@@ -79,7 +116,9 @@ fn apps_in_charts_and_manifests_follow_argocd_and_are_waited_for() {
         project.edit("values.yaml", "\"path\":\"extra\"", "\"path\":\"absent\""),
         "app path does not exist",
     );
-    project.edit("argoboot.yaml", "  values:", "  wait_for_apps: false\n  values:").up();
+    project
+        .edit("argoboot.yaml", "  values:", "  wait_for_apps: false\n  values:")
+        .up();
 }
 
 #[test]
@@ -89,12 +128,21 @@ fn argocd_is_not_ready_with_a_component_scaled_to_zero() {
     project.up();
     let guest = Project::on(&cluster, &format!("{}apps: [app.yaml]", crate::NO_ARGOCD));
     git.commit(&[("guest/a.yaml", &config_map("guest", "{}"))]);
-    guest.write("app.yaml", application("guest", &git, "guest", "default").to_string()).up();
+    guest
+        .write("app.yaml", application("guest", &git, "guest", "default").to_string())
+        .up();
 
-    for (key, name) in [("server", "server"), ("repoServer", "repo-server"), ("controller", "application-controller")] {
+    for (key, name) in [
+        ("server", "server"),
+        ("repoServer", "repo-server"),
+        ("controller", "application-controller"),
+    ] {
         let cause = "it is scaled to 0, and Argo CD doesn't work without it";
         project.write("values.yaml", format!("{key}: {{replicas: 0}}"));
-        project.run("up").exits(1).says(&format!("argocd-{name} won't become ready by waiting: {cause}"));
+        project
+            .run("up")
+            .exits(1)
+            .says(&format!("argocd-{name} won't become ready by waiting: {cause}"));
         project.run("status").exits(2).says(cause);
         guest.run("status").exits(2).says("has no ready pod");
     }
@@ -109,7 +157,12 @@ fn the_workloads_of_any_chart_follow_its_established_crds() {
     let project = Project::on(&cluster, &format!("{}charts: {{c: {{chart: ./c}}}}", crate::NO_ARGOCD));
     project.chart("c", "1.0.0", &(widget_crd("") + &crate::hook_job("operator", "")));
     // A CRD that claims the same kind keeps this one from ever being Established.
-    project.write("rival.yaml", widget_crd("").replace("widgets", "rivals")).tool("kubectl", "create -f rival.yaml");
-    project.run("up").exits(1).says("widgets.example.com won't become ready");
+    project
+        .write("rival.yaml", widget_crd("").replace("widgets", "rivals"))
+        .tool("kubectl", "create -f rival.yaml");
+    project
+        .run("up")
+        .exits(1)
+        .says("widgets.example.com won't become ready");
     assert_eq!(cluster.list("jobs", ""), Vec::<Value>::new());
 }

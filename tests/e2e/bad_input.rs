@@ -12,29 +12,59 @@ fn mistakes_are_named_and_nothing_is_written() {
     let remote = |rest: &str| format!("argocd:\n  repository: {}\n  {rest}\n", repository.url);
     let with = |rest: &str| format!("{NO_ARGOCD}{rest}");
     let cases: Vec<(String, &str)> = vec![
-        ("argocd:\n  verison: 1\n".into(), "argoboot.yaml:2: unknown key `verison`"),
+        (
+            "argocd:\n  verison: 1\n".into(),
+            "argoboot.yaml:2: unknown key `verison`",
+        ),
         ("argocd: {version: [1\n".into(), "argoboot.yaml:"),
         ("argocd: {}\n".into(), "`version` is missing"),
         (with("name: again\n"), "argoboot.yaml:3: `name` is given twice"),
-        (with("cluster: {name: '{{ vars.nope }}'}\n"), "argoboot.yaml:3: `vars.nope` is not defined"),
-        (with("cluster: {name: '{% if vars.nope %}a{% endif %}'}\n"), "`vars.nope` is not defined"),
+        (
+            with("cluster: {name: '{{ vars.nope }}'}\n"),
+            "argoboot.yaml:3: `vars.nope` is not defined",
+        ),
+        (
+            with("cluster: {name: '{% if vars.nope %}a{% endif %}'}\n"),
+            "`vars.nope` is not defined",
+        ),
         (
             with("secrets: {a: {env: UNSET}}\ncluster: {name: '{{ secrets.a }}'}\n"),
             "argoboot.yaml:3: can't read the secret `a`: the environment variable UNSET",
         ),
-        (with("manifests: [absent.yaml]\n"), "argoboot.yaml:3: can't read absent.yaml"),
-        (with("manifests: [typo.yaml.tera]\n"), "typo.yaml.tera:2: `vars.name` is not defined"),
-        (with("manifests: [kind.yaml]\n"), "kind.yaml:1: the cluster doesn't serve v1 ConfigMapp"),
+        (
+            with("manifests: [absent.yaml]\n"),
+            "argoboot.yaml:3: can't read absent.yaml",
+        ),
+        (
+            with("manifests: [typo.yaml.tera]\n"),
+            "typo.yaml.tera:2: `vars.name` is not defined",
+        ),
+        (
+            with("manifests: [kind.yaml]\n"),
+            "kind.yaml:1: the cluster doesn't serve v1 ConfigMapp",
+        ),
         (with("manifests: [elsewhere.yaml]\n"), "needs the namespace nowhere"),
         (
             with("manifests: [one.yaml, two.yaml]\n"),
             "ConfigMap argocd/same is defined twice, by one.yaml:2 and by two.yaml:2",
         ),
-        (with("apps: [one.yaml]\n"), "one.yaml:2: ConfigMap same is not an Application"),
+        (
+            with("apps: [one.yaml]\n"),
+            "one.yaml:2: ConfigMap same is not an Application",
+        ),
         (with("cluster: {context: absent}\n"), "there is no context `absent`"),
-        (with("cluster: {name: 'arn:aws:eks:eu-west-1:1:cluster/a'}\n"), "argoboot.yaml:3: cluster.name"),
-        (with(&format!("cluster: {{name: a, addons: {{long: {}}}}}\n", "x".repeat(64))), "cluster.addons.long"),
-        (with("clusters: {a: {server: 'lab:6443', token: abcd}}\n"), "clusters.a: `server` must be an https:// URL"),
+        (
+            with("cluster: {name: 'arn:aws:eks:eu-west-1:1:cluster/a'}\n"),
+            "argoboot.yaml:3: cluster.name",
+        ),
+        (
+            with(&format!("cluster: {{name: a, addons: {{long: {}}}}}\n", "x".repeat(64))),
+            "cluster.addons.long",
+        ),
+        (
+            with("clusters: {a: {server: 'lab:6443', token: abcd}}\n"),
+            "clusters.a: `server` must be an https:// URL",
+        ),
         (
             with("charts: {a: {chart: ./a, needs: [b]}, b: {chart: ./a, needs: [a]}}\n"),
             "a cycle, in which each waits for the next: b -> a -> b",
@@ -48,33 +78,56 @@ fn mistakes_are_named_and_nothing_is_written() {
             remote("version: 1.0.0\n  values: [{server: {env: [{name: REDIS_PASSWORD}]}}]"),
             "has the env entry \"REDIS_PASSWORD\" twice",
         ),
-        (remote("version: 1.0.0\n  values: [{account: 012345678901}]"), "Helm reads account as a number"),
+        (
+            remote("version: 1.0.0\n  values: [{account: 012345678901}]"),
+            "Helm reads account as a number",
+        ),
     ];
     let project = Project::on(&cluster, "");
     project
         .write("typo.yaml.tera", "kind: x\nname: {{ vars.name }}")
         .write("kind.yaml", "{apiVersion: v1, kind: ConfigMapp, metadata: {name: a}}");
-    project.write("one.yaml", config_map("same", "{a: b}")).write("two.yaml", config_map("same", "{a: c}"));
-    project.write("elsewhere.yaml", config_map("a, namespace: nowhere", "{}")).chart("a", "1.0.0", "");
+    project
+        .write("one.yaml", config_map("same", "{a: b}"))
+        .write("two.yaml", config_map("same", "{a: c}"));
+    project
+        .write("elsewhere.yaml", config_map("a, namespace: nowhere", "{}"))
+        .chart("a", "1.0.0", "");
     cluster.audit.assert_no_writes(|| {
         project.run("up").exits(1).says("there is no argoboot.yaml here");
         for (config, message) in cases {
             project.write("argoboot.yaml", config).run("up").exits(1).says(message);
         }
-        project.write("argoboot.yaml", [0xff, 0xfe, b'a', 0]).run("up").exits(1).says("not UTF-8");
+        project
+            .write("argoboot.yaml", [0xff, 0xfe, b'a', 0])
+            .run("up")
+            .exits(1)
+            .says("not UTF-8");
         project.run("up --timeout soon").exits(1).says("such as 90s");
     });
 
-    project.write("argoboot.yaml", NO_ARGOCD).aim_at(&cluster, "https://127.0.0.1:1");
-    project.run("up").exits(1).says("can't reach https://127.0.0.1:1").says("refused");
+    project
+        .write("argoboot.yaml", NO_ARGOCD)
+        .aim_at(&cluster, "https://127.0.0.1:1");
+    project
+        .run("up")
+        .exits(1)
+        .says("can't reach https://127.0.0.1:1")
+        .says("refused");
 }
 
 #[test]
 fn an_object_that_is_not_ours_stops_the_run() {
     let cluster = Cluster::start();
     cluster.create("namespaces", json!({"metadata": {"name": "argocd"}}));
-    cluster.create("configmaps/argocd", json!({"metadata": {"name": "argocd-cm"}, "data": {"a": "b"}}));
-    cluster.create("serviceaccounts/argocd", json!({"metadata": {"name": "argocd-redis-secret-init"}}));
+    cluster.create(
+        "configmaps/argocd",
+        json!({"metadata": {"name": "argocd-cm"}, "data": {"a": "b"}}),
+    );
+    cluster.create(
+        "serviceaccounts/argocd",
+        json!({"metadata": {"name": "argocd-redis-secret-init"}}),
+    );
     cluster.audit.assert_no_writes(|| {
         mini(&cluster)
             .run("up")
@@ -89,8 +142,13 @@ fn an_object_that_is_not_ours_stops_the_run() {
 #[cfg_attr(not(corpus), ignore = "needs the corpus")]
 fn known_argocd_values_mistakes_are_caught() {
     let cluster = Cluster::start();
-    let project =
-        Project::on(&cluster, &format!("argocd: {{chart: {}, values: [values.yaml]}}", corpus_chart("argo-cd-9.4.3")));
+    let project = Project::on(
+        &cluster,
+        &format!(
+            "argocd: {{chart: {}, values: [values.yaml]}}",
+            corpus_chart("argo-cd-9.4.3")
+        ),
+    );
     let suspect = "config: {cm: {a: b}}\nconfigs:\n  params:\n    server: {insecure: true}\n  cm: {list: 'a,b'}\nserver:\n  config: {a: b}\n  ingress: {hosts: [a], tls: [{secretName: a}]}\n";
     let outcome = project
         .write("values.yaml", suspect)
@@ -113,7 +171,10 @@ fn known_argocd_values_mistakes_are_caught() {
     project.run("render").exits(0).says("list: a,b");
 
     let broken = [
-        ("configs: {secret: {argocdServerAdminPassword: hunter22}}", "takes a bcrypt hash"),
+        (
+            "configs: {secret: {argocdServerAdminPassword: hunter22}}",
+            "takes a bcrypt hash",
+        ),
         (
             "configs: {credentialTemplates: {gh: {url: 'https://git.invalid', githubAppInstallationID: 12000000}}}",
             "githubAppInstallationID renders as 1.2e+07",
@@ -133,7 +194,10 @@ fn known_argocd_values_mistakes_are_caught() {
         });
     }
     // The chart's own CI values are right, so they raise nothing.
-    for file in std::fs::read_dir(crate::testbed::corpus().join("values/argo-cd-9.4.3")).unwrap().flatten() {
+    for file in std::fs::read_dir(crate::testbed::corpus().join("values/argo-cd-9.4.3"))
+        .unwrap()
+        .flatten()
+    {
         if !file.file_name().to_string_lossy().starts_with("local") {
             project
                 .write("values.yaml", std::fs::read(file.path()).unwrap())

@@ -62,7 +62,9 @@ fn a_certificate_from_ingress_shim_counts_too() {
         "{server: {ingress: {enabled: true, tls: true, annotations: {cert-manager.io/cluster-issuer: ca}}}}",
     );
     cluster.behave(|behaviour| behaviour.holds_ingress_shim = true);
-    let mut running = project.edit("argoboot.yaml", "tls: true", "tls: true, hostname: new.example.com").spawn("up");
+    let mut running = project
+        .edit("argoboot.yaml", "tls: true", "tls: true, hostname: new.example.com")
+        .spawn("up");
     running.wait_to_say("it isn't for the Ingress's hosts yet");
     cluster.behave(|behaviour| behaviour.holds_ingress_shim = false);
     running.finish().exits(0);
@@ -80,14 +82,22 @@ fn a_stuck_certificate_is_followed_to_its_cause() {
     let status_says = |issuance: Issuance, cause: &str| {
         cluster.behave(|behaviour| behaviour.issuance = issuance);
         project.write("issuer.yaml", ISSUER).run("up --no-wait").exits(0);
-        eventually(cause, || project.run("status").exits(2).stdout.contains(cause).then_some(()));
+        eventually(cause, || {
+            project.run("status").exits(2).stdout.contains(cause).then_some(())
+        });
     };
-    status_says(Issuance::IssuerNotReady, "its ClusterIssuer ca isn't ready: Failed to register ACME account");
+    status_says(
+        Issuance::IssuerNotReady,
+        "its ClusterIssuer ca isn't ready: Failed to register ACME account",
+    );
     status_says(
         Issuance::SelfCheckFails,
         "is pending: Waiting for HTTP-01 challenge propagation: wrong status code '404'",
     );
-    project.run("up --timeout 3s").exits(2).says("Challenge argocd-server-1-1-1 is pending");
+    project
+        .run("up --timeout 3s")
+        .exits(2)
+        .says("Challenge argocd-server-1-1-1 is pending");
 
     status_says(Issuance::RateLimited, "rateLimited");
     let failed_at = cluster.get("certificates/argocd/argocd-server")["status"]["lastFailureTime"]
@@ -95,5 +105,8 @@ fn a_stuck_certificate_is_followed_to_its_cause() {
         .unwrap()
         .parse::<jiff::Timestamp>();
     let next = failed_at.unwrap() + jiff::SignedDuration::from_hours(2);
-    project.run("up").exits(1).says(&format!("hit a rate limit, and the next attempt is at {next}"));
+    project
+        .run("up")
+        .exits(1)
+        .says(&format!("hit a rate limit, and the next attempt is at {next}"));
 }

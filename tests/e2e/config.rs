@@ -40,9 +40,10 @@ fn a_value_stays_one_value() {
     ];
     let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(1);
     for _ in 0..40 {
-        let value: String =
-            (0..random.random_range(1..4)).map(|_| *pieces.choose(&mut random).unwrap()).collect::<String>()
-                + ["", "x"].choose(&mut random).unwrap();
+        let value: String = (0..random.random_range(1..4))
+            .map(|_| *pieces.choose(&mut random).unwrap())
+            .collect::<String>()
+            + ["", "x"].choose(&mut random).unwrap();
         if value.trim().is_empty() {
             continue;
         }
@@ -68,7 +69,10 @@ charts: {{probe: {{chart: ./probe, values: [{{inline: '<{{{{ secrets.s }}}}>'}},
             named(&objects, "m")["data"],
             json!({"bare": value, "quoted": format!("<{value}>"), "block": format!("key: {value}")})
         );
-        assert_eq!(named(&objects, "chart")["data"], json!({"inline": format!("<{value}>"), "file": value}));
+        assert_eq!(
+            named(&objects, "chart")["data"],
+            json!({"inline": format!("<{value}>"), "file": value})
+        );
         assert_eq!(named(&objects, "c")["metadata"]["annotations"]["whole"], value);
     }
 }
@@ -117,14 +121,22 @@ environments:
     project.chart(
         "probe",
         "1.0.0",
-        &config_map("chart", "{all: {{ toJson .Values | quote }}, id: {{ quote .Values.second }}}"),
+        &config_map(
+            "chart",
+            "{all: {{ toJson .Values | quote }}, id: {{ quote .Values.second }}}",
+        ),
     );
-    project.set("UNUSED", "").write("vars.yaml", "a: var-file\nb: var-file\nc: {y: 2}\n");
+    project
+        .set("UNUSED", "")
+        .write("vars.yaml", "a: var-file\nb: var-file\nc: {y: 2}\n");
     project.write(
         "tf.json",
         json!({"metadata": {"value": {"vpc": "vpc-1", "count": 2}}, "id": {"value": 12345678}}).to_string(),
     );
-    let objects = rendered(&project, "-e prod --var-file vars.yaml --var b=flag --var c.z=true --tf-outputs tf.json");
+    let objects = rendered(
+        &project,
+        "-e prod --var-file vars.yaml --var b=flag --var c.z=true --tf-outputs tf.json",
+    );
 
     let values: Value = serde_json::from_str(named(&objects, "chart")["data"]["all"].as_str().unwrap()).unwrap();
     let vars = json!({"a": "var-file", "b": "flag", "c": {"x": 1, "y": 2, "z": true}, "host": "argocd.prod.flag"});
@@ -138,9 +150,16 @@ environments:
         metadata["annotations"],
         json!({"cluster_name": "prod", "environment": "prod", "vpc": "vpc-1", "count": "2", "extra": "here"})
     );
-    assert_eq!((&metadata["labels"]["kept"], &metadata["labels"]["removed"]), (&json!("1"), &Value::Null));
+    assert_eq!(
+        (&metadata["labels"]["kept"], &metadata["labels"]["removed"]),
+        (&json!("1"), &Value::Null)
+    );
     project.run("render -e prd").exits(1).says("did you mean `prod`?");
-    project.run("render -e prod").exits(1).says("`tf.metadata` is not defined").says("--tf-outputs");
+    project
+        .run("render -e prod")
+        .exits(1)
+        .says("`tf.metadata` is not defined")
+        .says("--tf-outputs");
 }
 
 #[test]
@@ -153,8 +172,14 @@ fn files_give_the_same_result_however_they_were_saved() {
                 fixture("mini-argocd")
             ),
         ),
-        ("a.yaml", "# café\nconfigs:\n  cm:\n    script: |\n      première\n      seconde\n".into()),
-        ("b.yaml.tera", "{% if vars.who %}\nconfigs:\n  cm:\n    who: {{ vars.who }}\n{% endif %}\n".into()),
+        (
+            "a.yaml",
+            "# café\nconfigs:\n  cm:\n    script: |\n      première\n      seconde\n".into(),
+        ),
+        (
+            "b.yaml.tera",
+            "{% if vars.who %}\nconfigs:\n  cm:\n    who: {{ vars.who }}\n{% endif %}\n".into(),
+        ),
         ("m.yaml", config_map("m", "\n  text: |\n    é\n    b")),
     ];
     let result = |save: fn(&str) -> String| {
@@ -204,9 +229,15 @@ repositories:
         data("repo-org"),
         json!({"type": "git", "url": "https://git.invalid/acme", "username": "bot", "password": "tok3n"})
     );
-    assert_eq!(named(&objects, "repo-org")["metadata"]["labels"]["argocd.argoproj.io/secret-type"], "repo-creds");
     assert_eq!(
-        (&data("repo-app")["githubAppID"], &data("repo-app")["githubAppInstallationID"]),
+        named(&objects, "repo-org")["metadata"]["labels"]["argocd.argoproj.io/secret-type"],
+        "repo-creds"
+    );
+    assert_eq!(
+        (
+            &data("repo-app")["githubAppID"],
+            &data("repo-app")["githubAppInstallationID"]
+        ),
         (&json!("012345"), &json!("12000000"))
     );
     assert_eq!(
@@ -216,10 +247,17 @@ repositories:
     assert_eq!(data("repo-images")["url"], "oci://registry.invalid/manifests");
 
     let encrypted = key.replace("BG5vbmUAAAAE", "CmFlczI1Ni1j");
-    for (form, message) in
-        [("ssh-ed25519 AAAAC3Nza me@host", "a public key"), (&encrypted, "is encrypted"), ("~/.ssh/id", "not its path")]
-    {
-        project.write("key", form).run("render").exits(1).says("repositories.app.github_app.private_key").says(message);
+    for (form, message) in [
+        ("ssh-ed25519 AAAAC3Nza me@host", "a public key"),
+        (&encrypted, "is encrypted"),
+        ("~/.ssh/id", "not its path"),
+    ] {
+        project
+            .write("key", form)
+            .run("render")
+            .exits(1)
+            .says("repositories.app.github_app.private_key")
+            .says(message);
     }
 }
 

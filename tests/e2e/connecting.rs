@@ -16,10 +16,19 @@ fn plugin(command: &str) -> Value {
 fn a_named_target_never_falls_back_and_lists_are_merged() {
     let cluster = Cluster::start();
     let mut project = Project::on(&cluster, NO_ARGOCD);
-    project.set("KUBERNETES_SERVICE_HOST", "127.0.0.1").set("KUBERNETES_SERVICE_PORT", &cluster.port.to_string());
+    project
+        .set("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+        .set("KUBERNETES_SERVICE_PORT", &cluster.port.to_string());
     let before = cluster.audit.requests().len();
-    project.run("up --context tset").exits(1).says("there is no context `tset`").says("did you mean `test`?");
-    project.run("up --kubeconfig absent").exits(1).says("there is no kubeconfig at absent");
+    project
+        .run("up --context tset")
+        .exits(1)
+        .says("there is no context `tset`")
+        .says("did you mean `test`?");
+    project
+        .run("up --kubeconfig absent")
+        .exits(1)
+        .says("there is no kubeconfig at absent");
     project
         .write("broken", "users: [{name: a, user: {token: s3cr3t-t0ken}\n")
         .run("up --kubeconfig broken")
@@ -36,8 +45,15 @@ fn a_named_target_never_falls_back_and_lists_are_merged() {
         .write("first", "current-context: test")
         .write("k/second", second.to_string())
         .write("k/ca.pem", &cluster.identity.ca);
-    project.set("KUBECONFIG", "first:absent:k/second").write("k/token", "argoboot-token\n");
-    assert!(project.up().stderr.starts_with(&format!("Target: context test ({})", cluster.url)));
+    project
+        .set("KUBECONFIG", "first:absent:k/second")
+        .write("k/token", "argoboot-token\n");
+    assert!(
+        project
+            .up()
+            .stderr
+            .starts_with(&format!("Target: context test ({})", cluster.url))
+    );
     project
         .edit("k/second", "testbed.internal", "another.internal")
         .run("status")
@@ -67,23 +83,36 @@ fn each_way_for_a_plugin_to_fail_has_its_own_message() {
     let cluster = Cluster::start();
     let project = Project::on(&cluster, NO_ARGOCD);
     let with = |command: &str, flags: &str| {
-        project.write(".kube/config", cluster.kubeconfig(&cluster.url, plugin(command)).to_string());
+        project.write(
+            ".kube/config",
+            cluster.kubeconfig(&cluster.url, plugin(command)).to_string(),
+        );
         let outcome = project.run(&format!("status -o json {flags}"));
         outcome.json();
         outcome
     };
     let prompting =
         r#"echo "Open https://sso.invalid and enter ABCD" >&2; echo '{"status": {"token": "argoboot-token"}}'"#;
-    with(&project.script("prompts", prompting), "").exits(2).says("enter ABCD");
-    with(&project.script("fails", "echo 'the SSO session has expired' >&2; exit 1"), "")
-        .exits(1)
-        .says("failed (exit status: 1): the SSO session has expired");
+    with(&project.script("prompts", prompting), "")
+        .exits(2)
+        .says("enter ABCD");
+    with(
+        &project.script("fails", "echo 'the SSO session has expired' >&2; exit 1"),
+        "",
+    )
+    .exits(1)
+    .says("failed (exit status: 1): the SSO session has expired");
     with(&project.script("babbles", "echo s3cr3t-t0ken"), "")
         .exits(1)
         .says("didn't print an ExecCredential")
         .never_says("s3cr3t");
-    with(&project.script("hangs", "exec sleep 30"), "--timeout 1s").exits(1).says("hangs: it hasn't answered");
-    with("absent", "").exits(1).says("absent is not installed").says("ask the platform team");
+    with(&project.script("hangs", "exec sleep 30"), "--timeout 1s")
+        .exits(1)
+        .says("hangs: it hasn't answered");
+    with("absent", "")
+        .exits(1)
+        .says("absent is not installed")
+        .says("ask the platform team");
 }
 
 #[test]
@@ -92,13 +121,25 @@ fn short_lived_tokens_are_renewed_during_a_wait() {
     // A token is the time at which it expires. The watch is cut every second, so that each token gets used.
     let front = proxy::intercepting(&cluster, |mut request, forward| {
         let expiry: i64 = request.headers["authorization"].strip_prefix("Bearer ")?.parse().ok()?;
-        request.headers.insert("authorization".into(), "Bearer argoboot-token".into());
+        request
+            .headers
+            .insert("authorization".into(), "Bearer argoboot-token".into());
         request.path = request.path.replace("timeoutSeconds=240", "timeoutSeconds=1");
-        if expiry < jiff::Timestamp::now().as_second() { Some(Reply::new(401, "{}")) } else { forward(&request) }
+        if expiry < jiff::Timestamp::now().as_second() {
+            Some(Reply::new(401, "{}"))
+        } else {
+            forward(&request)
+        }
     });
     let project = Project::new(&format!("{NO_ARGOCD}wait: [{{secret: default/late}}]"));
-    let issue = project.script("issue", r#"echo >> calls; echo "{\"status\": {\"token\": \"$(($(date +%s) + 2))\"}}""#);
-    project.write(".kube/config", cluster.kubeconfig(&front.url, plugin(&issue)).to_string());
+    let issue = project.script(
+        "issue",
+        r#"echo >> calls; echo "{\"status\": {\"token\": \"$(($(date +%s) + 2))\"}}""#,
+    );
+    project.write(
+        ".kube/config",
+        cluster.kubeconfig(&front.url, plugin(&issue)).to_string(),
+    );
     let running = project.spawn("up");
     std::thread::sleep(std::time::Duration::from_secs(9));
     cluster.create("secrets/default", json!({"metadata": {"name": "late"}}));
@@ -110,9 +151,19 @@ fn short_lived_tokens_are_renewed_during_a_wait() {
 fn access_that_is_not_live_yet_is_waited_for() {
     let cluster = Cluster::start();
     let project = Project::new(NO_ARGOCD);
-    project.write(".kube/config", cluster.kubeconfig(&cluster.url, json!({"token": "guest-token"})).to_string());
+    project.write(
+        ".kube/config",
+        cluster
+            .kubeconfig(&cluster.url, json!({"token": "guest-token"}))
+            .to_string(),
+    );
     cluster.audit.assert_no_writes(|| {
-        drop(project.run("up --timeout 3s").exits(1).says("User \"guest\" cannot get resource \"secrets\""))
+        drop(
+            project
+                .run("up --timeout 3s")
+                .exits(1)
+                .says("User \"guest\" cannot get resource \"secrets\""),
+        )
     });
     let mut running = project.spawn("up");
     running.wait_to_say("is refused");

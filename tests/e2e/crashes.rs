@@ -46,9 +46,16 @@ fn survives_kills(seed: u64, command: &str, prepare: impl Fn(&Cluster) -> Projec
         let cluster = Cluster::start();
         let project = prepare(&cluster);
         let writes = cluster.audit.writes_during(|| drop(project.run(command).exits(0)));
-        (inventory(&cluster), writes.iter().filter(|write| !write.is_dry_run).count())
+        (
+            inventory(&cluster),
+            writes.iter().filter(|write| !write.is_dry_run).count(),
+        )
     };
-    let sample = if std::env::var_os("ARGOBOOT_EVERY_KILL").is_some() { total } else { 2 };
+    let sample = if std::env::var_os("ARGOBOOT_EVERY_KILL").is_some() {
+        total
+    } else {
+        2
+    };
     for count in (1..=total).sample(&mut ChaCha8Rng::seed_from_u64(seed), sample) {
         let cluster = Cluster::start();
         let project = prepare(&cluster);
@@ -85,7 +92,10 @@ fn an_adoption_survives_a_kill() {
         let project = mini(cluster);
         project.write("old.yaml", BEFORE).tool(
             "helm3",
-            &format!("install argocd {} -n argocd --create-namespace -f old.yaml", fixture("mini-argocd")),
+            &format!(
+                "install argocd {} -n argocd --create-namespace -f old.yaml",
+                fixture("mini-argocd")
+            ),
         );
         project
     });
@@ -104,7 +114,11 @@ fn up_converges_when_a_fifth_of_requests_fail() {
             // The request lands, and its reply is lost or cut short.
             3 => forward(&request).and(None),
             4 => forward(&request).map(|reply| {
-                Reply { body: Box::new(std::io::Read::take(reply.body, 20)), ..reply }.with("content-length", "9999")
+                Reply {
+                    body: Box::new(std::io::Read::take(reply.body, 20)),
+                    ..reply
+                }
+                .with("content-length", "9999")
             }),
             _ => forward(&request),
         }
@@ -113,7 +127,12 @@ fn up_converges_when_a_fifth_of_requests_fail() {
     project.aim_at(&cluster, &front.url);
     project.up();
     for round in 0..3 {
-        project.write("values.yaml", format!("server: {{env: [{{name: ROUND, value: '{round}'}}]}}")).up();
+        project
+            .write(
+                "values.yaml",
+                format!("server: {{env: [{{name: ROUND, value: '{round}'}}]}}"),
+            )
+            .up();
     }
     cluster.audit.assert_no_writes(|| drop(project.up()));
     project.run("down --yes").exits(0);
@@ -132,7 +151,11 @@ fn a_wait_outlasts_an_api_server_restart_and_an_expired_watch() {
 
     let gone = json!({"type": "ERROR", "object": {"kind": "Status", "code": 410, "reason": "Expired"}});
     let front = proxy::intercepting(&cluster, move |request, forward| {
-        if request.path.contains("watch=true") { Some(Reply::new(200, format!("{gone}\n"))) } else { forward(&request) }
+        if request.path.contains("watch=true") {
+            Some(Reply::new(200, format!("{gone}\n")))
+        } else {
+            forward(&request)
+        }
     });
     project.aim_at(&cluster, &front.url);
     project.write("values.yaml", "image: registry.invalid/argocd:v2").up();
@@ -146,7 +169,13 @@ fn five_runs_at_once_all_succeed_and_only_one_writes_objects() {
         let runs: Vec<_> = (0..5).map(|_| project.spawn("up")).collect();
         runs.into_iter().for_each(|run| drop(run.finish().exits(0)));
     });
-    assert_eq!(writes.iter().filter(|write| write.object.starts_with("deployments/") && !write.is_dry_run).count(), 4);
+    assert_eq!(
+        writes
+            .iter()
+            .filter(|write| write.object.starts_with("deployments/") && !write.is_dry_run)
+            .count(),
+        4
+    );
 }
 
 #[test]
@@ -164,7 +193,9 @@ fn a_dead_runs_lock_expires_and_a_run_that_loses_it_stops() {
     second.wait_to_say(&holder);
     second.wait_to_say("secret-init");
     cluster.patch(LEASE, "someone", json!({"spec": {"holderIdentity": "a usurper"}}));
-    let changed = cluster.audit.changed_during(|| drop(second.finish().exits(1).says("lost the lock to a usurper")));
+    let changed = cluster
+        .audit
+        .changed_during(|| drop(second.finish().exits(1).says("lost the lock to a usurper")));
     assert!(changed.is_empty() && cluster.get(LEASE)["spec"]["holderIdentity"] == "a usurper");
 }
 
@@ -188,7 +219,10 @@ fn lost_state_is_rebuilt_and_unreadable_state_is_left_alone() {
 
     for (data, message) in [
         (json!({"format": base64("99")}), "a newer argoboot"),
-        (json!({"format": base64("1"), "state.json.gz": base64("junk")}), "can't be read"),
+        (
+            json!({"format": base64("1"), "state.json.gz": base64("junk")}),
+            "can't be read",
+        ),
     ] {
         cluster.patch(STATE, "someone", json!({"data": data}));
         cluster.audit.assert_no_writes(|| {
@@ -208,8 +242,11 @@ fn state_format_1_opens_whole() {
     let cluster = Cluster::start();
     let stored = std::fs::read_to_string(fixture("state-format-1.json")).unwrap();
     let mut packed = Vec::new();
-    std::io::copy(&mut flate2::read::GzEncoder::new(stored.as_bytes(), flate2::Compression::fast()), &mut packed)
-        .unwrap();
+    std::io::copy(
+        &mut flate2::read::GzEncoder::new(stored.as_bytes(), flate2::Compression::fast()),
+        &mut packed,
+    )
+    .unwrap();
     cluster.create("namespaces", json!({"metadata": {"name": "argocd"}}));
     cluster.create("secrets/argocd", json!({"metadata": {"name": "argoboot-default"}, "type": "argoboot/state", "data": {"format": base64("1"), "state.json.gz": base64(packed)}}));
     let project = mini(&cluster);
@@ -223,18 +260,33 @@ fn state_format_1_opens_whole() {
     assert_eq!(counts, ["argocd 3", "apps 1", "wait 0"]);
 
     // A release that is handed over is carried from the old state into the new one, field for field.
-    let crds = project.tool("helm", &format!("template {} -s templates/crds.yaml", fixture("mini-argocd"))).stdout;
+    let crds = project
+        .tool(
+            "helm",
+            &format!("template {} -s templates/crds.yaml", fixture("mini-argocd")),
+        )
+        .stdout;
     project.write("crds.yaml", crds).tool("kubectl", "create -f crds.yaml");
     let app = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": {"name": "self"}});
-    eventually("the CRD", || cluster.try_create("applications/argocd", "someone", &app).ok());
+    eventually("the CRD", || {
+        cluster.try_create("applications/argocd", "someone", &app).ok()
+    });
     let labels = json!({"argoboot/bootstrap": "default", "argocd.argoproj.io/instance": "self"});
     let synced = json!({"metadata": {"name": "argocd-cm", "labels": labels}});
-    cluster.try_create("configmaps/argocd", "argocd-controller", &synced).unwrap();
-    project.edit("argoboot.yaml", "apps: [root.yaml]", "").run("up --no-wait").exits(0);
+    cluster
+        .try_create("configmaps/argocd", "argocd-controller", &synced)
+        .unwrap();
+    project
+        .edit("argoboot.yaml", "apps: [root.yaml]", "")
+        .run("up --no-wait")
+        .exits(0);
     let migrated = std::fs::read_to_string(fixture("state-format-2.json")).unwrap();
     let [expected, after] = [migrated, stored_state(&cluster, "default")]
         .map(|text| serde_json::from_str::<serde_json::Value>(&text).unwrap());
     let argocd = "/units/argocd~1argocd";
     assert!(expected.pointer(argocd).is_some());
-    assert_eq!((&after["key"], after.pointer(argocd)), (&expected["key"], expected.pointer(argocd)));
+    assert_eq!(
+        (&after["key"], after.pointer(argocd)),
+        (&expected["key"], expected.pointer(argocd))
+    );
 }

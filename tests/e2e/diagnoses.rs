@@ -37,12 +37,18 @@ fn a_deployment_is_followed_to_its_pod() {
     let node = cluster.get("nodes/stand-in");
     cluster.delete("nodes/stand-in");
     running.wait_to_say("the cluster has no nodes yet");
-    cluster.create("nodes", json!({"metadata": {"name": "stand-in"}, "status": node["status"]}));
+    cluster.create(
+        "nodes",
+        json!({"metadata": {"name": "stand-in"}, "status": node["status"]}),
+    );
     running.signal("INT");
     running.finish().exits(1).says("interrupted");
 
     set(waiting("ImagePullBackOff", "Back-off pulling image: not found"));
-    status_says(&project, "ImagePullBackOff for registry.invalid/argocd:v1: Back-off pulling image: not found");
+    status_says(
+        &project,
+        "ImagePullBackOff for registry.invalid/argocd:v1: Back-off pulling image: not found",
+    );
     let report = project.run("up --timeout 3s -o json").exits(2).json();
     assert_eq!(report["result"], "timed-out");
     assert!(report["pending"].to_string().contains("ImagePullBackOff"), "{report}");
@@ -50,17 +56,26 @@ fn a_deployment_is_followed_to_its_pod() {
     cluster.behave(|behaviour| behaviour.pod_log = "starting\nfatal: \x1b[31mredis refused the connection\n".into());
     set(crash_loop());
     status_says(&project, "CrashLoopBackOff (exit code 2 Error)");
-    project.run("status").exits(2).says("| fatal: redis refused the connection");
+    project
+        .run("status")
+        .exits(2)
+        .says("| fatal: redis refused the connection");
 
     set(waiting("ContainerCreating", ""));
-    let pod = cluster.list("pods/argocd", "app.kubernetes.io/name=argocd-server").remove(0);
+    let pod = cluster
+        .list("pods/argocd", "app.kubernetes.io/name=argocd-server")
+        .remove(0);
     let about =
         json!({"kind": "Pod", "namespace": "argocd", "name": pod["metadata"]["name"], "uid": pod["metadata"]["uid"]});
     cluster.create("events/argocd", json!({"metadata": {"name": "mount"}, "involvedObject": about, "type": "Warning", "reason": "FailedMount", "message": "secret \"tls\" not found"}));
     status_says(&project, "FailedMount: secret \"tls\" not found");
 
     set(waiting("InvalidImageName", "couldn't parse image name"));
-    project.run("up").exits(1).says("won't become ready by waiting").says("InvalidImageName");
+    project
+        .run("up")
+        .exits(1)
+        .says("won't become ready by waiting")
+        .says("InvalidImageName");
 }
 
 #[test]
@@ -68,8 +83,14 @@ fn a_missing_secret_and_a_quota_are_named() {
     let cluster = Cluster::start();
     let project = mini(&cluster);
     project.up();
-    project.write("values.yaml", "server: {env: [{name: A, valueFrom: {secretKeyRef: {name: sso, key: a}}}]}");
-    project.run("up --timeout 6s").exits(2).says("CreateContainerConfigError: secret \"sso\" not found");
+    project.write(
+        "values.yaml",
+        "server: {env: [{name: A, valueFrom: {secretKeyRef: {name: sso, key: a}}}]}",
+    );
+    project
+        .run("up --timeout 6s")
+        .exits(2)
+        .says("CreateContainerConfigError: secret \"sso\" not found");
 
     cluster.create(
         "resourcequotas/argocd",
@@ -116,25 +137,39 @@ fn status_tells_the_standings_apart_with_read_only_rights_and_no_config() {
     );
     let (project, reader) = (mini(&cluster), Project::new(""));
     for folder in [&reader, &project] {
-        folder.write("guest", cluster.kubeconfig(&cluster.url, json!({"token": "guest-token"})).to_string());
+        folder.write(
+            "guest",
+            cluster
+                .kubeconfig(&cluster.url, json!({"token": "guest-token"}))
+                .to_string(),
+        );
     }
     let standing = |expected: &str, code: i32| {
         let status = || reader.run("status -n argocd -o json --kubeconfig guest");
-        eventually(expected, || Some(status()).filter(|outcome| outcome.json()["status"] == expected)).exits(code);
+        eventually(expected, || {
+            Some(status()).filter(|outcome| outcome.json()["status"] == expected)
+        })
+        .exits(code);
     };
     standing("not-installed", 2);
     project.run("plan --kubeconfig guest").exits(0);
     cluster.behave(|behaviour| behaviour.held_pods = vec!["argocd-server"]);
     let mut running = project.spawn("up");
     running.wait_to_say("Deployment argocd/argocd-server");
-    reader.run("status --kubeconfig guest").exits(2).says("is running `up` now");
+    reader
+        .run("status --kubeconfig guest")
+        .exits(2)
+        .says("is running `up` now");
     running.signal("TERM");
     running.finish().exits(1);
     assert!(cluster.find("leases/argocd/argoboot-default").is_none());
     standing("interrupted", 2);
     project.run("up --no-wait").exits(0);
     standing("not-ready", 2);
-    reader.run("status --kubeconfig guest --wait --timeout 1s").exits(2).says("0/1 ready");
+    reader
+        .run("status --kubeconfig guest --wait --timeout 1s")
+        .exits(2)
+        .says("0/1 ready");
     let waiting = reader.spawn("status --kubeconfig guest --wait");
     cluster.behave(|behaviour| behaviour.held_pods.clear());
     waiting.finish().exits(0);
@@ -142,5 +177,8 @@ fn status_tells_the_standings_apart_with_read_only_rights_and_no_config() {
     standing("drifted", 2);
     cluster.delete("services/argocd/argocd-server");
     standing("missing", 2);
-    project.run("plan --kubeconfig guest --detailed-exitcode").exits(2).says("2 to repair");
+    project
+        .run("plan --kubeconfig guest --detailed-exitcode")
+        .exits(2)
+        .says("2 to repair");
 }

@@ -16,8 +16,13 @@ fn read(name: &str) -> String {
 }
 
 fn pages() -> Vec<String> {
-    let docs = path("docs").read_dir().unwrap().map(|entry| format!("docs/{}", entry.unwrap().file_name().display()));
-    docs.filter(|name| name.ends_with(".md")).chain(["README.md".into()]).collect()
+    let docs = path("docs")
+        .read_dir()
+        .unwrap()
+        .map(|entry| format!("docs/{}", entry.unwrap().file_name().display()));
+    docs.filter(|name| name.ends_with(".md"))
+        .chain(["README.md".into()])
+        .collect()
 }
 
 fn schema() -> Value {
@@ -27,12 +32,20 @@ fn schema() -> Value {
 /// Every `yaml` block that starts with `# argoboot.yaml` is a config, and one that starts with another name is a file
 /// for the configs on its page.
 fn files_in(page: &str) -> Vec<(&str, &str)> {
-    let blocks = page.split("```yaml\n").skip(1).map(|block| block.split("```").next().unwrap());
-    blocks.map(|block| block.strip_prefix("# ").and_then(|b| b.split_once('\n')).expect(block)).collect()
+    let blocks = page
+        .split("```yaml\n")
+        .skip(1)
+        .map(|block| block.split("```").next().unwrap());
+    blocks
+        .map(|block| block.strip_prefix("# ").and_then(|b| b.split_once('\n')).expect(block))
+        .collect()
 }
 
-const EXAMPLE_CHARTS: [(&str, &str); 3] =
-    [("argo-cd", "9.4.3"), ("cert-manager", "v1.21.1"), ("ingress-nginx", "4.15.1")];
+const EXAMPLE_CHARTS: [(&str, &str); 3] = [
+    ("argo-cd", "9.4.3"),
+    ("cert-manager", "v1.21.1"),
+    ("ingress-nginx", "4.15.1"),
+];
 
 fn real_charts() -> ChartRepository {
     let repository = ChartRepository::start(None);
@@ -76,10 +89,16 @@ fn render_every_example(repository: &ChartRepository) -> String {
                 .validate(&document)
                 .unwrap_or_else(|error| panic!("{page}: {error} at {}", error.instance_path()));
             let project = example(&blocks, document.clone(), &repository.url);
-            let environments =
-                document["environments"].as_object().into_iter().flatten().map(|(name, _)| format!("-e {name}"));
+            let environments = document["environments"]
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(|(name, _)| format!("-e {name}"));
             for flag in environments.chain([String::new()]) {
-                warnings += &project.run(&format!("render --tf-outputs tf.json {flag}")).exits(0).stderr;
+                warnings += &project
+                    .run(&format!("render --tf-outputs tf.json {flag}"))
+                    .exits(0)
+                    .stderr;
             }
             count += 1;
         }
@@ -101,7 +120,12 @@ fn example(files: &[(&str, &str)], mut config: Value, repository: &str) -> Proje
         .write("secret", "a-secret")
         .write("ca", crate::testbed::tls::Identity::new("ca").ca);
     project.write("key", crate::testbed::tls::Identity::new("key").key);
-    for (name, source) in config.get_mut("secrets").and_then(Value::as_object_mut).into_iter().flatten() {
+    for (name, source) in config
+        .get_mut("secrets")
+        .and_then(Value::as_object_mut)
+        .into_iter()
+        .flatten()
+    {
         *source =
             json!({"file": name.rsplit('_').next().filter(|kind| ["ca", "key"].contains(kind)).unwrap_or("secret")});
     }
@@ -124,7 +148,10 @@ fn the_first_recipe_ends_with_sso_ingress_and_tls() {
     let project = example(&files, serde_saphyr::from_str(files[0].1).unwrap(), &repository.url);
     project.aim_at_all(&[("green", &cluster)]);
     project.up().says("https://argocd.example.com").never_says("a-secret");
-    assert_eq!(decoded(&cluster.get("secrets/argocd/argocd-secret"), "oidc.clientSecret"), "a-secret");
+    assert_eq!(
+        decoded(&cluster.get("secrets/argocd/argocd-secret"), "oidc.clientSecret"),
+        "a-secret"
+    );
     project.run("status").exits(0).says("argocd-server-tls");
     cluster.audit.assert_no_writes(|| drop(project.up()));
 }
@@ -140,11 +167,18 @@ fn the_documented_rights_are_enough_for_a_spoke_that_registers_itself() {
         {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get"]},
     ]);
     let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "spoke"}, "rules": rules});
-    admin.write("role.json", role.to_string()).tool("kubectl", "-n argocd create -f role.json");
-    admin.tool("kubectl", "-n argocd create rolebinding spoke --role spoke --user guest");
+    admin
+        .write("role.json", role.to_string())
+        .tool("kubectl", "-n argocd create -f role.json");
+    admin.tool(
+        "kubectl",
+        "-n argocd create rolebinding spoke --role spoke --user guest",
+    );
     let cluster = json!({"server": "https://old.invalid", "ca": base64(&hub.identity.ca), "token": "its-token"});
-    let spoke =
-        Project::on(&hub, &json!({"name": "a", "argocd": {"install": false}, "clusters": {"a": cluster}}).to_string());
+    let spoke = Project::on(
+        &hub,
+        &json!({"name": "a", "argocd": {"install": false}, "clusters": {"a": cluster}}).to_string(),
+    );
     spoke.edit(".kube/config", "argoboot-token", "guest-token").up();
     spoke.edit("argoboot.yaml", "old.invalid", "new.invalid").up();
     assert_eq!(decoded(&hub.get("secrets/argocd/a"), "server"), "https://new.invalid");
@@ -157,22 +191,34 @@ fn the_documented_rights_are_enough_for_a_spoke_that_registers_itself() {
 fn the_reference_names_every_key_command_and_flag_and_no_other_flag() {
     let (schema, keys, commands) = (schema(), read("docs/configuration.md"), read("docs/commands.md"));
     for definition in schema["definitions"].as_object().unwrap().values().chain([&schema]) {
-        for key in definition["properties"].as_object().into_iter().flat_map(|properties| properties.keys()) {
-            assert!(keys.contains(&format!("`{key}`")), "docs/configuration.md lacks `{key}`");
+        for key in definition["properties"]
+            .as_object()
+            .into_iter()
+            .flat_map(|properties| properties.keys())
+        {
+            assert!(
+                keys.contains(&format!("`{key}`")),
+                "docs/configuration.md lacks `{key}`"
+            );
         }
     }
     let line = argoboot::cli::command_line();
     line.get_subcommands()
         .for_each(|command| assert!(commands.contains(&format!("`{}", command.get_name())), "{command}"));
-    let flags =
-        line.get_subcommands().chain([&line]).flat_map(clap::Command::get_arguments).filter_map(clap::Arg::get_long);
+    let flags = line
+        .get_subcommands()
+        .chain([&line])
+        .flat_map(clap::Command::get_arguments)
+        .filter_map(clap::Arg::get_long);
     let flags: std::collections::BTreeSet<&str> = flags.collect();
     let documented = commands
         .split("--")
         .skip(1)
         .filter_map(|rest| rest.split(|c: char| !c.is_ascii_lowercase() && c != '-').next());
     assert_eq!(
-        documented.filter(|flag| flag.starts_with(char::is_alphabetic)).collect::<std::collections::BTreeSet<&str>>(),
+        documented
+            .filter(|flag| flag.starts_with(char::is_alphabetic))
+            .collect::<std::collections::BTreeSet<&str>>(),
         flags
     );
 }
@@ -187,15 +233,25 @@ fn every_link_leads_somewhere() {
             .filter_map(|rest| rest.split([')', '#']).next())
             .filter(|target| !target.contains("://"))
         {
-            assert!(path(&page).parent().unwrap().join(target).exists(), "{page} links to {target}");
+            assert!(
+                path(&page).parent().unwrap().join(target).exists(),
+                "{page} links to {target}"
+            );
         }
     }
 }
 
 #[test]
 fn the_workflows_pass_actionlint() {
-    let files = [".github/workflows/ci.yml", ".github/workflows/release.yml", "docs/examples/github-workflow.yml"];
-    Project::new("").tool("actionlint", &files.map(|file| path(file).display().to_string()).join(" "));
+    let files = [
+        ".github/workflows/ci.yml",
+        ".github/workflows/release.yml",
+        "docs/examples/github-workflow.yml",
+    ];
+    Project::new("").tool(
+        "actionlint",
+        &files.map(|file| path(file).display().to_string()).join(" "),
+    );
 }
 
 #[test]
@@ -207,8 +263,14 @@ fn the_example_job_is_valid_and_the_example_role_is_enough_for_status() {
         .write("job.yaml", read("docs/examples/job.yaml"))
         .write("role.yaml", read("docs/examples/status-role.yaml"));
     project.tool("kubectl", "apply -f job.yaml -f role.yaml");
-    project.tool("kubectl", "create clusterrolebinding guest --clusterrole argoboot-status --user guest");
-    project.edit(".kube/config", "argoboot-token", "guest-token").run("status --wait").exits(0);
+    project.tool(
+        "kubectl",
+        "create clusterrolebinding guest --clusterrole argoboot-status --user guest",
+    );
+    project
+        .edit(".kube/config", "argoboot-token", "guest-token")
+        .run("status --wait")
+        .exits(0);
 }
 
 /// The code of each file in a module.
@@ -250,16 +312,25 @@ fn imported_modules(code: &str) -> Vec<String> {
 /// As `src/lib.rs` lists them. The shared modules below these import from none of them.
 #[test]
 fn imports_point_only_down() {
-    assert_eq!(imported_modules("use crate::{a::{x, y}, b,\n c::z};\ncrate::d::f(e, g);"), ["a", "b", "c", "d"]);
-    let layers: Vec<&str> =
-        "cli ui commands migrate apply plan ready render live argocd state cluster helm config".split(' ').collect();
-    let shared = ["aws", "error", "json", "masking", "object", "progress", "retry", "suggest", "yaml"];
+    assert_eq!(
+        imported_modules("use crate::{a::{x, y}, b,\n c::z};\ncrate::d::f(e, g);"),
+        ["a", "b", "c", "d"]
+    );
+    let layers: Vec<&str> = "cli ui commands migrate apply plan ready render live argocd state cluster helm config"
+        .split(' ')
+        .collect();
+    let shared = [
+        "aws", "error", "json", "masking", "object", "progress", "retry", "suggest", "yaml",
+    ];
     for (depth, module) in layers.iter().chain(&shared).enumerate() {
         for (file, code) in sources(path("src").join(module)) {
             assert!(!code.contains("super::super::"), "{file:?} hides where an import goes");
             for imported in imported_modules(&code) {
                 let is_above = layers.iter().take(depth).any(|above| *above == imported);
-                assert!(!is_above && (*module, &imported[..]) != ("helm", "config"), "{file:?} imports {imported}");
+                assert!(
+                    !is_above && (*module, &imported[..]) != ("helm", "config"),
+                    "{file:?} imports {imported}"
+                );
             }
         }
     }
@@ -270,8 +341,13 @@ fn imports_point_only_down() {
 fn only_apply_and_the_state_can_write_and_the_plan_has_no_client() {
     for (file, code) in sources(path("src")) {
         let is_in = |place: &str| file.starts_with(path("src").join(place));
-        let may_write = ["apply", "state/store.rs", "state/lock.rs", "cluster/writes.rs"].into_iter().any(is_in);
+        let may_write = ["apply", "state/store.rs", "state/lock.rs", "cluster/writes.rs"]
+            .into_iter()
+            .any(is_in);
         assert!(may_write || !code.contains("for_writing"), "{file:?} writes");
-        assert!(!is_in("plan") || !(code.contains("async ") || code.contains("Api,")), "{file:?} does I/O");
+        assert!(
+            !is_in("plan") || !(code.contains("async ") || code.contains("Api,")),
+            "{file:?} does I/O"
+        );
     }
 }

@@ -17,8 +17,15 @@ fn deployed(cluster: &Cluster) -> (Project, GitServer) {
     set["spec"]["template"]["spec"]["project"] = "team".into();
     team["metadata"]["finalizers"] = json!([CASCADE]);
     project
-        .edit("argoboot.yaml", "name: green", "name: green\n  addons: {enable_keda: true}")
-        .append("argoboot.yaml", &format!("repositories: {{addons: {{url: '{}'}}}}\n", git.url))
+        .edit(
+            "argoboot.yaml",
+            "name: green",
+            "name: green\n  addons: {enable_keda: true}",
+        )
+        .append(
+            "argoboot.yaml",
+            &format!("repositories: {{addons: {{url: '{}'}}}}\n", git.url),
+        )
         .append("root.yaml", &documents(&[&set, &team]))
         .up();
     assert!(WORKLOADS.iter().all(|workload| cluster.find(workload).is_some()));
@@ -27,7 +34,11 @@ fn deployed(cluster: &Cluster) -> (Project, GitServer) {
 
 /// While they are held, Argo CD can't finish deleting their apps.
 fn hold_workloads(cluster: &Cluster, is_held: bool) {
-    let finalizers = if is_held { json!(["example.com/hold"]) } else { Value::Null };
+    let finalizers = if is_held {
+        json!(["example.com/hold"])
+    } else {
+        Value::Null
+    };
     for workload in WORKLOADS {
         cluster.patch(workload, "holder", json!({"metadata": {"finalizers": finalizers}}));
     }
@@ -35,21 +46,28 @@ fn hold_workloads(cluster: &Cluster, is_held: bool) {
 
 fn assert_only_crds_remain(cluster: &Cluster) {
     let left: Vec<String> = inventory(cluster).into_keys().collect();
-    assert!(left.len() == 3 && left.iter().all(|name| name.starts_with("customresourcedefinitions/")), "{left:?}");
+    assert!(
+        left.len() == 3 && left.iter().all(|name| name.starts_with("customresourcedefinitions/")),
+        "{left:?}"
+    );
     assert!(cluster.get("namespaces/argocd")["metadata"]["deletionTimestamp"].is_null());
     assert!(cluster.list("leases/argocd", "").is_empty());
 }
 
 fn assert_namespace_can_go(cluster: &Cluster) {
     cluster.delete("namespaces/argocd");
-    eventually("the namespace to go", || cluster.find("namespaces/argocd").is_none().then_some(()));
+    eventually("the namespace to go", || {
+        cluster.find("namespaces/argocd").is_none().then_some(())
+    });
 }
 
 #[test]
 fn by_default_the_workloads_keep_running() {
     let cluster = Cluster::with_argocd();
     let (project, _git) = deployed(&cluster);
-    cluster.audit.assert_no_writes(|| drop(project.run("down").exits(1).says("--yes")));
+    cluster
+        .audit
+        .assert_no_writes(|| drop(project.run("down").exits(1).says("--yes")));
     let writes = cluster.audit.writes_during(|| drop(project.run("down --yes").exits(0)));
     assert_order(
         &writes,
@@ -60,9 +78,17 @@ fn by_default_the_workloads_keep_running() {
             "delete secrets/argocd/argoboot-default",
         ],
     );
-    assert_order(&writes, &["patch applications/argocd/keda-green", "delete applicationsets/argocd/keda"]);
+    assert_order(
+        &writes,
+        &[
+            "patch applications/argocd/keda-green",
+            "delete applicationsets/argocd/keda",
+        ],
+    );
     assert_only_crds_remain(&cluster);
-    cluster.audit.assert_no_writes(|| drop(project.run("down --yes").exits(0)));
+    cluster
+        .audit
+        .assert_no_writes(|| drop(project.run("down --yes").exits(0)));
 
     project.up();
     project.run("down --yes").exits(0);
@@ -77,10 +103,14 @@ fn an_argocd_that_heals_itself_is_stopped_all_the_same() {
     let mut own = self_managing(&git, &fixture("mini-argocd"), json!({}));
     own["spec"]["syncPolicy"] = json!({"automated": {"selfHeal": true}});
     git.commit(&[("bootstrap/self.yaml", &own.to_string())]);
-    project.edit("argoboot.yaml", "[root.yaml]", "[{path: root.yaml, wait: all}]").up();
+    project
+        .edit("argoboot.yaml", "[root.yaml]", "[{path: root.yaml, wait: all}]")
+        .up();
     // Argo CD makes it anew, without argoboot's label.
     cluster.delete("deployments/argocd/argocd-applicationset-controller");
-    eventually("the healing", || cluster.find("deployments/argocd/argocd-applicationset-controller"));
+    eventually("the healing", || {
+        cluster.find("deployments/argocd/argocd-applicationset-controller")
+    });
 
     project.run("down --yes --timeout 1m").exits(0);
     assert!(cluster.list("deployments/argocd", "").is_empty() && cluster.list("statefulsets/argocd", "").is_empty());
@@ -97,13 +127,21 @@ fn cascade_waits_for_the_children_and_never_hangs() {
     hold_workloads(&cluster, true);
     let blocked = "Application argocd/keda-green: it isn't deleted yet, and is held by";
     let changed = cluster.audit.changed_during(|| {
-        project.run("down --yes --cascade --timeout 3s").exits(1).says("timed out").says(blocked);
+        project
+            .run("down --yes --cascade --timeout 3s")
+            .exits(1)
+            .says("timed out")
+            .says(blocked);
     });
     assert_eq!(changed, ["applications/argocd/root", "applicationsets/argocd/keda"]);
 
     let mut running = project.spawn("down --yes --cascade");
     running.wait_to_say(blocked);
-    for needed in ["appprojects/argocd/team", "secrets/argocd/green", "secrets/argocd/repo-addons"] {
+    for needed in [
+        "appprojects/argocd/team",
+        "secrets/argocd/green",
+        "secrets/argocd/repo-addons",
+    ] {
         cluster.get(needed);
     }
     hold_workloads(&cluster, false);
@@ -114,7 +152,13 @@ fn cascade_waits_for_the_children_and_never_hangs() {
 
 #[test]
 fn cascade_deletes_projects_last_even_if_it_is_cut_short() {
-    let Tenant { name, project, git, cluster, .. } = &Tenant::new();
+    let Tenant {
+        name,
+        project,
+        git,
+        cluster,
+        ..
+    } = &Tenant::new();
     let (child_name, workload) = (format!("{name}-child"), format!("configmaps/{name}/workload"));
     let mut child = application(&child_name, git, "child", name);
     child["spec"]["project"] = name.as_str().into();
@@ -128,10 +172,17 @@ fn cascade_deletes_projects_last_even_if_it_is_cut_short() {
     project.write("root.yaml", documents(&[&projects, &apps])).up();
 
     eventually("the workload", || cluster.find(&workload));
-    cluster.patch(&workload, "holder", json!({"metadata": {"finalizers": ["example.com/hold"]}}));
+    cluster.patch(
+        &workload,
+        "holder",
+        json!({"metadata": {"finalizers": ["example.com/hold"]}}),
+    );
     let running = project.spawn("down --yes --cascade");
     eventually("the first root to go", || {
-        cluster.find(&format!("applications/argocd/{name}-projects")).is_none().then_some(())
+        cluster
+            .find(&format!("applications/argocd/{name}-projects"))
+            .is_none()
+            .then_some(())
     });
     running.signal("INT");
     running.finish().exits(1);
@@ -139,7 +190,11 @@ fn cascade_deletes_projects_last_even_if_it_is_cut_short() {
 
     cluster.patch(&workload, "holder", json!({"metadata": {"finalizers": null}}));
     project.run("down --yes --cascade --timeout 1m").exits(0);
-    for gone in [workload, format!("appprojects/argocd/{name}"), format!("applications/argocd/{child_name}")] {
+    for gone in [
+        workload,
+        format!("appprojects/argocd/{name}"),
+        format!("applications/argocd/{child_name}"),
+    ] {
         assert!(cluster.find(&gone).is_none(), "{gone}");
     }
 }
@@ -152,10 +207,16 @@ fn cascade_never_lets_argocd_delete_itself() {
     let mut root = application("root", &git, "root", "argocd");
     root["spec"]["syncPolicy"] = template["spec"]["syncPolicy"].clone();
     git.commit(&[
-        ("root/set.yaml", &list_set("addons", &template, &["argocd", "web"]).to_string()),
+        (
+            "root/set.yaml",
+            &list_set("addons", &template, &["argocd", "web"]).to_string(),
+        ),
         ("root/plain.yaml", &config_map("plain, namespace: default", "{}")),
         ("web/Chart.yaml", "{apiVersion: v2, name: web, version: 1.0.0}"),
-        ("web/templates/a.yaml", &config_map("workload, namespace: default", "{}")),
+        (
+            "web/templates/a.yaml",
+            &config_map("workload, namespace: default", "{}"),
+        ),
     ]);
     let project = mini(&cluster);
     project
@@ -163,11 +224,25 @@ fn cascade_never_lets_argocd_delete_itself() {
         .write("root.yaml", root.to_string())
         .up();
 
-    cluster.patch(WORKLOADS[0], "holder", json!({"metadata": {"finalizers": ["example.com/hold"]}}));
+    cluster.patch(
+        WORKLOADS[0],
+        "holder",
+        json!({"metadata": {"finalizers": ["example.com/hold"]}}),
+    );
     let mut running = project.spawn("down --yes --cascade --timeout 1m");
     running.wait_to_say("Application argocd/addons-web: it isn't deleted yet");
-    eventually("the own app to go", || cluster.find("applications/argocd/addons-argocd").is_none().then_some(()));
-    for workload in [cluster.list("deployments/argocd", ""), cluster.list("statefulsets/argocd", "")].concat() {
+    eventually("the own app to go", || {
+        cluster
+            .find("applications/argocd/addons-argocd")
+            .is_none()
+            .then_some(())
+    });
+    for workload in [
+        cluster.list("deployments/argocd", ""),
+        cluster.list("statefulsets/argocd", ""),
+    ]
+    .concat()
+    {
         assert!(workload["metadata"]["deletionTimestamp"].is_null());
     }
     cluster.patch(WORKLOADS[0], "holder", json!({"metadata": {"finalizers": null}}));
@@ -182,8 +257,12 @@ fn pruned_apps_go_before_their_project_and_credentials() {
     let cluster = Cluster::with_argocd();
     let (project, _git) = deployed(&cluster);
     hold_workloads(&cluster, true);
-    project.edit("argoboot.yaml", "apps: [root.yaml]", "").edit("argoboot.yaml", "repositories:", "# repositories:");
-    let changed = cluster.audit.changed_during(|| drop(project.run("up --allow-destroy --timeout 3s").exits(2)));
+    project
+        .edit("argoboot.yaml", "apps: [root.yaml]", "")
+        .edit("argoboot.yaml", "repositories:", "# repositories:");
+    let changed = cluster
+        .audit
+        .changed_during(|| drop(project.run("up --allow-destroy --timeout 3s").exits(2)));
     assert_eq!(changed, ["applications/argocd/root", "applicationsets/argocd/keda"]);
     hold_workloads(&cluster, false);
     project.run("up --allow-destroy").exits(0);
@@ -194,24 +273,48 @@ fn pruned_apps_go_before_their_project_and_credentials() {
 fn a_guests_down_does_not_make_a_running_argocd_delete_workloads() {
     let (cluster, git) = (Cluster::with_argocd(), GitServer::start());
     let hub = mini(&cluster);
-    hub.edit("argoboot.yaml", "  name: green\n", "").write("root.yaml", keda_set(&git).to_string()).up();
-    let guest =
-        Project::on(&cluster, &format!("{}cluster: {{name: green, addons: {{enable_keda: true}}}}", crate::NO_ARGOCD));
+    hub.edit("argoboot.yaml", "  name: green\n", "")
+        .write("root.yaml", keda_set(&git).to_string())
+        .up();
+    let guest = Project::on(
+        &cluster,
+        &format!(
+            "{}cluster: {{name: green, addons: {{enable_keda: true}}}}",
+            crate::NO_ARGOCD
+        ),
+    );
     guest.up();
     cluster.audit.assert_no_writes(|| {
-        guest.run("down --yes").exits(1).says("its ApplicationSet keda deletes what it deployed");
+        guest
+            .run("down --yes")
+            .exits(1)
+            .says("its ApplicationSet keda deletes what it deployed");
     });
     guest.run("down --yes --cascade").exits(0);
 }
 
 #[test]
 fn a_guests_set_leaves_its_applications_behind() {
-    let Tenant { name, project, git, cluster, .. } = &Tenant::new();
+    let Tenant {
+        name,
+        project,
+        git,
+        cluster,
+        ..
+    } = &Tenant::new();
     git.commit(&[("web/a.yaml", &config_map("workload", "{}"))]);
-    project.write("root.yaml", list_set(name, &application("", git, "", name), &["web"]).to_string()).up();
+    project
+        .write(
+            "root.yaml",
+            list_set(name, &application("", git, "", name), &["web"]).to_string(),
+        )
+        .up();
     project.run("down --yes --timeout 8s").exits(0);
     assert!(cluster.find(&format!("applicationsets/argocd/{name}")).is_none());
     let metadata = cluster.get(&format!("applications/argocd/{name}-web"))["metadata"].take();
-    assert!(metadata["ownerReferences"].is_null() && metadata["deletionTimestamp"].is_null(), "{metadata}");
+    assert!(
+        metadata["ownerReferences"].is_null() && metadata["deletionTimestamp"].is_null(),
+        "{metadata}"
+    );
     cluster.get(&format!("configmaps/{name}/workload"));
 }

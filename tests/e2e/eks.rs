@@ -39,7 +39,9 @@ environments:
         fixture("mini-argocd")
     );
     let terraform = aws.project("");
-    terraform.write("main.tf", OUTPUTS).tool("terraform", "apply -auto-approve");
+    terraform
+        .write("main.tf", OUTPUTS)
+        .tool("terraform", "apply -auto-approve");
     terraform.write("outputs.json", terraform.tool("terraform", "output -json").stdout);
     let job = |command: &str| {
         let project = aws.project(&config);
@@ -61,35 +63,55 @@ environments:
         .audit
         .assert_no_writes(|| drop(refused.finish().exits(1).says("refused arn:aws:").says("access entry")));
     aws.conditions.lock().unwrap().has_no_access_entry = false;
-    running.finish().exits(0).never_says("from-aws").never_says("from-terraform").never_says("k8s-aws-v1");
+    running
+        .finish()
+        .exits(0)
+        .never_says("from-aws")
+        .never_says("from-terraform")
+        .never_says("k8s-aws-v1");
     aws.cluster.audit.assert_no_writes(|| {
         let (second, _folder) = job("up");
         second.finish().exits(0);
     });
 
     let secret = aws.cluster.get("secrets/argocd/argocd-secret");
-    assert_eq!([decoded(&secret, "sso"), decoded(&secret, "webhook")], ["from-aws-77d1", "from-terraform-91c2"]);
-    assert_eq!(aws.cluster.get("secrets/argocd/prod")["metadata"]["annotations"]["aws_account_id"], "012345678901");
+    assert_eq!(
+        [decoded(&secret, "sso"), decoded(&secret, "webhook")],
+        ["from-aws-77d1", "from-terraform-91c2"]
+    );
+    assert_eq!(
+        aws.cluster.get("secrets/argocd/prod")["metadata"]["annotations"]["aws_account_id"],
+        "012345678901"
+    );
     let blue: Value = serde_json::from_str(&decoded(&aws.cluster.get("secrets/argocd/blue"), "config")).unwrap();
     assert_eq!(
         blue["awsAuthConfig"],
         json!({"clusterName": "blue", "roleARN": "arn:aws:iam::123456789012:role/argocd"})
     );
-    assert_eq!(blue["tlsClientConfig"]["caData"], crate::testbed::base64(&aws.cluster.identity.ca));
+    assert_eq!(
+        blue["tlsClientConfig"]["caData"],
+        crate::testbed::base64(&aws.cluster.identity.ca)
+    );
 
     let token = aws.conditions.lock().unwrap().tokens[0].clone();
     let mut python = terraform.command(tools::path("python"));
     python.args(["-c", GET_TOKEN, &signed_at(&token).unwrap().as_second().to_string()]);
-    assert_eq!(terraform.start(&mut python).finish().exits(0).json()["status"]["token"], token);
+    assert_eq!(
+        terraform.start(&mut python).finish().exits(0).json()["status"]["token"],
+        token
+    );
 }
 
 #[test]
 fn a_wait_outlasts_its_token() {
     let aws = Aws::start();
     aws.conditions.lock().unwrap().token_life = Some(3);
-    let config =
-        format!("cluster: {{eks: {{name: prod, region: eu-west-1}}}}\nargocd: {{chart: {}}}", fixture("mini-argocd"));
-    aws.cluster.behave(|behaviour| behaviour.held_pods = vec!["secret-init"]);
+    let config = format!(
+        "cluster: {{eks: {{name: prod, region: eu-west-1}}}}\nargocd: {{chart: {}}}",
+        fixture("mini-argocd")
+    );
+    aws.cluster
+        .behave(|behaviour| behaviour.held_pods = vec!["secret-init"]);
     let project = aws.project(&config);
     let running = project.spawn("up");
     // The API server remembers a good token for 10 s.

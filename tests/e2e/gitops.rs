@@ -19,7 +19,10 @@ pub fn matching_chart() -> String {
 /// The small chart, a cluster secret, and the root Application `root`, which deploys the ConfigMap `default/workload`.
 pub fn with_root_app(cluster: &Cluster) -> (Project, GitServer) {
     let (project, git) = (crate::mini(cluster), GitServer::start());
-    git.commit(&[("bootstrap/workload.yaml", &crate::config_map("workload, namespace: default", "{}"))]);
+    git.commit(&[(
+        "bootstrap/workload.yaml",
+        &crate::config_map("workload, namespace: default", "{}"),
+    )]);
     let root = std::fs::read_to_string(fixture("root-app.yaml")).unwrap();
     let root = root.replace("  name: root\n", &format!("  name: root\n  finalizers: [{CASCADE}]\n"));
     project.write("root.yaml", root.replace("https://git.invalid/addons.git", &git.url));
@@ -97,5 +100,9 @@ pub fn await_status(cluster: &Cluster, name: &str, pointer: &str, value: impl In
 
 pub fn refresh(cluster: &Cluster, name: &str) {
     let annotations = json!({"argocd.argoproj.io/refresh": "normal"});
-    cluster.patch(&format!("applications/argocd/{name}"), "webhook", json!({"metadata": {"annotations": annotations}}));
+    cluster.patch(
+        &format!("applications/argocd/{name}"),
+        "webhook",
+        json!({"metadata": {"annotations": annotations}}),
+    );
 }

@@ -28,7 +28,11 @@ fn handed_over(cluster: &Cluster, chart: &str, in_git: Value, sync_policy: Value
     let project = Project::on(cluster, &config);
     // Argo CD has to track its objects in the same way from its first sync.
     let tracking = &app["spec"]["source"]["helm"]["valuesObject"]["configs"]["cm"][TRACKING];
-    let settings = if tracking.is_null() { json!({}) } else { json!({TRACKING: tracking}) };
+    let settings = if tracking.is_null() {
+        json!({})
+    } else {
+        json!({TRACKING: tracking})
+    };
     project
         .write("values.yaml", json!({"configs": {"cm": settings}}).to_string())
         .write("self.yaml", app.to_string())
@@ -38,10 +42,24 @@ fn handed_over(cluster: &Cluster, chart: &str, in_git: Value, sync_policy: Value
 
 /// Through Argo CD's own login.
 fn can_log_in(cluster: &Cluster, password: &str) -> bool {
-    let client = reqwest::blocking::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true).build().unwrap();
-    let url = format!("https://127.0.0.1:{}/api/v1/session", cluster.service_port("argocd", "argocd-server", 443));
+    let client = reqwest::blocking::Client::builder()
+        .no_proxy()
+        .tls_danger_accept_invalid_certs(true)
+        .build()
+        .unwrap();
+    let url = format!(
+        "https://127.0.0.1:{}/api/v1/session",
+        cluster.service_port("argocd", "argocd-server", 443)
+    );
     let login = json!({"username": "admin", "password": password}).to_string();
-    client.post(url).header("content-type", "application/json").body(login).send().unwrap().status().is_success()
+    client
+        .post(url)
+        .header("content-type", "application/json")
+        .body(login)
+        .send()
+        .unwrap()
+        .status()
+        .is_success()
 }
 
 fn hand_over_and_back(chart: &str, in_git: Value, sync_options: &[&str]) {
@@ -50,12 +68,20 @@ fn hand_over_and_back(chart: &str, in_git: Value, sync_options: &[&str]) {
     let (project, _git) = handed_over(&cluster, chart, in_git, sync_policy);
     assert_eq!(cluster.get(SETTINGS)["data"]["from"], "git");
     cluster.audit.assert_no_writes(|| {
-        project.up().says("argocd is handed over: Argo CD's Application self syncs it, so argoboot leaves it alone");
-        project.run("status").exits(0).says("handed over to the Application self");
+        project
+            .up()
+            .says("argocd is handed over: Argo CD's Application self syncs it, so argoboot leaves it alone");
+        project
+            .run("status")
+            .exits(0)
+            .says("handed over to the Application self");
     });
 
     let changed = cluster.audit.changed_during(|| {
-        project.edit("argoboot.yaml", "first-0f3a", "second-77c1").up().never_says("NOT made");
+        project
+            .edit("argoboot.yaml", "first-0f3a", "second-77c1")
+            .up()
+            .never_says("NOT made");
     });
     assert_eq!(changed, ["secrets/argocd/argocd-secret"]);
     eventually("the new password", || can_log_in(&cluster, "second-77c1").then_some(()));
@@ -67,17 +93,27 @@ fn hand_over_and_back(chart: &str, in_git: Value, sync_options: &[&str]) {
     project.write("values.yaml", values.to_string());
     project.run("plan").exits(0).says("will NOT be made");
     cluster.audit.assert_no_writes(|| {
-        project.up().says("were NOT made").says("the values of argocd (Argo CD's Application self syncs it)");
+        project
+            .up()
+            .says("were NOT made")
+            .says("the values of argocd (Argo CD's Application self syncs it)");
         let not_made = json!([{"unit": "argocd", "change": "the values of argocd", "application": "self"}]);
         assert_eq!(project.run("up -o json").exits(0).json()["not_made"], not_made);
     });
 
-    project.run("up --reclaim --timeout 1m").exits(0).says("Application self is stopped from syncing");
+    project
+        .run("up --reclaim --timeout 1m")
+        .exits(0)
+        .says("Application self is stopped from syncing");
     refresh(&cluster, "self");
     await_status(&cluster, "self", "/conditions/0/type", "SyncError");
     let settings = cluster.get(SETTINGS)["data"].take();
     assert!(settings["new"] == "value" && settings["from"].is_null(), "{settings}");
-    project.run("status").exits(2).says("`argoboot up --reclaim` took back").never_says("handed over");
+    project
+        .run("status")
+        .exits(2)
+        .says("`argoboot up --reclaim` took back")
+        .never_says("handed over");
     project.run("plan --detailed-exitcode").exits(0);
 }
 
@@ -96,7 +132,11 @@ fn under_label_tracking() {
 #[test]
 #[cfg_attr(not(corpus), ignore = "needs the corpus")]
 fn with_the_real_chart_and_server_side_syncs() {
-    hand_over_and_back(&matching_chart(), json!({"configs": {"cm": {"from": "git"}}}), &["ServerSideApply=true"]);
+    hand_over_and_back(
+        &matching_chart(),
+        json!({"configs": {"cm": {"from": "git"}}}),
+        &["ServerSideApply=true"],
+    );
 }
 
 #[test]
@@ -105,16 +145,27 @@ fn it_holds_only_while_an_application_syncs_the_release() {
     let hash = bcrypt::hash("from git", 4).unwrap();
     let in_git = json!({"configs": {"cm": {"from": "git"}, "secret": {"extra": {"admin.password": hash}}}});
     let (project, _git) = handed_over(&cluster, &fixture("mini-argocd"), in_git, json!({"automated": {}}));
-    project.up().says("admin_password (Argo CD's Application self syncs it)").never_says("the config's admin_password");
+    project
+        .up()
+        .says("admin_password (Argo CD's Application self syncs it)")
+        .never_says("the config's admin_password");
 
     cluster.delete(CONTROLLER);
     cluster.delete("deployments/argocd/argocd-server");
     project.run("status").exits(2).says("`up --reclaim` does");
     project.run("up --timeout 2s").exits(2).says("`up --reclaim` does");
 
-    cluster.patch("applications/argocd/self", "someone", json!({"metadata": {"finalizers": null}}));
+    cluster.patch(
+        "applications/argocd/self",
+        "someone",
+        json!({"metadata": {"finalizers": null}}),
+    );
     cluster.delete("applications/argocd/self");
-    project.run("status").exits(2).says("missing   Deployment argocd-server").never_says("handed over to");
+    project
+        .run("status")
+        .exits(2)
+        .says("missing   Deployment argocd-server")
+        .never_says("handed over to");
     project
         .edit("argoboot.yaml", "apps: [self.yaml]", "")
         .run("plan")
@@ -122,7 +173,9 @@ fn it_holds_only_while_an_application_syncs_the_release() {
         .says("no Application syncs it any more");
     project.up();
     assert!(cluster.find(CONTROLLER).is_some() && cluster.get(SETTINGS)["data"]["from"].is_null());
-    cluster.audit.assert_no_writes(|| drop((project.up(), project.run("status").exits(0))));
+    cluster
+        .audit
+        .assert_no_writes(|| drop((project.up(), project.run("status").exits(0))));
 }
 
 #[test]
@@ -150,11 +203,20 @@ fn reclaim_holds_against_a_sync_that_is_in_flight() {
     ]);
     refresh(&cluster, "self");
     eventually("the sync's hook", || cluster.find("jobs/argocd/slow"));
-    project.write("values.yaml", "configs: {cm: {new: value}}").run("up --reclaim --timeout 1m").exits(0);
+    project
+        .write("values.yaml", "configs: {cm: {new: value}}")
+        .run("up --reclaim --timeout 1m")
+        .exits(0);
     cluster.behave(|behaviour| behaviour.held_pods.clear());
     await_status(&cluster, "self", "/conditions/0/type", "SyncError");
-    assert_eq!(cluster.get(SETTINGS)["data"], json!({"url": "https://argocd.example.com", "new": "value"}));
-    project.run("plan --detailed-exitcode").exits(0).never_says("handed over");
+    assert_eq!(
+        cluster.get(SETTINGS)["data"],
+        json!({"url": "https://argocd.example.com", "new": "value"})
+    );
+    project
+        .run("plan --detailed-exitcode")
+        .exits(0)
+        .never_says("handed over");
 }
 
 #[test]
@@ -166,18 +228,31 @@ fn secrets_and_root_apps_go_one_by_one_and_down_still_removes_them() {
     let parent = application("parent", &git, "parent", "argocd");
     git.commit(&[
         ("parent/root.yaml", &documents(&[&root])),
-        ("from-git/a.yaml", &crate::config_map("workload, namespace: default", "{}")),
+        (
+            "from-git/a.yaml",
+            &crate::config_map("workload, namespace: default", "{}"),
+        ),
     ]);
     cluster.create("applications/argocd", parent);
     await_status(&cluster, "root", "/sync/comparedTo/source/path", "from-git");
     // A copy of someone else's tracking ID is no evidence.
     let tracking = json!({"argocd.argoproj.io/tracking-id": "parent:argoproj.io/Application:argocd/root"});
-    cluster.patch("secrets/argocd/green", "copier", json!({"metadata": {"annotations": tracking}}));
+    cluster.patch(
+        "secrets/argocd/green",
+        "copier",
+        json!({"metadata": {"annotations": tracking}}),
+    );
     project.edit("root.yaml", "path: bootstrap", "path: mine");
     project.edit("argoboot.yaml", "name: green", "name: green\n  metadata: {a: b}");
-    project.up().says("Application argocd/root is handed over").says("NOT made");
+    project
+        .up()
+        .says("Application argocd/root is handed over")
+        .says("NOT made");
     assert_eq!(cluster.get("secrets/argocd/green")["metadata"]["annotations"]["a"], "b");
-    assert_eq!(cluster.get("applications/argocd/root")["spec"]["source"]["path"], "from-git");
+    assert_eq!(
+        cluster.get("applications/argocd/root")["spec"]["source"]["path"],
+        "from-git"
+    );
 
     let secret = crate::rendered(&project, "--only clusters").remove(0);
     cluster.delete("secrets/argocd/green");

@@ -65,7 +65,9 @@ const PIECES: [&str; 52] = [
 ];
 
 fn text(random: &mut ChaCha8Rng, most: usize) -> String {
-    (0..random.random_range(0..=most)).map(|_| *PIECES.choose(random).unwrap()).collect()
+    (0..random.random_range(0..=most))
+        .map(|_| *PIECES.choose(random).unwrap())
+        .collect()
 }
 
 fn number(random: &mut ChaCha8Rng) -> f64 {
@@ -75,10 +77,15 @@ fn number(random: &mut ChaCha8Rng) -> f64 {
 
 fn tree(random: &mut ChaCha8Rng, depth: usize) -> Value {
     match random.random_range(0..if depth == 0 { 6 } else { 10 }) {
-        0 => [Value::Null, true.into(), number(random).into()].choose(random).unwrap().clone(),
+        0 => [Value::Null, true.into(), number(random).into()]
+            .choose(random)
+            .unwrap()
+            .clone(),
         1..=3 => text(random, 3).into(),
         4 | 5 => text(random, 14).into(),
-        6 => (0..random.random_range(0..4)).map(|_| tree(random, depth - 1)).collect(),
+        6 => (0..random.random_range(0..4))
+            .map(|_| tree(random, depth - 1))
+            .collect(),
         _ => (0..random.random_range(0..4))
             .map(|_| (text(random, 3).replace("<<", "k"), tree(random, depth - 1)))
             .collect(),
@@ -86,10 +93,14 @@ fn tree(random: &mut ChaCha8Rng, depth: usize) -> Value {
 }
 
 fn compare(pipeline: &str, inputs: &[String]) {
-    let templates: Vec<String> =
-        (0..inputs.len()).map(|index| format!("{{{{ $v := index .Values.inputs {index} }}}}{pipeline}")).collect();
+    let templates: Vec<String> = (0..inputs.len())
+        .map(|index| format!("{{{{ $v := index .Values.inputs {index} }}}}{pipeline}"))
+        .collect();
     let values: String = inputs.iter().map(|input| format!("- {input}\n")).collect();
-    assert_same_output(&templates.iter().map(String::as_str).collect::<Vec<&str>>(), &format!("inputs:\n{values}"));
+    assert_same_output(
+        &templates.iter().map(String::as_str).collect::<Vec<&str>>(),
+        &format!("inputs:\n{values}"),
+    );
 }
 
 #[test]
@@ -109,10 +120,16 @@ fn keys_are_in_helms_order() {
     let mut random = ChaCha8Rng::seed_from_u64(2);
     let mut key = || {
         (0..3)
-            .map(|_| *["a", "B", "-", ".", "_", "é", "x1-", "x2.", "x10_", "x02-"].choose(&mut random).unwrap())
+            .map(|_| {
+                *["a", "B", "-", ".", "_", "é", "x1-", "x2.", "x10_", "x02-"]
+                    .choose(&mut random)
+                    .unwrap()
+            })
             .collect::<String>()
     };
-    let maps: Vec<String> = (0..200).map(|_| (0..12).map(|_| (key(), 1)).collect::<Value>().to_string()).collect();
+    let maps: Vec<String> = (0..200)
+        .map(|_| (0..12).map(|_| (key(), 1)).collect::<Value>().to_string())
+        .collect();
     compare("{{ toYaml $v }}{{ toYamlPretty $v }}", &maps);
 }
 
@@ -129,10 +146,14 @@ fn numbers_print_as_in_helm() {
 #[test]
 fn bare_scalars_are_read_as_in_helm() {
     let mut random = ChaCha8Rng::seed_from_u64(4);
-    let pieces =
-        ["0", "1", "8", "9", "_", ".", "e", "+", "-", "x", "o", "b", "F", ":3", "y", "N", "on", "Off", "~", "2024-1-2"];
-    let scalars = (0..1500)
-        .map(|_| (0..random.random_range(1..5)).map(|_| *pieces.choose(&mut random).unwrap()).collect::<String>());
+    let pieces = [
+        "0", "1", "8", "9", "_", ".", "e", "+", "-", "x", "o", "b", "F", ":3", "y", "N", "on", "Off", "~", "2024-1-2",
+    ];
+    let scalars = (0..1500).map(|_| {
+        (0..random.random_range(1..5))
+            .map(|_| *pieces.choose(&mut random).unwrap())
+            .collect::<String>()
+    });
     let scalars: Vec<String> = scalars.filter(|scalar| !scalar.chars().all(|c| c == '-')).collect();
     compare("{{ kindOf $v }} {{ toJson $v }} {{ toYaml $v }}", &scalars);
 }
@@ -166,13 +187,17 @@ fn layer(random: &mut ChaCha8Rng, subcharts: &[&str], depth: usize) -> Value {
 fn values_merge_as_in_helm() {
     for seed in 0..120 {
         let random = &mut ChaCha8Rng::seed_from_u64(seed);
-        let project =
-            Project::new(&format!("{NO_ARGOCD}charts: {{top: {{chart: ./top, values: [one.yaml, two.yaml]}}}}"));
+        let project = Project::new(&format!(
+            "{NO_ARGOCD}charts: {{top: {{chart: ./top, values: [one.yaml, two.yaml]}}}}"
+        ));
         let names = [*["mid", "alias"].choose(random).unwrap(), "leaf", ""];
-        for (level, (folder, name, child)) in
-            [("top", "top", "mid"), ("top/charts/mid", "mid", "leaf"), ("top/charts/mid/charts/leaf", "leaf", "")]
-                .into_iter()
-                .enumerate()
+        for (level, (folder, name, child)) in [
+            ("top", "top", "mid"),
+            ("top/charts/mid", "mid", "leaf"),
+            ("top/charts/mid/charts/leaf", "leaf", ""),
+        ]
+        .into_iter()
+        .enumerate()
         {
             project.chart(folder, "1.0.0", "{apiVersion: v1, kind: ConfigMap, metadata: {name: {{ .Chart.Name }}}, data: {v: {{ toJson .Values | quote }}}}");
             let imports = [
@@ -197,12 +222,19 @@ fn values_merge_as_in_helm() {
         if random.random_bool(0.2) {
             second["tags"] = json!({"t": random.random_bool(0.5)});
         }
-        project.write("one.yaml", layer(random, &names, 2).to_string()).write("two.yaml", second.to_string());
+        project
+            .write("one.yaml", layer(random, &names, 2).to_string())
+            .write("two.yaml", second.to_string());
 
         let by_name = |objects: Vec<Value>| {
-            objects.into_iter().map(|o| (o["metadata"]["name"].to_string(), o["data"]["v"].clone())).collect::<Value>()
+            objects
+                .into_iter()
+                .map(|o| (o["metadata"]["name"].to_string(), o["data"]["v"].clone()))
+                .collect::<Value>()
         };
-        let theirs = helm_template(&project, "top ./top -f one.yaml -f two.yaml").exits(0).stdout;
+        let theirs = helm_template(&project, "top ./top -f one.yaml -f two.yaml")
+            .exits(0)
+            .stdout;
         let files = [
             "one.yaml",
             "two.yaml",

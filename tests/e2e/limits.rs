@@ -8,15 +8,36 @@ use crate::testbed::Project;
 fn templates_that_would_never_end_are_stopped() {
     let cases = [
         (r#"{{ include "forever" . }}"#.to_owned(), "limit of 1000 levels"),
-        (r#"{{ $t := "{{ tpl .t . }}" }}{{ tpl $t (dict "t" $t) }}"#.into(), "limit of 1000 levels"),
+        (
+            r#"{{ $t := "{{ tpl .t . }}" }}{{ tpl $t (dict "t" $t) }}"#.into(),
+            "limit of 1000 levels",
+        ),
         (r#"{{ repeat 999999999999 "ab" }}"#.into(), "limit of 64 MiB"),
         (r#"{{ until 999999999999 }}"#.into(), "limit of 64 MiB"),
-        (r#"{{ $s := "ab" }}{{ range 99 }}{{ $s = print $s $s }}{{ end }}"#.into(), "limit of 64 MiB"),
-        (r#"{{ $l := list }}{{ range 60 }}{{ $l = list $l $l }}{{ end }}{{ toJson $l }}"#.into(), "limit of 64 MiB"),
-        (r#"{{ $d := dict }}{{ $_ := set $d "self" $d }}{{ toYaml $d }}"#.into(), "contains itself"),
-        (r#"{{ range 999999999999 }}{{ end }}"#.into(), "limit of 30 million steps"),
-        (format!("{{{{ {}1{} }}}}", "(".repeat(9999), ")".repeat(9999)), "limit of 200 levels"),
-        (r#"{{ genPrivateKey "dsa" }}"#.into(), "_case0.tpl:1: genPrivateKey: argoboot doesn't support DSA"),
+        (
+            r#"{{ $s := "ab" }}{{ range 99 }}{{ $s = print $s $s }}{{ end }}"#.into(),
+            "limit of 64 MiB",
+        ),
+        (
+            r#"{{ $l := list }}{{ range 60 }}{{ $l = list $l $l }}{{ end }}{{ toJson $l }}"#.into(),
+            "limit of 64 MiB",
+        ),
+        (
+            r#"{{ $d := dict }}{{ $_ := set $d "self" $d }}{{ toYaml $d }}"#.into(),
+            "contains itself",
+        ),
+        (
+            r#"{{ range 999999999999 }}{{ end }}"#.into(),
+            "limit of 30 million steps",
+        ),
+        (
+            format!("{{{{ {}1{} }}}}", "(".repeat(9999), ")".repeat(9999)),
+            "limit of 200 levels",
+        ),
+        (
+            r#"{{ genPrivateKey "dsa" }}"#.into(),
+            "_case0.tpl:1: genPrivateKey: argoboot doesn't support DSA",
+        ),
     ];
     for (template, message) in cases {
         probe_chart(&[&template], "").run("render").exits(1).says(message);
@@ -25,7 +46,9 @@ fn templates_that_would_never_end_are_stopped() {
 
 #[test]
 fn yaml_that_nests_or_expands_too_far_is_refused() {
-    let bomb: String = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1)).collect();
+    let bomb: String = (1..40)
+        .map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1))
+        .collect();
     let cases = [
         ("[".repeat(100_000), "limit of 200 levels"),
         ("- ".repeat(230), "limit of 200 levels"),
@@ -33,7 +56,11 @@ fn yaml_that_nests_or_expands_too_far_is_refused() {
     ];
     for (text, message) in cases {
         Project::new(&text).run("render").exits(1).says(message);
-        probe_chart(&["x"], &text).run("render").exits(1).says("values.yaml").says(message);
+        probe_chart(&["x"], &text)
+            .run("render")
+            .exits(1)
+            .says("values.yaml")
+            .says(message);
     }
 }
 
@@ -49,14 +76,30 @@ fn archives_stay_within_their_limits_and_their_folder() {
             bytes.extend(header.as_bytes());
         }
         let mut packed = Vec::new();
-        std::io::copy(&mut flate2::read::GzEncoder::new(&bytes[..], flate2::Compression::fast()), &mut packed).unwrap();
+        std::io::copy(
+            &mut flate2::read::GzEncoder::new(&bytes[..], flate2::Compression::fast()),
+            &mut packed,
+        )
+        .unwrap();
         packed
     };
     let cases = [
-        (archive(&mut [("c/../../escaped".into(), 0)].into_iter()), "reaches outside the chart"),
-        (archive(&mut [("/etc/escaped".into(), 0)].into_iter()), "reaches outside the chart"),
-        (archive(&mut [("c/huge".into(), 1 << 32)].into_iter()), "limit of 100 MiB"),
-        (archive(&mut (0..20_001).map(|n| (format!("c/{n}"), 0))), "limit of 20,000 files"),
+        (
+            archive(&mut [("c/../../escaped".into(), 0)].into_iter()),
+            "reaches outside the chart",
+        ),
+        (
+            archive(&mut [("/etc/escaped".into(), 0)].into_iter()),
+            "reaches outside the chart",
+        ),
+        (
+            archive(&mut [("c/huge".into(), 1 << 32)].into_iter()),
+            "limit of 100 MiB",
+        ),
+        (
+            archive(&mut (0..20_001).map(|n| (format!("c/{n}"), 0))),
+            "limit of 20,000 files",
+        ),
         (b"<html>".to_vec(), "not a gzipped tar archive"),
     ];
     for (bytes, message) in cases {

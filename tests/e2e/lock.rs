@@ -22,7 +22,12 @@ struct Traffic {
 /// A project with many objects, behind a proxy in which each of their writes takes 2 s.
 fn loaded(cluster: &Cluster) -> (Project, Server, Arc<Traffic>) {
     let project = Project::on(cluster, &format!("{NO_ARGOCD}manifests: [m.yaml]"));
-    project.write("m.yaml", (0..OBJECTS).map(|index| config_map(&format!("c{index}"), "{}")).collect::<String>());
+    project.write(
+        "m.yaml",
+        (0..OBJECTS)
+            .map(|index| config_map(&format!("c{index}"), "{}"))
+            .collect::<String>(),
+    );
     let traffic = Arc::new(Traffic::default());
     let shared = traffic.clone();
     let proxy = proxy::intercepting(cluster, move |request, forward| {
@@ -45,7 +50,9 @@ fn renewals_pass_the_writes_that_are_queued() {
     let cluster = Cluster::start();
     let (project, _proxy, traffic) = loaded(&cluster);
     let first = project.spawn("up");
-    eventually("the first writes", || (traffic.writes.load(Ordering::SeqCst) > 0).then_some(()));
+    eventually("the first writes", || {
+        (traffic.writes.load(Ordering::SeqCst) > 0).then_some(())
+    });
     let second = project.spawn("up");
     first.finish().exits(0);
     second.finish().exits(0).says("it is held by");
@@ -57,7 +64,9 @@ fn queued_writes_stop_once_the_lock_can_not_be_renewed() {
     let cluster = Cluster::start();
     let (project, _proxy, traffic) = loaded(&cluster);
     let run = project.spawn("up");
-    eventually("the first writes", || (traffic.writes.load(Ordering::SeqCst) > 0).then_some(()));
+    eventually("the first writes", || {
+        (traffic.writes.load(Ordering::SeqCst) > 0).then_some(())
+    });
     traffic.drops_renewals.store(true, Ordering::SeqCst);
 
     // By now another run could have taken the Lease.

@@ -51,7 +51,9 @@ fn standard(cluster: &Cluster, chart: &str) -> Project {
     let config =
         format!("cluster:\n  name: green\nargocd:\n  chart: {chart}\n  values: [values.yaml]\napps: [root.yaml]\n");
     let project = Project::on(cluster, &config);
-    project.write("values.yaml", "").write("root.yaml", std::fs::read(fixture("root-app.yaml")).unwrap());
+    project
+        .write("values.yaml", "")
+        .write("root.yaml", std::fs::read(fixture("root-app.yaml")).unwrap());
     project
 }
 
@@ -87,13 +89,21 @@ fn hook_job(name: &str, annotations: &str) -> String {
 }
 
 fn rendered(project: &Project, flags: &str) -> Vec<Value> {
-    project.run(&format!("render -o json --show-secrets {flags}")).exits(0).json()["items"].as_array().unwrap().clone()
+    project
+        .run(&format!("render -o json --show-secrets {flags}"))
+        .exits(0)
+        .json()["items"]
+        .as_array()
+        .unwrap()
+        .clone()
 }
 
 /// The state's JSON, as text.
 fn stored_state(cluster: &Cluster, name: &str) -> String {
     let secret = cluster.get(&format!("secrets/argocd/argoboot-{name}"));
-    let packed = data_encoding::BASE64.decode(secret["data"]["state.json.gz"].as_str().unwrap().as_bytes()).unwrap();
+    let packed = data_encoding::BASE64
+        .decode(secret["data"]["state.json.gz"].as_str().unwrap().as_bytes())
+        .unwrap();
     std::io::read_to_string(flate2::read::GzDecoder::new(&packed[..])).unwrap()
 }
 
@@ -101,7 +111,9 @@ fn stored_state(cluster: &Cluster, name: &str) -> String {
 #[track_caller]
 fn assert_order(writes: &[testbed::Request], expected: &[&str]) {
     let position = |wanted: &&str| {
-        writes.iter().position(|w| !w.is_dry_run && format!("{} {}", w.verb, w.object).ends_with(wanted))
+        writes
+            .iter()
+            .position(|w| !w.is_dry_run && format!("{} {}", w.verb, w.object).ends_with(wanted))
     };
     let positions: Vec<Option<usize>> = expected.iter().map(position).collect();
     assert!(
@@ -115,18 +127,26 @@ fn inventory(cluster: &Cluster) -> std::collections::BTreeMap<String, Value> {
     let kinds = "configmaps secrets services serviceaccounts deployments statefulsets roles rolebindings clusterroles \
         clusterrolebindings networkpolicies applications customresourcedefinitions";
     let mut found = std::collections::BTreeMap::new();
-    for (plural, mut object) in kinds
-        .split_whitespace()
-        .flat_map(|plural| cluster.list(plural, "argoboot/bootstrap").into_iter().map(move |o| (plural, o)))
-    {
+    for (plural, mut object) in kinds.split_whitespace().flat_map(|plural| {
+        cluster
+            .list(plural, "argoboot/bootstrap")
+            .into_iter()
+            .map(move |o| (plural, o))
+    }) {
         let name = format!("{plural}/{}", object["metadata"]["name"].as_str().unwrap());
         let varying = [
             ("", "status operation"),
-            ("/metadata", "uid resourceVersion creationTimestamp generation managedFields"),
+            (
+                "/metadata",
+                "uid resourceVersion creationTimestamp generation managedFields",
+            ),
             ("/metadata/annotations", "deployment.kubernetes.io/revision"),
             ("/spec", "clusterIP clusterIPs"),
             ("/spec/source", "directory"),
-            ("/data", "state.json.gz server.secretkey admin.password admin.passwordMtime tls.crt tls.key"),
+            (
+                "/data",
+                "state.json.gz server.secretkey admin.password admin.passwordMtime tls.crt tls.key",
+            ),
         ];
         for (pointer, keys) in varying {
             object

@@ -32,13 +32,24 @@ fn an_object_follows_its_namespace_and_crd_from_any_chart() {
     );
     // A group whose server is gone, as metrics.k8s.io is before there are nodes.
     let broken = json!({"group": "metrics.k8s.io", "version": "v1beta1", "groupPriorityMinimum": 1, "versionPriority": 1, "insecureSkipTLSVerify": true, "service": {"namespace": "default", "name": "absent"}});
-    cluster.create("apiservices", json!({"metadata": {"name": "v1beta1.metrics.k8s.io"}, "spec": broken}));
+    cluster.create(
+        "apiservices",
+        json!({"metadata": {"name": "v1beta1.metrics.k8s.io"}, "spec": broken}),
+    );
 
     cluster.audit.assert_no_writes(|| {
-        drop(project.run("plan").exits(0).says("can't be validated until their CRDs are applied: Widget a/w"))
+        drop(
+            project
+                .run("plan")
+                .exits(0)
+                .says("can't be validated until their CRDs are applied: Widget a/w"),
+        )
     });
     let writes = cluster.audit.writes_during(|| drop(project.up()));
-    assert_order(&writes, &["customresourcedefinitions/widgets.example.com", "widgets/a/w"]);
+    assert_order(
+        &writes,
+        &["customresourcedefinitions/widgets.example.com", "widgets/a/w"],
+    );
     assert_order(&writes, &["namespaces/made", "configmaps/made/early"]);
     cluster.audit.assert_no_writes(|| drop(project.up()));
 }
@@ -52,11 +63,9 @@ fn needs_orders_charts_and_the_rest_run_at_once() {
             "{NO_ARGOCD}charts: {{first: {{chart: ./slow}}, second: {{chart: ./quick, needs: [first]}}, free: {{chart: ./quick}}}}"
         ),
     );
-    project.chart("slow", "1.0.0", &hook_job("slow", "helm.sh/hook: post-install")).chart(
-        "quick",
-        "1.0.0",
-        &config_map("quick", "{}"),
-    );
+    project
+        .chart("slow", "1.0.0", &hook_job("slow", "helm.sh/hook: post-install"))
+        .chart("quick", "1.0.0", &config_map("quick", "{}"));
     cluster.behave(|behaviour| behaviour.held_pods = vec!["slow"]);
     let mut running = project.spawn("up");
     running.wait_to_say("Job first/slow");
@@ -70,7 +79,10 @@ fn needs_orders_charts_and_the_rest_run_at_once() {
 #[test]
 fn hooks_keep_their_events_weights_and_delete_policies() {
     let cluster = Cluster::start();
-    let project = Project::on(&cluster, &format!("{NO_ARGOCD}charts: {{c: {{chart: ./c, values: [{{v: 1}}]}}}}"));
+    let project = Project::on(
+        &cluster,
+        &format!("{NO_ARGOCD}charts: {{c: {{chart: ./c, values: [{{v: 1}}]}}}}"),
+    );
     let template = [
         hook_job(
             "a-heavy",
@@ -81,7 +93,10 @@ fn hooks_keep_their_events_weights_and_delete_policies() {
             .replace("backoffLimit: 0", "ttlSecondsAfterFinished: 0"),
         hook_job("upgrade", "helm.sh/hook: pre-upgrade"),
         hook_job("unknown", "helm.sh/hook: 'pre-install,crd-install'"),
-        config_map("main", "{v: '{{ .Values.v }} {{ .Release.IsUpgrade }} {{ .Release.Revision }}'}"),
+        config_map(
+            "main",
+            "{v: '{{ .Values.v }} {{ .Release.IsUpgrade }} {{ .Release.Revision }}'}",
+        ),
     ];
     project.chart("c", "1.0.0", &template.concat());
     let writes = cluster.audit.writes_during(|| drop(project.up()));
@@ -95,7 +110,11 @@ fn hooks_keep_their_events_weights_and_delete_policies() {
             "patch jobs/c/vanishing",
         ],
     );
-    assert!(!writes.iter().any(|write| write.object.ends_with("/upgrade") || write.object.ends_with("/unknown")));
+    assert!(
+        !writes
+            .iter()
+            .any(|write| write.object.ends_with("/upgrade") || write.object.ends_with("/unknown"))
+    );
     assert_eq!(cluster.get("configmaps/c/main")["data"]["v"], "1 false 1");
     cluster.delete("jobs/c/z-light");
     cluster.audit.assert_no_writes(|| drop(project.up()));
@@ -103,13 +122,21 @@ fn hooks_keep_their_events_weights_and_delete_policies() {
     // A failed hook leaves its Job, and the next run makes it anew.
     project.edit("argoboot.yaml", "v: 1", "v: 2");
     cluster.behave(|behaviour| behaviour.pod_status = Some(("upgrade", json!({"phase": "Failed"}))));
-    project.run("up").exits(1).says("the pre-upgrade hook Job c/upgrade stopped the run");
+    project
+        .run("up")
+        .exits(1)
+        .says("the pre-upgrade hook Job c/upgrade stopped the run");
     project.run("status").exits(2).says("interrupted");
     cluster.behave(|behaviour| behaviour.pod_status = None);
     let writes = cluster.audit.writes_during(|| drop(project.up()));
     assert_order(
         &writes,
-        &["delete jobs/c/upgrade", "patch jobs/c/upgrade", "configmaps/c/main", "patch jobs/c/vanishing"],
+        &[
+            "delete jobs/c/upgrade",
+            "patch jobs/c/upgrade",
+            "configmaps/c/main",
+            "patch jobs/c/vanishing",
+        ],
     );
     assert_eq!(cluster.get("configmaps/c/main")["data"]["v"], "2 true 2");
 }
@@ -153,23 +180,35 @@ fn a_webhook_that_is_not_up_is_waited_for_and_a_denial_is_not() {
     drop(server);
     let _server = webhook(port, &identity, false);
     cluster.delete("services/argocd/argocd-server");
-    let writes = cluster.audit.writes_during(|| drop(project.run("up").exits(1).says("not on Fridays")));
-    assert!(writes.iter().filter(|write| write.object.starts_with("services/") && !write.is_dry_run).count() <= 1);
+    let writes = cluster
+        .audit
+        .writes_during(|| drop(project.run("up").exits(1).says("not on Fridays")));
+    assert!(
+        writes
+            .iter()
+            .filter(|write| write.object.starts_with("services/") && !write.is_dry_run)
+            .count()
+            <= 1
+    );
 }
 
 #[test]
 fn crds_are_upgraded_and_never_pruned_however_large() {
     let cluster = Cluster::start();
     let project = Project::on(&cluster, &format!("{NO_ARGOCD}charts: {{c: {{chart: ./c}}}}"));
-    let padding: String =
-        (0..3000).map(|n| format!(", p{n}: {{type: string, description: {}}}", "x".repeat(300))).collect();
-    project
-        .chart("c", "1.0.0", WIDGET)
-        .write("c/crds/w.yaml", widget_crd(&format!("size: {{type: integer}}{padding}")));
+    let padding: String = (0..3000)
+        .map(|n| format!(", p{n}: {{type: string, description: {}}}", "x".repeat(300)))
+        .collect();
+    project.chart("c", "1.0.0", WIDGET).write(
+        "c/crds/w.yaml",
+        widget_crd(&format!("size: {{type: integer}}{padding}")),
+    );
     for other in ["gadget", "gizmo"] {
         project.write(
             &format!("c/crds/{other}.yaml"),
-            widget_crd(&padding[2..]).replace("widget", other).replace("Widget", &format!("G{}", &other[1..])),
+            widget_crd(&padding[2..])
+                .replace("widget", other)
+                .replace("Widget", &format!("G{}", &other[1..])),
         );
     }
     project.up();
@@ -177,15 +216,25 @@ fn crds_are_upgraded_and_never_pruned_however_large() {
 
     project.write(
         "c/crds/w.yaml",
-        widget_crd(&format!("size: {{type: integer}}, colour: {{type: string}}{}", padding.replace('x', "z"))),
+        widget_crd(&format!(
+            "size: {{type: integer}}, colour: {{type: string}}{}",
+            padding.replace('x', "z")
+        )),
     );
     project.chart("c", "2.0.0", &WIDGET.replace("size: 1", "size: 1, colour: red"));
     assert!(project.run("plan").exits(0).says("field(s) of its schema").stdout.len() < 1_000);
     project.up();
     assert_eq!(cluster.get("widgets/c/w")["colour"], "red");
 
-    project.edit("c/crds/w.yaml", "name: v1", "name: v2").edit("c/templates/all.yaml", "/v1", "/v2");
-    assert!(cluster.audit.changed_during(|| drop(project.run("up").exits(1).says("storedVersions"))).is_empty());
+    project
+        .edit("c/crds/w.yaml", "name: v1", "name: v2")
+        .edit("c/templates/all.yaml", "/v1", "/v2");
+    assert!(
+        cluster
+            .audit
+            .changed_during(|| drop(project.run("up").exits(1).says("storedVersions")))
+            .is_empty()
+    );
     std::fs::remove_dir_all(project.path("c/crds")).unwrap();
     project
         .edit("c/templates/all.yaml", "/v2", "/v1")

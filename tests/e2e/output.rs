@@ -9,8 +9,10 @@ use crate::{config_map, mini};
 
 #[track_caller]
 fn snapshot(name: &str, outcomes: &[(&str, Outcome)]) {
-    let text: Vec<String> =
-        outcomes.iter().map(|(command, outcome)| format!("$ argoboot {command}\n{outcome}")).collect();
+    let text: Vec<String> = outcomes
+        .iter()
+        .map(|(command, outcome)| format!("$ argoboot {command}\n{outcome}"))
+        .collect();
     let filters = vec![
         (r"127\.0\.0\.1:\d+", "127.0.0.1:PORT"),
         (r"\d+\.\ds", "N.Ns"),
@@ -42,8 +44,10 @@ fn config_errors() {
         "argocd:\n  values: values.yaml\n",
         "argocd: {version: 9.4.3, admin_pasword: hunter22}\n",
     ];
-    let mut outcomes: Vec<(&str, Outcome)> =
-        configs.iter().map(|config| ("render", Project::new(config).run("render"))).collect();
+    let mut outcomes: Vec<(&str, Outcome)> = configs
+        .iter()
+        .map(|config| ("render", Project::new(config).run("render")))
+        .collect();
     outcomes.push(("render -o json", Project::new(configs[0]).run("render -o json")));
     snapshot("config_errors", &outcomes);
 }
@@ -52,13 +56,21 @@ fn config_errors() {
 fn plans_and_reports() {
     let cluster = Cluster::start();
     let project = mini(&cluster);
-    project
-        .append("argoboot.yaml", "manifests: [m.yaml]\n")
-        .write("m.yaml", config_map("old", "{}") + &config_map("text", "{script: \"a\\nb\\nc\\n\"}"));
-    let mut outcomes: Vec<(&str, Outcome)> =
-        ["plan", "up", "status"].map(|command| (command, project.run(command))).into();
-    project.write("values.yaml", "global: {domain: argocd.corp.test}\nserver: {env: [{name: A, value: b}]}");
-    project.write("m.yaml", config_map("new", "{}") + &config_map("text", "{script: \"a\\nB\\nc\\n\"}"));
+    project.append("argoboot.yaml", "manifests: [m.yaml]\n").write(
+        "m.yaml",
+        config_map("old", "{}") + &config_map("text", "{script: \"a\\nb\\nc\\n\"}"),
+    );
+    let mut outcomes: Vec<(&str, Outcome)> = ["plan", "up", "status"]
+        .map(|command| (command, project.run(command)))
+        .into();
+    project.write(
+        "values.yaml",
+        "global: {domain: argocd.corp.test}\nserver: {env: [{name: A, value: b}]}",
+    );
+    project.write(
+        "m.yaml",
+        config_map("new", "{}") + &config_map("text", "{script: \"a\\nB\\nc\\n\"}"),
+    );
     cluster.patch(
         "services/argocd/argocd-server",
         "kubectl-edit",
@@ -78,7 +90,11 @@ fn init_then_up_works_and_init_overwrites_nothing() {
     let project = Project::on(&cluster, "");
     project.run("init").exits(0).says("Wrote values.yaml.tera");
     // The one edit: no test may reach the real repository.
-    project.edit("argoboot.yaml", "  version: 9.4.3", &format!("  version: 9.4.3\n  repository: {}", repository.url));
+    project.edit(
+        "argoboot.yaml",
+        "  version: 9.4.3",
+        &format!("  version: 9.4.3\n  repository: {}", repository.url),
+    );
     project.up().never_says("warning");
     assert!(cluster.find("applicationsets/argocd/addons").is_none());
     std::fs::remove_file(project.path("argoboot.yaml")).unwrap();
@@ -87,9 +103,16 @@ fn init_then_up_works_and_init_overwrites_nothing() {
 
     let project = Project::new("");
     project.run("init --repo git@git.invalid:acme/addons.git").exits(0);
-    project.edit("argoboot.yaml", "  version: 9.4.3", &format!("  version: 9.4.3\n  repository: {}", repository.url));
+    project.edit(
+        "argoboot.yaml",
+        "  version: 9.4.3",
+        &format!("  version: 9.4.3\n  repository: {}", repository.url),
+    );
     let secret = crate::rendered(&project, "--only clusters").remove(0);
-    assert_eq!(secret["metadata"]["annotations"]["addons_repo_url"], "git@git.invalid:acme/addons.git");
+    assert_eq!(
+        secret["metadata"]["annotations"]["addons_repo_url"],
+        "git@git.invalid:acme/addons.git"
+    );
     Project::new("").run("completions zsh").exits(0).says("--allow-destroy");
 }
 
@@ -115,8 +138,15 @@ fn a_closed_pipe_stops_nothing() {
 #[cfg(target_os = "linux")]
 fn on_a_terminal(project: &Project, arguments: &str, input: &str, environment: &[(&str, &str)]) -> Outcome {
     let mut script = project.command("/usr/bin/script");
-    script.args(["-qec", &format!("/bin/stty cols 60 rows 40; {} {arguments}", project.binary.display()), "/dev/null"]);
-    script.env("TERM", "xterm").env("SHELL", "/bin/sh").envs(environment.iter().copied());
+    script.args([
+        "-qec",
+        &format!("/bin/stty cols 60 rows 40; {} {arguments}", project.binary.display()),
+        "/dev/null",
+    ]);
+    script
+        .env("TERM", "xterm")
+        .env("SHELL", "/bin/sh")
+        .envs(environment.iter().copied());
     let mut running = project.start(script.stdin(Stdio::piped()));
     let mut keyboard = running.child.stdin.take().unwrap();
     std::io::Write::write_all(&mut keyboard, input.as_bytes()).unwrap();
@@ -128,11 +158,20 @@ fn on_a_terminal(project: &Project, arguments: &str, input: &str, environment: &
 fn a_terminal_gets_live_lines_colour_and_a_question() {
     let cluster = Cluster::start();
     let project = mini(&cluster);
-    on_a_terminal(&project, "up", "", &[]).exits(0).says("waiting for ").says("\x1b[32m");
-    on_a_terminal(&project, "status", "", &[("NO_COLOR", "1")]).exits(0).never_says("\x1b[");
+    on_a_terminal(&project, "up", "", &[])
+        .exits(0)
+        .says("waiting for ")
+        .says("\x1b[32m");
+    on_a_terminal(&project, "status", "", &[("NO_COLOR", "1")])
+        .exits(0)
+        .never_says("\x1b[");
     project.edit("argoboot.yaml", "apps: [root.yaml]", "");
     cluster.audit.assert_no_writes(|| {
-        drop(on_a_terminal(&project, "up", "n\n", &[]).exits(1).says("Application argocd/root is removed"))
+        drop(
+            on_a_terminal(&project, "up", "n\n", &[])
+                .exits(1)
+                .says("Application argocd/root is removed"),
+        )
     });
     on_a_terminal(&project, "up", "yes\n", &[]).exits(0);
     assert!(cluster.find("applications/argocd/root").is_none());

@@ -18,7 +18,10 @@ fn installed_by_44c2533() -> (Cluster, Project) {
         cluster.restore(text(entry, "/plural"), &entry["object"]);
     }
     // A hook's pod made this one, and not argoboot.
-    cluster.create("secrets/argocd", json!({"metadata": {"name": "argocd-redis"}, "stringData": {"auth": "a"}}));
+    cluster.create(
+        "secrets/argocd",
+        json!({"metadata": {"name": "argocd-redis"}, "stringData": {"auth": "a"}}),
+    );
     project.run("status --wait --timeout 30s").exits(0);
     (cluster, project)
 }
@@ -28,7 +31,10 @@ fn the_first_run_after_44c2533_restarts_and_rotates_nothing() {
     let (cluster, project) = installed_by_44c2533();
     let secrets = || ["secrets/db/db", "secrets/argocd/argocd-secret"].map(|name| cluster.get(name)["data"].clone());
     let before = secrets();
-    assert_eq!(cluster.audit.changed_during(|| drop(project.up())), ["secrets/db/argoboot-default-db-seed"]);
+    assert_eq!(
+        cluster.audit.changed_during(|| drop(project.up())),
+        ["secrets/db/argoboot-default-db-seed"]
+    );
     cluster.audit.assert_no_writes(|| drop(project.up()));
     assert!(!stored_state(&cluster, "default").contains("format1"));
 
@@ -40,7 +46,11 @@ fn the_first_run_after_44c2533_restarts_and_rotates_nothing() {
     // The delete hooks that it stored still run.
     project.run("down --yes").exits(0);
     assert!(
-        cluster.audit.requests().iter().any(|request| request.verb == "patch" && request.object == "jobs/db/farewell")
+        cluster
+            .audit
+            .requests()
+            .iter()
+            .any(|request| request.verb == "patch" && request.object == "jobs/db/farewell")
     );
     assert_eq!(cluster.list("secrets", "argoboot/bootstrap"), [Value::Null; 0]);
 }
@@ -51,7 +61,11 @@ fn what_was_lost_before_that_run_comes_back_as_it_was() {
     let before = cluster.get("secrets/db/db")["data"].clone();
     cluster.delete("secrets/db/db");
     let root = "applications/argocd/root";
-    cluster.patch(root, "someone", json!({"spec": {"syncPolicy": {"automated": {"enabled": null}}}}));
+    cluster.patch(
+        root,
+        "someone",
+        json!({"spec": {"syncPolicy": {"automated": {"enabled": null}}}}),
+    );
     project.edit("argoboot.yaml", "  db: {", "  database: {release: db, namespace: db, ");
     let changed = cluster.audit.changed_during(|| drop(project.up()));
     assert_eq!(changed, [root, "secrets/db/argoboot-default-db-seed", "secrets/db/db"]);

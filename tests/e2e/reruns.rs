@@ -26,7 +26,12 @@ fn a_lookup_of_a_status_is_an_input() {
     let address = json!({"status": {"loadBalancer": {"ingress": [{"hostname": "lb.example.com"}]}}});
     cluster.patch("services/default/lb/status", "a-cloud", address);
     project.up();
-    assert!(cluster.get("configmaps/c/address")["data"]["status"].as_str().unwrap().contains("lb.example.com"));
+    assert!(
+        cluster.get("configmaps/c/address")["data"]["status"]
+            .as_str()
+            .unwrap()
+            .contains("lb.example.com")
+    );
     cluster.audit.assert_no_writes(|| drop(project.up()));
 }
 
@@ -38,7 +43,10 @@ fn a_lookup_of_the_charts_own_service_is_an_input() {
     project.up().says("run `up` again");
     project.run("plan --detailed-exitcode").exits(2);
     project.up().never_says("run `up` again");
-    assert_eq!(cluster.get("configmaps/c/address")["data"]["ip"], cluster.get("services/c/own")["spec"]["clusterIP"]);
+    assert_eq!(
+        cluster.get("configmaps/c/address")["data"]["ip"],
+        cluster.get("services/c/own")["spec"]["clusterIP"]
+    );
     cluster.audit.assert_no_writes(|| drop(project.up()));
 }
 
@@ -49,10 +57,19 @@ fn a_chart_that_ranges_over_the_apis_sees_a_new_one() {
         r#"{apis: "{{ range .Capabilities.APIVersions }}{{ if hasPrefix "example" . }}{{ . }} {{ end }}{{ end }}"}"#;
     let project = with_chart(&cluster, &config_map("apis", apis));
     project.up();
-    project.write("crd.yaml", widget_crd("")).tool("kubectl", "create -f crd.yaml");
-    eventually("the new API", || (project.run("plan -o json").json()["changed"] == true).then_some(()));
+    project
+        .write("crd.yaml", widget_crd(""))
+        .tool("kubectl", "create -f crd.yaml");
+    eventually("the new API", || {
+        (project.run("plan -o json").json()["changed"] == true).then_some(())
+    });
     project.up();
-    assert!(cluster.get("configmaps/c/apis")["data"]["apis"].as_str().unwrap().contains("example.com/v1 "));
+    assert!(
+        cluster.get("configmaps/c/apis")["data"]["apis"]
+            .as_str()
+            .unwrap()
+            .contains("example.com/v1 ")
+    );
     cluster.audit.assert_no_writes(|| drop(project.up()));
 }
 
@@ -60,9 +77,16 @@ fn a_chart_that_ranges_over_the_apis_sees_a_new_one() {
 fn removing_a_false_that_matters_is_drift() {
     let cluster = Cluster::start();
     let project = mini(&cluster);
-    project.edit("root.yaml", "automated: {}", "automated: {enabled: false}").run("up --no-wait").exits(0);
+    project
+        .edit("root.yaml", "automated: {}", "automated: {enabled: false}")
+        .run("up --no-wait")
+        .exits(0);
     let root = "applications/argocd/root";
-    cluster.patch(root, "someone", json!({"spec": {"syncPolicy": {"automated": {"enabled": null}}}}));
+    cluster.patch(
+        root,
+        "someone",
+        json!({"spec": {"syncPolicy": {"automated": {"enabled": null}}}}),
+    );
     project.run("status").exits(2).says("drifted");
     project.run("up --no-wait").exits(0).says("repaired");
     assert_eq!(cluster.get(root)["spec"]["syncPolicy"]["automated"]["enabled"], false);

@@ -38,7 +38,11 @@ pub fn policy() -> Value {
 impl Request {
     fn from_event(event: &Value) -> Self {
         let reference = &event["objectRef"];
-        let mut parts = vec![text(reference, "/resource"), text(reference, "/namespace"), text(reference, "/name")];
+        let mut parts = vec![
+            text(reference, "/resource"),
+            text(reference, "/namespace"),
+            text(reference, "/name"),
+        ];
         if parts[0] == "namespaces" {
             parts.remove(1);
         }
@@ -65,7 +69,11 @@ impl Audit {
             let mut unfinished: BTreeMap<String, usize> = BTreeMap::new();
             for line in std::fs::read_to_string(&self.path).unwrap_or_default().lines() {
                 let event: Value = serde_json::from_str(line).ok()?;
-                if self.user.as_ref().is_some_and(|user| event["user"]["username"] != *user) {
+                if self
+                    .user
+                    .as_ref()
+                    .is_some_and(|user| event["user"]["username"] != *user)
+                {
                     continue;
                 }
                 let (id, request) = (text(&event, "/auditID"), Request::from_event(&event));

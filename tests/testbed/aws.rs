@@ -38,8 +38,11 @@ pub struct Aws {
 impl Aws {
     pub fn start() -> Self {
         let (folder, port) = (Project::new(""), free_port());
-        let moto =
-            Daemon::start(&tools::path("moto_server"), &["-H127.0.0.1".into(), format!("-p{port}")], &folder.path(""));
+        let moto = Daemon::start(
+            &tools::path("moto_server"),
+            &["-H127.0.0.1".into(), format!("-p{port}")],
+            &folder.path(""),
+        );
         let (conditions, identity) = (Arc::<Mutex<Conditions>>::default(), Identity::new("authenticator"));
         let shared = conditions.clone();
         let authenticator = Server::http(Some(&identity), move |request| {
@@ -56,45 +59,59 @@ impl Aws {
         eventually("moto", || std::net::TcpStream::connect(("127.0.0.1", port)).ok());
 
         // moto makes up an endpoint, so its answer for `prod` is given the testbed's. Any other stays on loopback too.
-        let (http, shared, endpoint, ca) =
-            (cluster.http.clone(), conditions.clone(), cluster.url.clone(), base64(&cluster.identity.ca));
-        let front =
-            Server::http(None, move |incoming| {
-                let request =
-                    http.request(incoming.method.parse().ok()?, format!("http://127.0.0.1:{port}{}", incoming.path));
-                let headers =
-                    incoming.headers.iter().filter(|(name, _)| !["host", "accept-encoding"].contains(&name.as_str()));
-                let response = headers
-                    .fold(request, |request, (name, value)| request.header(name, value))
-                    .body(incoming.body)
-                    .send()
-                    .ok()?;
-                let (status, error_type) =
-                    (response.status().as_u16(), response.headers().get("x-amzn-errortype").cloned());
-                let mut body = response.text().ok()?;
-                if let Some(mut reply) = serde_json::from_str::<Value>(&body)
-                    .ok()
-                    .filter(|reply| reply["cluster"].is_object() && incoming.method == "GET")
-                {
-                    let (cluster, mut conditions) = (&mut reply["cluster"], shared.lock().unwrap());
-                    cluster["endpoint"] = if cluster["name"] == CLUSTER_NAME {
-                        endpoint.clone()
-                    } else {
-                        format!("https://127.0.0.1:1/{}", cluster["name"].as_str()?)
-                    }
-                    .into();
-                    cluster["certificateAuthority"] = json!({"data": ca});
-                    if conditions.creating > 0 {
-                        conditions.creating -= 1;
-                        *cluster = json!({"name": cluster["name"], "status": "CREATING"});
-                    }
-                    body = reply.to_string();
+        let (http, shared, endpoint, ca) = (
+            cluster.http.clone(),
+            conditions.clone(),
+            cluster.url.clone(),
+            base64(&cluster.identity.ca),
+        );
+        let front = Server::http(None, move |incoming| {
+            let request = http.request(
+                incoming.method.parse().ok()?,
+                format!("http://127.0.0.1:{port}{}", incoming.path),
+            );
+            let headers = incoming
+                .headers
+                .iter()
+                .filter(|(name, _)| !["host", "accept-encoding"].contains(&name.as_str()));
+            let response = headers
+                .fold(request, |request, (name, value)| request.header(name, value))
+                .body(incoming.body)
+                .send()
+                .ok()?;
+            let (status, error_type) = (
+                response.status().as_u16(),
+                response.headers().get("x-amzn-errortype").cloned(),
+            );
+            let mut body = response.text().ok()?;
+            if let Some(mut reply) = serde_json::from_str::<Value>(&body)
+                .ok()
+                .filter(|reply| reply["cluster"].is_object() && incoming.method == "GET")
+            {
+                let (cluster, mut conditions) = (&mut reply["cluster"], shared.lock().unwrap());
+                cluster["endpoint"] = if cluster["name"] == CLUSTER_NAME {
+                    endpoint.clone()
+                } else {
+                    format!("https://127.0.0.1:1/{}", cluster["name"].as_str()?)
                 }
-                Some(error_type.iter().fold(Reply::new(status, body), |reply, kind| {
-                    reply.with("x-amzn-errortype", kind.to_str().unwrap())
-                }))
-            });
-        let aws = Self { cluster, conditions, url: front.url.clone(), _running: (front, authenticator, moto, folder) };
+                .into();
+                cluster["certificateAuthority"] = json!({"data": ca});
+                if conditions.creating > 0 {
+                    conditions.creating -= 1;
+                    *cluster = json!({"name": cluster["name"], "status": "CREATING"});
+                }
+                body = reply.to_string();
+            }
+            Some(error_type.iter().fold(Reply::new(status, body), |reply, kind| {
+                reply.with("x-amzn-errortype", kind.to_str().unwrap())
+            }))
+        });
+        let aws = Self {
+            cluster,
+            conditions,
+            url: front.url.clone(),
+            _running: (front, authenticator, moto, folder),
+        };
         aws.create_cluster(CLUSTER_NAME);
         aws
     }
@@ -111,7 +128,9 @@ impl Aws {
     }
 
     pub fn cli(&self, arguments: &str) -> String {
-        self.project("").tool("aws", &format!("--region {REGION} {arguments}")).stdout
+        self.project("")
+            .tool("aws", &format!("--region {REGION} {arguments}"))
+            .stdout
     }
 
     pub fn create_cluster(&self, name: &str) {
@@ -121,19 +140,44 @@ impl Aws {
 
 /// When a token was signed, if its signature is right for this cluster's name. Written apart from the SDK's signer.
 pub fn signed_at(token: &str) -> Option<jiff::Timestamp> {
-    let url = data_encoding::BASE64URL_NOPAD.decode(token.strip_prefix("k8s-aws-v1.")?.as_bytes()).ok()?;
+    let url = data_encoding::BASE64URL_NOPAD
+        .decode(token.strip_prefix("k8s-aws-v1.")?.as_bytes())
+        .ok()?;
     let url = url::Url::parse(std::str::from_utf8(&url).ok()?).ok()?;
-    let mut query: BTreeMap<&str, &str> = url.query()?.split('&').filter_map(|pair| pair.split_once('=')).collect();
+    let mut query: BTreeMap<&str, &str> = url
+        .query()?
+        .split('&')
+        .filter_map(|pair| pair.split_once('='))
+        .collect();
     let (signature, time) = (query.remove("X-Amz-Signature")?, *query.get("X-Amz-Date")?);
     let query: Vec<String> = query.iter().map(|(name, value)| format!("{name}={value}")).collect();
-    let headers = format!("host:{}\nx-k8s-aws-id:{CLUSTER_NAME}\n\nhost;x-k8s-aws-id", url.authority());
-    let request = format!("GET\n/\n{}\n{headers}\n{}", query.join("&"), hex::encode(Sha256::digest("")));
+    let headers = format!(
+        "host:{}\nx-k8s-aws-id:{CLUSTER_NAME}\n\nhost;x-k8s-aws-id",
+        url.authority()
+    );
+    let request = format!(
+        "GET\n/\n{}\n{headers}\n{}",
+        query.join("&"),
+        hex::encode(Sha256::digest(""))
+    );
     let scope = [time.get(..8)?, REGION, "sts", "aws4_request"];
-    let text = format!("AWS4-HMAC-SHA256\n{time}\n{}\n{}", scope.join("/"), hex::encode(Sha256::digest(request)));
+    let text = format!(
+        "AWS4-HMAC-SHA256\n{time}\n{}\n{}",
+        scope.join("/"),
+        hex::encode(Sha256::digest(request))
+    );
     let sign = |key: Vec<u8>, part: &str| {
-        Hmac::<Sha256>::new_from_slice(&key).unwrap().chain_update(part).finalize().into_bytes().to_vec()
+        Hmac::<Sha256>::new_from_slice(&key)
+            .unwrap()
+            .chain_update(part)
+            .finalize()
+            .into_bytes()
+            .to_vec()
     };
-    let expected = scope.into_iter().chain([text.as_str()]).fold(format!("AWS4{SECRET_KEY}").into_bytes(), sign);
+    let expected = scope
+        .into_iter()
+        .chain([text.as_str()])
+        .fold(format!("AWS4{SECRET_KEY}").into_bytes(), sign);
     (hex::encode(expected) == signature).then(|| time.parse().ok())?
 }
 

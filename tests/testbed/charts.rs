@@ -54,20 +54,36 @@ impl ChartRepository {
         let shared = shelf.clone();
         let server = Server::http(tls, move |request| {
             let mut shelf = shared.lock().unwrap();
-            shelf.requests.push((request.path.clone(), request.headers.contains_key("authorization")));
+            shelf
+                .requests
+                .push((request.path.clone(), request.headers.contains_key("authorization")));
             Some(match request.path.as_str() {
                 _ if shelf.login.is_some() && shelf.login.as_ref() != request.headers.get("authorization") => {
                     Reply::new(401, "")
                 }
                 "/index.yaml" => {
-                    let entries: String =
-                        shelf.entries.iter().map(|(name, entries)| format!("  {name}:\n{entries}")).collect();
-                    Reply::new(200, format!("apiVersion: v1\nentries:\n{entries}generated: \"2026-01-01T00:00:00Z\"\n"))
+                    let entries: String = shelf
+                        .entries
+                        .iter()
+                        .map(|(name, entries)| format!("  {name}:\n{entries}"))
+                        .collect();
+                    Reply::new(
+                        200,
+                        format!("apiVersion: v1\nentries:\n{entries}generated: \"2026-01-01T00:00:00Z\"\n"),
+                    )
                 }
-                path => shelf.files.get(path).map_or(Reply::new(404, ""), |file| Reply::new(200, file.clone())),
+                path => shelf
+                    .files
+                    .get(path)
+                    .map_or(Reply::new(404, ""), |file| Reply::new(200, file.clone())),
             })
         });
-        Self { url: server.url.clone(), port: server.port, shelf, _server: server }
+        Self {
+            url: server.url.clone(),
+            port: server.port,
+            shelf,
+            _server: server,
+        }
     }
 
     pub fn add(&self, name: &str, version: &str, archive: Vec<u8>) -> &Self {
@@ -82,6 +98,10 @@ impl ChartRepository {
     }
 
     pub fn add_from_corpus(&self, name: &str, version: &str) -> &Self {
-        self.add(name, version, std::fs::read(corpus_chart(&format!("{name}-{version}"))).unwrap())
+        self.add(
+            name,
+            version,
+            std::fs::read(corpus_chart(&format!("{name}-{version}"))).unwrap(),
+        )
     }
 }

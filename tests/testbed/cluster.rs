@@ -56,11 +56,17 @@ impl Cluster {
 
     /// For a test whose outcome depends on what Argo CD does.
     pub fn with_argocd() -> Self {
-        Self::with(Settings { with_argocd: true, ..Settings::default() })
+        Self::with(Settings {
+            with_argocd: true,
+            ..Settings::default()
+        })
     }
 
     pub fn without_webhooks() -> Self {
-        Self::with(Settings { without_webhooks: true, ..Settings::default() })
+        Self::with(Settings {
+            without_webhooks: true,
+            ..Settings::default()
+        })
     }
 
     pub fn with(settings: Settings) -> Self {
@@ -75,11 +81,25 @@ impl Cluster {
             ("users.csv", format!("{USERS}{}", super::hub::tenant_users())),
             ("audit.json", audit::policy().to_string()),
         ];
-        files.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
+        files
+            .iter()
+            .for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
         let ca = reqwest::Certificate::from_pem(identity.ca.as_bytes()).unwrap();
-        let http = reqwest::blocking::Client::builder().tls_certs_only([ca]).no_proxy().timeout(None).build().unwrap();
-        let kube = Kube { http, url: format!("https://127.0.0.1:{port}"), token: "admin-token".into() };
-        let audit = Audit { path: folder.path().join("audit.log"), user: None };
+        let http = reqwest::blocking::Client::builder()
+            .tls_certs_only([ca])
+            .no_proxy()
+            .timeout(None)
+            .build()
+            .unwrap();
+        let kube = Kube {
+            http,
+            url: format!("https://127.0.0.1:{port}"),
+            token: "admin-token".into(),
+        };
+        let audit = Audit {
+            path: folder.path().join("audit.log"),
+            user: None,
+        };
         let (stand_ins, controllers, api_server, etcd) = Default::default();
         let mut cluster = Self {
             identity,
@@ -106,11 +126,20 @@ impl Cluster {
             "services" => "services/specs".into(),
             _ => plural.into(),
         };
-        let parts = [&prefix[..], text(object, "/metadata/namespace"), text(object, "/metadata/name")];
+        let parts = [
+            &prefix[..],
+            text(object, "/metadata/namespace"),
+            text(object, "/metadata/name"),
+        ];
         let key = format!("/registry/{}", parts.join("/").replace("//", "/"));
         let body = json!({"key": base64(key), "value": base64(object.to_string())});
         let request = self.http.post(format!("http://127.0.0.1:{}/v3/kv/put", self.etcd_port));
-        request.body(body.to_string()).send().unwrap().error_for_status().unwrap();
+        request
+            .body(body.to_string())
+            .send()
+            .unwrap()
+            .error_for_status()
+            .unwrap();
     }
 
     fn file(&self, name: &str) -> PathBuf {
@@ -127,8 +156,10 @@ impl Cluster {
 
     fn boot(&mut self) {
         self.etcd_port = free_port();
-        let (clients, peers) =
-            (format!("http://127.0.0.1:{}", self.etcd_port), format!("http://127.0.0.1:{}", free_port()));
+        let (clients, peers) = (
+            format!("http://127.0.0.1:{}", self.etcd_port),
+            format!("http://127.0.0.1:{}", free_port()),
+        );
         let flags = format!(
             "--data-dir=etcd-{} --unsafe-no-fsync --listen-client-urls={clients} --advertise-client-urls={clients} --listen-peer-urls={peers}
              --initial-advertise-peer-urls={peers} --initial-cluster=default={peers} --heartbeat-interval=20 --election-timeout=100",
@@ -146,7 +177,11 @@ impl Cluster {
              --service-account-private-key-file=accounts.key --root-ca-file=ca.crt"
         );
         self.controllers = self.daemon("kube-controller-manager", &flags);
-        self.stand_ins = Some(StandIns::start(self.kube.clone(), &self.identity, self.settings.with_argocd));
+        self.stand_ins = Some(StandIns::start(
+            self.kube.clone(),
+            &self.identity,
+            self.settings.with_argocd,
+        ));
         super::eventually("the controllers", || self.find("serviceaccounts/default/default"));
     }
 
@@ -203,7 +238,12 @@ impl Cluster {
 
     /// The loopback port that leads to a Service's real pods.
     pub fn service_port(&self, namespace: &str, name: &str, port: u64) -> u16 {
-        self.stand_ins.as_ref().unwrap().real_pods().network.port_of_service(namespace, name, port)
+        self.stand_ins
+            .as_ref()
+            .unwrap()
+            .real_pods()
+            .network
+            .port_of_service(namespace, name, port)
     }
 
     /// Delays, breaks or mends the stand-ins.

@@ -29,7 +29,12 @@ impl GitServer {
             }
             run_backend(&root, &request)
         });
-        let git = Self { url: format!("{}/repo", server.url), login, _server: server, folder };
+        let git = Self {
+            url: format!("{}/repo", server.url),
+            login,
+            _server: server,
+            folder,
+        };
         git.commit(&[]);
         git
     }
@@ -44,8 +49,10 @@ impl GitServer {
             self.folder.write(&format!("repo/{path}"), text);
         }
         self.folder.tool("git", "-C repo add -A");
-        self.folder
-            .tool("git", "-C repo -c user.name=test -c user.email=test@invalid commit -q --allow-empty -m change");
+        self.folder.tool(
+            "git",
+            "-C repo -c user.name=test -c user.email=test@invalid commit -q --allow-empty -m change",
+        );
         self.folder.tool("git", "-C repo rev-parse HEAD").stdout.trim().into()
     }
 
@@ -53,7 +60,9 @@ impl GitServer {
     pub fn commit_chart(&self, path: &str, chart: &str) {
         let archive = std::fs::read(chart).unwrap_or_else(|_| super::pack(chart));
         let unpacked = self.folder.path("unpacked");
-        tar::Archive::new(flate2::read::GzDecoder::new(&archive[..])).unpack(&unpacked).unwrap();
+        tar::Archive::new(flate2::read::GzDecoder::new(&archive[..]))
+            .unpack(&unpacked)
+            .unwrap();
         let inner = unpacked.read_dir().unwrap().next().unwrap().unwrap().path();
         std::fs::rename(inner, self.folder.path(&format!("repo/{path}"))).unwrap();
         self.commit(&[]);
@@ -69,8 +78,14 @@ impl GitServer {
 fn run_backend(root: &Path, request: &Incoming) -> Option<Reply> {
     let (path, query) = request.path.split_once('?').unwrap_or((&request.path, ""));
     let mut backend: Command = tools::sealed(tools::path("git"), root);
-    backend.arg("http-backend").env("GIT_PROJECT_ROOT", root).env("GIT_HTTP_EXPORT_ALL", "1");
-    backend.env("REQUEST_METHOD", &request.method).env("PATH_INFO", path).env("QUERY_STRING", query);
+    backend
+        .arg("http-backend")
+        .env("GIT_PROJECT_ROOT", root)
+        .env("GIT_HTTP_EXPORT_ALL", "1");
+    backend
+        .env("REQUEST_METHOD", &request.method)
+        .env("PATH_INFO", path)
+        .env("QUERY_STRING", query);
     let passed_on = [
         ("content-type", "CONTENT_TYPE"),
         ("content-encoding", "HTTP_CONTENT_ENCODING"),
@@ -81,7 +96,12 @@ fn run_backend(root: &Path, request: &Incoming) -> Option<Reply> {
             backend.env(variable, value);
         }
     }
-    let mut child = backend.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
+    let mut child = backend
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .ok()?;
     let _ = child.stdin.take()?.write_all(&request.body);
     let output = child.wait_with_output().ok()?.stdout;
 

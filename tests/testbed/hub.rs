@@ -21,7 +21,9 @@ pub struct Tenant {
 
 /// Lines for the API server's token file.
 pub fn tenant_users() -> String {
-    (0..MAX_TENANTS).map(|n| format!("t{n}-token,t{n},t{n},system:masters\n")).collect()
+    (0..MAX_TENANTS)
+        .map(|n| format!("t{n}-token,t{n},t{n},system:masters\n"))
+        .collect()
 }
 
 /// It stops with the last test that holds it, so nothing is left when the tests end.
@@ -44,9 +46,21 @@ impl Tenant {
         let name = format!("t{}", NEXT.fetch_add(1, Ordering::Relaxed));
         let cluster = shared_cluster();
         cluster.create("namespaces", json!({"metadata": {"name": name}}));
-        let project = Project::on(&cluster, &format!("name: {name}\nargocd: {{install: false}}\napps: [root.yaml]\n"));
+        let project = Project::on(
+            &cluster,
+            &format!("name: {name}\nargocd: {{install: false}}\napps: [root.yaml]\n"),
+        );
         project.edit(".kube/config", "argoboot-token", &format!("{name}-token"));
-        let audit = Audit { user: Some(name.clone()), ..cluster.audit.clone() };
-        Self { name, project, git: GitServer::start(), audit, cluster }
+        let audit = Audit {
+            user: Some(name.clone()),
+            ..cluster.audit.clone()
+        };
+        Self {
+            name,
+            project,
+            git: GitServer::start(),
+            audit,
+            cluster,
+        }
     }
 }

@@ -53,7 +53,11 @@ pub fn kubeconfig(server: &str, ca: &str, user: Value) -> Value {
 }
 
 pub fn address(plural: &str, object: &Value) -> String {
-    let parts = [Some(plural), object["metadata"]["namespace"].as_str(), object["metadata"]["name"].as_str()];
+    let parts = [
+        Some(plural),
+        object["metadata"]["namespace"].as_str(),
+        object["metadata"]["name"].as_str(),
+    ];
     parts.into_iter().flatten().collect::<Vec<&str>>().join("/")
 }
 
@@ -62,14 +66,23 @@ pub fn text<'v>(object: &'v Value, pointer: &str) -> &'v str {
 }
 
 pub fn items<'v>(object: &'v Value, pointer: &str) -> &'v [Value] {
-    object.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    object
+        .pointer(pointer)
+        .and_then(Value::as_array)
+        .map_or(&[], Vec::as_slice)
 }
 
 impl Kube {
     pub fn send(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Result<Value, String> {
-        let request = self.http.request(method, format!("{}{path}", self.url)).bearer_auth(&self.token);
-        let request =
-            if body.is_null() { request } else { request.header("content-type", content_type).body(body.to_string()) };
+        let request = self
+            .http
+            .request(method, format!("{}{path}", self.url))
+            .bearer_auth(&self.token);
+        let request = if body.is_null() {
+            request
+        } else {
+            request.header("content-type", content_type).body(body.to_string())
+        };
         let response = request.send().map_err(|error| error.to_string())?;
         let (status, text) = (response.status(), response.text().map_err(|error| error.to_string())?);
         if status.is_success() {
@@ -89,12 +102,25 @@ impl Kube {
     }
 
     pub fn list(&self, objects: &str, selector: &str) -> Vec<Value> {
-        let list = self.send(Method::GET, &format!("{}?labelSelector={selector}", path(objects)), "", &Value::Null);
-        list.unwrap_or_default()["items"].as_array().cloned().unwrap_or_default()
+        let list = self.send(
+            Method::GET,
+            &format!("{}?labelSelector={selector}", path(objects)),
+            "",
+            &Value::Null,
+        );
+        list.unwrap_or_default()["items"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default()
     }
 
     pub fn try_create(&self, objects: &str, manager: &str, body: &Value) -> Result<Value, String> {
-        self.send(Method::POST, &format!("{}?fieldManager={manager}", path(objects)), "application/json", body)
+        self.send(
+            Method::POST,
+            &format!("{}?fieldManager={manager}", path(objects)),
+            "application/json",
+            body,
+        )
     }
 
     #[track_caller]

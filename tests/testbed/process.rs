@@ -41,7 +41,12 @@ impl Daemon {
         keeper.args(["-c", KEEPER, "keeper"]).arg(program).args(arguments);
         // These are short-lived Go programs on few cores, so memory is cheaper than collecting it.
         keeper.env("GOGC", "400").envs(environment.iter().cloned());
-        let keeper = keeper.stdin(Stdio::piped()).stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
+        let keeper = keeper
+            .stdin(Stdio::piped())
+            .stdout(file.try_clone().unwrap())
+            .stderr(file)
+            .spawn()
+            .unwrap();
         Self { keeper, log }
     }
 
@@ -72,5 +77,8 @@ pub fn free_port() -> u16 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     let candidates =
         std::iter::repeat_with(|| 10_000 + (std::process::id() * 997 + NEXT.fetch_add(1, Ordering::Relaxed)) % 20_000);
-    candidates.map(|port| port as u16).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+    candidates
+        .map(|port| port as u16)
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .unwrap()
 }

@@ -35,7 +35,11 @@ impl Project {
         let built =
             option_env!("CARGO_BIN_EXE_argoboot").map_or_else(|| std::env::current_exe().unwrap(), PathBuf::from);
         let binary = std::env::var_os("ARGOBOOT_BINARY").map_or(built, PathBuf::from);
-        let project = Self { folder: tempfile::tempdir().unwrap(), environment: Vec::new(), binary };
+        let project = Self {
+            folder: tempfile::tempdir().unwrap(),
+            environment: Vec::new(),
+            binary,
+        };
         if !config.is_empty() {
             project.write("argoboot.yaml", config);
         }
@@ -50,14 +54,21 @@ impl Project {
 
     /// `server` is the cluster's URL, or a proxy's.
     pub fn aim_at(&self, cluster: &Cluster, server: &str) {
-        self.write(".kube/config", cluster.kubeconfig(server, json!({"token": "argoboot-token"})).to_string());
+        self.write(
+            ".kube/config",
+            cluster
+                .kubeconfig(server, json!({"token": "argoboot-token"}))
+                .to_string(),
+        );
     }
 
     /// One kubeconfig with a context for each of these. The last is the current one.
     pub fn aim_at_all(&self, clusters: &[(&str, &Cluster)]) {
         let mut config = json!({"apiVersion": "v1", "kind": "Config", "clusters": [], "users": [], "contexts": []});
         for (name, cluster) in clusters {
-            let text = cluster.kubeconfig(&cluster.url, json!({"token": "argoboot-token"})).to_string();
+            let text = cluster
+                .kubeconfig(&cluster.url, json!({"token": "argoboot-token"}))
+                .to_string();
             let own: Value = serde_json::from_str(&text.replace("\"test\"", &format!("\"{name}\""))).unwrap();
             ["clusters", "users", "contexts"]
                 .iter()
@@ -86,7 +97,10 @@ impl Project {
 
     /// A chart folder with one template.
     pub fn chart(&self, name: &str, version: &str, template: &str) -> &Self {
-        self.write(&format!("{name}/Chart.yaml"), format!("apiVersion: v2\nname: {name}\nversion: {version}\n"));
+        self.write(
+            &format!("{name}/Chart.yaml"),
+            format!("apiVersion: v2\nname: {name}\nversion: {version}\n"),
+        );
         self.write(&format!("{name}/templates/all.yaml"), template)
     }
 
@@ -145,22 +159,34 @@ impl Project {
     /// One of the testbed's programs, which has to succeed.
     #[track_caller]
     pub fn tool(&self, program: &str, arguments: &str) -> Outcome {
-        self.start(self.command(tools::path(program)).args(arguments.split_whitespace())).finish().exits(0)
+        self.start(self.command(tools::path(program)).args(arguments.split_whitespace()))
+            .finish()
+            .exits(0)
     }
 }
 
 impl Running {
     fn so_far(&self) -> Outcome {
-        let [stdout, stderr] =
-            self.outputs.clone().map(|path| String::from_utf8_lossy(&std::fs::read(path).unwrap()).into_owned());
-        Outcome { code: None, stdout, stderr }
+        let [stdout, stderr] = self
+            .outputs
+            .clone()
+            .map(|path| String::from_utf8_lossy(&std::fs::read(path).unwrap()).into_owned());
+        Outcome {
+            code: None,
+            stdout,
+            stderr,
+        }
     }
 
     /// Returns once it has said this, and is still running.
     #[track_caller]
     pub fn wait_to_say(&mut self, text: &str) {
         eventually(text, || {
-            assert!(self.child.try_wait().unwrap().is_none(), "it ended before saying {text:?}:\n{}", self.so_far());
+            assert!(
+                self.child.try_wait().unwrap().is_none(),
+                "it ended before saying {text:?}:\n{}",
+                self.so_far()
+            );
             self.so_far().stderr.contains(text).then_some(())
         });
     }
@@ -176,7 +202,10 @@ impl Running {
     }
 
     pub fn finish(mut self) -> Outcome {
-        Outcome { code: self.child.wait().unwrap().code(), ..self.so_far() }
+        Outcome {
+            code: self.child.wait().unwrap().code(),
+            ..self.so_far()
+        }
     }
 }
 
@@ -196,13 +225,19 @@ impl Outcome {
 
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.stdout.contains(text) || self.stderr.contains(text), "expected {text:?} in:\n{self}");
+        assert!(
+            self.stdout.contains(text) || self.stderr.contains(text),
+            "expected {text:?} in:\n{self}"
+        );
         self
     }
 
     #[track_caller]
     pub fn never_says(self, text: &str) -> Self {
-        assert!(!self.stdout.contains(text) && !self.stderr.contains(text), "didn't expect {text:?} in:\n{self}");
+        assert!(
+            !self.stdout.contains(text) && !self.stderr.contains(text),
+            "didn't expect {text:?} in:\n{self}"
+        );
         self
     }
 
@@ -216,6 +251,10 @@ impl Outcome {
 impl std::fmt::Display for Outcome {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let code = self.code.map_or("none".into(), |code| code.to_string());
-        write!(f, "exit status: {code}\n--- stdout\n{}--- stderr\n{}", self.stdout, self.stderr)
+        write!(
+            f,
+            "exit status: {code}\n--- stdout\n{}--- stderr\n{}",
+            self.stdout, self.stderr
+        )
     }
 }

@@ -33,7 +33,9 @@ pub fn counting() -> (Server, Arc<AtomicUsize>) {
 }
 
 pub fn splice(client: TcpStream, port: u16, delay: Duration) {
-    let Ok(upstream) = TcpStream::connect(("127.0.0.1", port)) else { return };
+    let Ok(upstream) = TcpStream::connect(("127.0.0.1", port)) else {
+        return;
+    };
     drop(upstream.set_nodelay(true));
     std::thread::scope(|threads| {
         for (mut from, mut to) in [(&client, &upstream), (&upstream, &client)] {
@@ -75,7 +77,11 @@ pub fn intercepting(
                 .body(incoming.body.clone())
                 .send()
                 .ok()?;
-            Some(Reply { status: response.status().as_u16(), headers: Vec::new(), body: Box::new(response) })
+            Some(Reply {
+                status: response.status().as_u16(),
+                headers: Vec::new(),
+                body: Box::new(response),
+            })
         })
     })
 }

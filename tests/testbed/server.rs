@@ -89,13 +89,22 @@ impl Server {
         let (is_stopped, handler) = (Arc::new(AtomicBool::new(false)), Arc::new(handler));
         let stopped = is_stopped.clone();
         let acceptor = std::thread::spawn(move || {
-            for socket in listener.incoming().flatten().take_while(|_| !stopped.load(Ordering::SeqCst)) {
+            for socket in listener
+                .incoming()
+                .flatten()
+                .take_while(|_| !stopped.load(Ordering::SeqCst))
+            {
                 let handler = handler.clone();
                 drop(socket.set_nodelay(true));
                 std::thread::spawn(move || handler(socket));
             }
         });
-        Self { port, url: format!("http://127.0.0.1:{port}"), is_stopped, acceptor: Some(acceptor) }
+        Self {
+            port,
+            url: format!("http://127.0.0.1:{port}"),
+            is_stopped,
+            acceptor: Some(acceptor),
+        }
     }
 }
 
@@ -120,16 +129,33 @@ pub fn read_request(reader: &mut impl BufRead) -> Option<Incoming> {
         .iter()
         .map(|header| (header.name.to_lowercase(), String::from_utf8_lossy(header.value).into()))
         .collect();
-    let mut body = vec![0; headers.get("content-length").and_then(|length| length.parse().ok()).unwrap_or(0)];
+    let mut body = vec![
+        0;
+        headers
+            .get("content-length")
+            .and_then(|length| length.parse().ok())
+            .unwrap_or(0)
+    ];
     reader.read_exact(&mut body).ok()?;
-    Some(Incoming { method: request.method?.into(), path: request.path?.into(), headers, body })
+    Some(Incoming {
+        method: request.method?.into(),
+        path: request.path?.into(),
+        headers,
+        body,
+    })
 }
 
 fn exchange(stream: impl Read + Write, handler: &impl Fn(Incoming) -> Option<Reply>) -> Option<()> {
     let mut reader = BufReader::new(stream);
     let mut reply = handler(read_request(&mut reader)?)?;
-    let headers: String = reply.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+    let headers: String = reply
+        .headers
+        .iter()
+        .map(|(name, value)| format!("{name}: {value}\r\n"))
+        .collect();
     let stream = reader.get_mut();
-    stream.write_all(format!("HTTP/1.1 {} -\r\nconnection: close\r\n{headers}\r\n", reply.status).as_bytes()).ok()?;
+    stream
+        .write_all(format!("HTTP/1.1 {} -\r\nconnection: close\r\n{headers}\r\n", reply.status).as_bytes())
+        .ok()?;
     std::io::copy(&mut reply.body, stream).ok().map(drop)
 }

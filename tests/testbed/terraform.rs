@@ -53,5 +53,8 @@ resource "helm_release" "bootstrap" {{
     );
     project.write("providers.tf", PROVIDERS).write("main.tf", resources);
     let plugins = tools::path("terraform").parent().unwrap().join("../plugins");
-    project.tool("terraform", &format!("init -no-color -plugin-dir={}", plugins.display()));
+    project.tool(
+        "terraform",
+        &format!("init -no-color -plugin-dir={}", plugins.display()),
+    );
 }

@@ -24,7 +24,11 @@ impl Identity {
         let ca = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
         let key = KeyPair::generate().unwrap();
         let leaf = CertificateParams::new(["127.0.0.1".into(), "localhost".into(), "testbed.internal".into()]).unwrap();
-        Self { ca: ca.pem(), certificate: leaf.signed_by(&key, &ca).unwrap().pem(), key: key.serialize_pem() }
+        Self {
+            ca: ca.pem(),
+            certificate: leaf.signed_by(&key, &ca).unwrap().pem(),
+            key: key.serialize_pem(),
+        }
     }
 
     pub fn server_config(&self) -> Arc<rustls::ServerConfig> {

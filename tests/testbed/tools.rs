@@ -12,14 +12,22 @@ pub fn argocd_version() -> String {
 /// The folder of a program's set, and the set's packages.
 fn set_of(program: &str) -> (String, String) {
     let (set, packages) = match program {
-        "argocd" => return (format!("argocd-{}", argocd_version()), format!("argocd-cli={}", argocd_version())),
+        "argocd" => {
+            return (
+                format!("argocd-{}", argocd_version()),
+                format!("argocd-cli={}", argocd_version()),
+            );
+        }
         "redis-server" | "git" | "kustomize" => ("argocd-helpers", "redis-server git kustomize"),
         "etcd" | "kube-apiserver" | "kube-controller-manager" | "kubectl" => {
             ("kubernetes", "kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd")
         }
         "helm" => ("helm-4", "kubernetes-helm=4.2.0"),
         "helm3" => ("helm-3", "kubernetes-helm=3.19.0"),
-        "terraform" => ("terraform", "terraform terraform-provider-helm=3.1.2 terraform-provider-kubernetes"),
+        "terraform" => (
+            "terraform",
+            "terraform terraform-provider-helm=3.1.2 terraform-provider-kubernetes",
+        ),
         "moto_server" | "aws" | "python" => ("aws", "python=3.12 pip"),
         "actionlint" => ("actionlint", "actionlint"),
         other => panic!("{other} is not one of the testbed's programs"),
@@ -54,7 +62,9 @@ pub fn path(program: &str) -> PathBuf {
         }
         File::create(prefix.join("installed")).unwrap();
     }
-    prefix.join("bin").join(if program == "helm3" { "helm" } else { program })
+    prefix
+        .join("bin")
+        .join(if program == "helm3" { "helm" } else { program })
 }
 
 fn install(mut command: Command, program: &str, packages: &str) {
@@ -62,13 +72,22 @@ fn install(mut command: Command, program: &str, packages: &str) {
         "the testbed needs {program}. Install micromamba, which then fetches {packages}, or put {program} in a folder and name that in ARGOBOOT_TOOLS"
     );
     let output = command.output().unwrap_or_else(|_| panic!("{advice}"));
-    assert!(output.status.success(), "{advice}\n{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{advice}\n{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
 }
 
 /// A command that inherits nothing, and can't find its way to AWS or to HashiCorp's update check.
 pub fn sealed(program: impl AsRef<std::ffi::OsStr>, home: &Path) -> Command {
     let mut command = Command::new(program);
-    command.env_clear().env("HOME", home).env("PATH", "").env("TZ", "UTC").current_dir(home);
+    command
+        .env_clear()
+        .env("HOME", home)
+        .env("PATH", "")
+        .env("TZ", "UTC")
+        .current_dir(home);
     command
         .env("AWS_EC2_METADATA_DISABLED", "true")
         .env("AWS_ENDPOINT_URL", "http://127.0.0.1:1")

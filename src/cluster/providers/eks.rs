@@ -37,10 +37,15 @@ pub struct EksCluster {
 pub async fn describe(name: &str, account: &Account, progress: &Progress) -> Result<EksCluster> {
     let settings = account.settings().await?;
     let region = settings.region().map(ToString::to_string).unwrap_or_default();
-    let (client, task) = (aws_sdk_eks::Client::new(&settings), progress.task(format!("EKS cluster {name}")));
+    let (client, task) = (
+        aws_sdk_eks::Client::new(&settings),
+        progress.task(format!("EKS cluster {name}")),
+    );
     let mut pause = Duration::from_secs(1);
     let cluster = loop {
-        let reply = Box::pin(client.describe_cluster().name(name).send()).await.map_err(aws::explain);
+        let reply = Box::pin(client.describe_cluster().name(name).send())
+            .await
+            .map_err(aws::explain);
         let reply = reply.with_context(|| format!("can't describe the EKS cluster {name} in {region}"))?;
         let cluster = reply.cluster.context("EKS described no cluster")?;
         match cluster.status() {
@@ -56,14 +61,25 @@ pub async fn describe(name: &str, account: &Account, progress: &Progress) -> Res
         pause = (pause * 2).min(LONGEST_POLL);
     };
     task.done();
-    let ca = cluster.certificate_authority().and_then(|ca| ca.data()).context("EKS gave no certificate authority")?;
+    let ca = cluster
+        .certificate_authority()
+        .and_then(|ca| ca.data())
+        .context("EKS gave no certificate authority")?;
     Ok(EksCluster {
         name: name.into(),
         region,
-        account: cluster.arn().and_then(|arn| arn.split(':').nth(4)).unwrap_or_default().into(),
+        account: cluster
+            .arn()
+            .and_then(|arn| arn.split(':').nth(4))
+            .unwrap_or_default()
+            .into(),
         endpoint: cluster.endpoint().context("EKS gave no endpoint")?.into(),
-        ca_pem: BASE64.decode(ca.as_bytes()).context("EKS gave a certificate authority that isn't base64")?,
-        is_private: cluster.resources_vpc_config().is_some_and(|vpc| !vpc.endpoint_public_access()),
+        ca_pem: BASE64
+            .decode(ca.as_bytes())
+            .context("EKS gave a certificate authority that isn't base64")?,
+        is_private: cluster
+            .resources_vpc_config()
+            .is_some_and(|vpc| !vpc.endpoint_public_access()),
         settings,
     })
 }
@@ -82,8 +98,14 @@ impl EksCluster {
 
     /// A presigned GetCallerIdentity request, which the cluster replays to learn who we are, and when it expires.
     async fn token(&self) -> Result<(String, Timestamp)> {
-        let provider = self.settings.credentials_provider().context("there are no AWS credentials")?;
-        let credentials = provider.provide_credentials().await.context("can't get AWS credentials")?;
+        let provider = self
+            .settings
+            .credentials_provider()
+            .context("there are no AWS credentials")?;
+        let credentials = provider
+            .provide_credentials()
+            .await
+            .context("can't get AWS credentials")?;
         let now = SystemTime::now();
         let expiry = credentials.expiry().into_iter().fold(now + TOKEN_LIFE, SystemTime::min);
 
@@ -91,7 +113,10 @@ impl EksCluster {
         settings.signature_location = SignatureLocation::QueryParams;
         settings.expires_in = Some(Duration::from_secs(60));
         let identity = credentials.into();
-        let signer = v4::SigningParams::builder().identity(&identity).region(&self.region).name("sts");
+        let signer = v4::SigningParams::builder()
+            .identity(&identity)
+            .region(&self.region)
+            .name("sts");
         let signer = signer.time(now).settings(settings).build()?.into();
         let mut url: url::Url =
             format!("{}/?Action=GetCallerIdentity&Version=2011-06-15", self.sts_url().await?).parse()?;
@@ -101,14 +126,24 @@ impl EksCluster {
         // Last, as the aws CLI puts it.
         parameters.sort_by_key(|(name, _)| *name == "X-Amz-Signature");
         url.query_pairs_mut().extend_pairs(parameters);
-        Ok((format!("k8s-aws-v1.{}", BASE64URL_NOPAD.encode(url.as_str().as_bytes())), expiry.try_into()?))
+        Ok((
+            format!("k8s-aws-v1.{}", BASE64URL_NOPAD.encode(url.as_str().as_bytes())),
+            expiry.try_into()?,
+        ))
     }
 
     async fn sts_url(&self) -> Result<String> {
-        let custom = std::env::var("AWS_ENDPOINT_URL_STS").ok().or(self.settings.endpoint_url().map(String::from));
-        let params = Params::builder().region(&self.region).set_use_fips(self.settings.use_fips()).set_endpoint(custom);
-        let endpoint =
-            DefaultResolver::new().resolve_endpoint(&params.build()?).await.map_err(anyhow::Error::from_boxed)?;
+        let custom = std::env::var("AWS_ENDPOINT_URL_STS")
+            .ok()
+            .or(self.settings.endpoint_url().map(String::from));
+        let params = Params::builder()
+            .region(&self.region)
+            .set_use_fips(self.settings.use_fips())
+            .set_endpoint(custom);
+        let endpoint = DefaultResolver::new()
+            .resolve_endpoint(&params.build()?)
+            .await
+            .map_err(anyhow::Error::from_boxed)?;
         Ok(endpoint.url().trim_end_matches('/').into())
     }
 }
@@ -122,7 +157,14 @@ impl Provider for EksCluster {
     }
 
     fn caller(&self) -> BoxFuture<'_, Option<String>> {
-        Box::pin(async { aws_sdk_sts::Client::new(&self.settings).get_caller_identity().send().await.ok()?.arn })
+        Box::pin(async {
+            aws_sdk_sts::Client::new(&self.settings)
+                .get_caller_identity()
+                .send()
+                .await
+                .ok()?
+                .arn
+        })
     }
 
     /// A new endpoint times out for a while after the cluster is ACTIVE, and a new access entry takes minutes.

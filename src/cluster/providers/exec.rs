@@ -30,7 +30,10 @@ struct Reply {
 }
 
 pub async fn run(plugin: &ExecConfig, progress: &Progress) -> Result<Issued> {
-    let program = plugin.command.as_deref().context("the kubeconfig's exec plugin has no command")?;
+    let program = plugin
+        .command
+        .as_deref()
+        .context("the kubeconfig's exec plugin has no command")?;
     let is_interactive = std::io::stdin().is_terminal() && plugin.interactive_mode != Some(ExecInteractiveMode::Never);
     ensure!(
         is_interactive || plugin.interactive_mode != Some(ExecInteractiveMode::Always),
@@ -41,15 +44,26 @@ pub async fn run(plugin: &ExecConfig, progress: &Progress) -> Result<Issued> {
     let request = json!({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec});
 
     let mut command = tokio::process::Command::new(program);
-    command.args(plugin.args.iter().flatten()).env("KUBERNETES_EXEC_INFO", request.to_string());
-    command.envs(plugin.env.iter().flatten().filter_map(|pair| pair.get("name").zip(pair.get("value"))));
+    command
+        .args(plugin.args.iter().flatten())
+        .env("KUBERNETES_EXEC_INFO", request.to_string());
+    command.envs(
+        plugin
+            .env
+            .iter()
+            .flatten()
+            .filter_map(|pair| pair.get("name").zip(pair.get("value"))),
+    );
     command.stdout(Stdio::piped()).kill_on_drop(true);
     if !is_interactive {
         command.stdin(Stdio::null()).stderr(Stdio::piped());
     }
     let mut child = command.spawn().map_err(|error| match error.kind() {
         ErrorKind::NotFound => {
-            let advice = plugin.install_hint.as_deref().unwrap_or("install it, or fix the kubeconfig");
+            let advice = plugin
+                .install_hint
+                .as_deref()
+                .unwrap_or("install it, or fix the kubeconfig");
             with_hint(format!("the credential plugin {program} is not installed"), advice)
         }
         _ => anyhow!("can't run the credential plugin {program}: {error}"),
@@ -58,20 +72,34 @@ pub async fn run(plugin: &ExecConfig, progress: &Progress) -> Result<Issued> {
     // Sign-in instructions have to show while the plugin is still waiting.
     let (stderr, mut last_words) = (child.stderr.take(), String::new());
     let relay = async {
-        let Some(mut lines) = stderr.map(|pipe| BufReader::new(pipe).lines()) else { return };
+        let Some(mut lines) = stderr.map(|pipe| BufReader::new(pipe).lines()) else {
+            return;
+        };
         while let Ok(Some(line)) = lines.next_line().await {
             progress.info(format!("{program}: {line}"));
-            last_words = if line.trim().is_empty() { std::mem::take(&mut last_words) } else { line };
+            last_words = if line.trim().is_empty() {
+                std::mem::take(&mut last_words)
+            } else {
+                line
+            };
         }
     };
     let task = progress.task(format!("the credential plugin {program}"));
     if !is_interactive {
         task.pending("it hasn't answered");
     }
-    let patience = if is_interactive { Duration::from_secs(86_400) } else { UNATTENDED_TIMEOUT };
+    let patience = if is_interactive {
+        Duration::from_secs(86_400)
+    } else {
+        UNATTENDED_TIMEOUT
+    };
     let finished = tokio::time::timeout(patience, async { tokio::join!(child.wait_with_output(), relay).0 }).await;
     let output = finished.map_err(|_| anyhow!("the credential plugin {program} didn't answer in 60 s"))??;
-    ensure!(output.status.success(), "the credential plugin {program} failed ({}): {last_words}", output.status);
+    ensure!(
+        output.status.success(),
+        "the credential plugin {program} failed ({}): {last_words}",
+        output.status
+    );
     let Ok(Reply { status }) = serde_json::from_slice(&output.stdout) else {
         bail!("the credential plugin {program} didn't print an ExecCredential");
     };

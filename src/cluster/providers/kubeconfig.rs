@@ -12,9 +12,16 @@ pub async fn load(file: Option<&Path>, context: Option<&str>) -> Result<(kube::C
     let candidates: Vec<PathBuf> = match (file, &listed) {
         (Some(file), _) => vec![file.into()],
         (None, Some(list)) => std::env::split_paths(list).collect(),
-        (None, None) => std::env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
+        (None, None) => std::env::home_dir()
+            .map(|home| home.join(".kube/config"))
+            .into_iter()
+            .collect(),
     };
-    let names = candidates.iter().map(|path| path.display().to_string()).collect::<Vec<String>>().join(", ");
+    let names = candidates
+        .iter()
+        .map(|path| path.display().to_string())
+        .collect::<Vec<String>>()
+        .join(", ");
     let present: Vec<&PathBuf> = candidates.iter().filter(|path| path.exists()).collect();
     if present.is_empty() {
         let is_named = file.is_some() || listed.is_some() || context.is_some();
@@ -23,7 +30,9 @@ pub async fn load(file: Option<&Path>, context: Option<&str>) -> Result<(kube::C
             with_hint(
                 format!(
                     "there is no kubeconfig at {names}{}",
-                    context.map(|name| format!(" to find the context `{name}` in")).unwrap_or_default()
+                    context
+                        .map(|name| format!(" to find the context `{name}` in"))
+                        .unwrap_or_default()
                 ),
                 "pass --kubeconfig, or set `cluster.eks` in the config"
             )
@@ -33,10 +42,14 @@ pub async fn load(file: Option<&Path>, context: Option<&str>) -> Result<(kube::C
             "this pod's cluster".into(),
         ));
     }
-    let merged =
-        present.into_iter().try_fold(Kubeconfig::default(), |all, path| anyhow::Ok(all.merge(read(path)?)?))?;
+    let merged = present
+        .into_iter()
+        .try_fold(Kubeconfig::default(), |all, path| anyhow::Ok(all.merge(read(path)?)?))?;
 
-    let Some(name) = context.or(merged.current_context.as_deref()).filter(|name| !name.is_empty()).map(String::from)
+    let Some(name) = context
+        .or(merged.current_context.as_deref())
+        .filter(|name| !name.is_empty())
+        .map(String::from)
     else {
         bail!(with_hint(
             format!("{names} has no current context"),
@@ -47,11 +60,20 @@ pub async fn load(file: Option<&Path>, context: Option<&str>) -> Result<(kube::C
         let hint = crate::suggest::hint(&name, merged.contexts.iter().map(|known| known.name.as_str()));
         return Err(problem(format!("there is no context `{name}` in {names}"), hint));
     };
-    let cluster = merged.clusters.iter().find(|known| chosen.context.as_ref().is_some_and(|c| c.cluster == known.name));
-    let own_proxy = cluster.and_then(|known| known.cluster.as_ref()?.proxy_url.clone()).filter(|url| !url.is_empty());
-    let options = KubeConfigOptions { context: Some(name.clone()), ..KubeConfigOptions::default() };
-    let mut config =
-        kube::Config::from_custom_kubeconfig(merged, &options).await.with_context(|| format!("context `{name}`"))?;
+    let cluster = merged
+        .clusters
+        .iter()
+        .find(|known| chosen.context.as_ref().is_some_and(|c| c.cluster == known.name));
+    let own_proxy = cluster
+        .and_then(|known| known.cluster.as_ref()?.proxy_url.clone())
+        .filter(|url| !url.is_empty());
+    let options = KubeConfigOptions {
+        context: Some(name.clone()),
+        ..KubeConfigOptions::default()
+    };
+    let mut config = kube::Config::from_custom_kubeconfig(merged, &options)
+        .await
+        .with_context(|| format!("context `{name}`"))?;
     // For kubectl, NO_PROXY exempts a server from HTTPS_PROXY but not from the kubeconfig's own proxy.
     if let Some(url) = own_proxy {
         config.proxy_url = Some(url.parse()?);
@@ -61,6 +83,11 @@ pub async fn load(file: Option<&Path>, context: Option<&str>) -> Result<(kube::C
 
 fn read(path: &Path) -> Result<Kubeconfig> {
     // The rest of a parse error quotes the file, tokens and all.
-    Kubeconfig::read_from(path)
-        .map_err(|error| anyhow!("{}: {}", path.display(), error.to_string().lines().next().unwrap_or_default()))
+    Kubeconfig::read_from(path).map_err(|error| {
+        anyhow!(
+            "{}: {}",
+            path.display(),
+            error.to_string().lines().next().unwrap_or_default()
+        )
+    })
 }

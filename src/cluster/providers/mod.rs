@@ -17,8 +17,14 @@ use crate::progress::Progress;
 
 #[derive(Clone)]
 pub enum Target {
-    Kubeconfig { file: Option<PathBuf>, context: Option<String> },
-    Eks { name: String, account: Account },
+    Kubeconfig {
+        file: Option<PathBuf>,
+        context: Option<String>,
+    },
+    Eks {
+        name: String,
+        account: Account,
+    },
 }
 
 pub trait Provider: Send + Sync {
@@ -58,12 +64,22 @@ impl Target {
             Self::Kubeconfig { file, context } => {
                 let (mut config, origin) = kubeconfig::load(file.as_deref(), context.as_deref()).await?;
                 let (user, login) = user::User::take_from(&mut config.auth_info, progress).await?;
-                Ok(Found { config, origin, provider: Box::new(user), login })
+                Ok(Found {
+                    config,
+                    origin,
+                    provider: Box::new(user),
+                    login,
+                })
             }
             Self::Eks { name, account } => {
                 let cluster = eks::describe(name, account, progress).await?;
                 let origin = format!("EKS cluster {} in {}", cluster.name, cluster.region);
-                Ok(Found { config: cluster.config().await?, origin, provider: Box::new(cluster), login: None })
+                Ok(Found {
+                    config: cluster.config().await?,
+                    origin,
+                    provider: Box::new(cluster),
+                    login: None,
+                })
             }
         }
     }

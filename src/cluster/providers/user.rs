@@ -30,7 +30,10 @@ impl User {
             return Ok((Self::TokenFile(path.clone()), None));
         }
         if let Some(token) = &user.token {
-            return Ok((Self::Fixed(Some(format!("Bearer {}", token.expose_secret().trim()))), None));
+            return Ok((
+                Self::Fixed(Some(format!("Bearer {}", token.expose_secret().trim()))),
+                None,
+            ));
         }
         if let Some((name, password)) = user.username.as_ref().zip(user.password.as_ref()) {
             let pair = base64(format!("{name}:{}", password.expose_secret()));
@@ -45,12 +48,15 @@ impl User {
             let login = Login::bearer(issued.token.as_deref(), issued.expiration_timestamp);
             return Ok((Self::Plugin(Box::new(plugin), progress.clone()), Some(login)));
         }
-        let Some(provider) = provider else { return Ok((Self::Fixed(None), None)) };
+        let Some(provider) = provider else {
+            return Ok((Self::Fixed(None), None));
+        };
         match provider.config.get("id-token") {
             Some(token) => Ok((Self::Fixed(Some(format!("Bearer {token}"))), None)),
-            None => {
-                Err(with_hint(format!("the `{}` auth provider isn't supported", provider.name), "use its exec plugin"))
-            }
+            None => Err(with_hint(
+                format!("the `{}` auth provider isn't supported", provider.name),
+                "use its exec plugin",
+            )),
         }
     }
 }
@@ -59,11 +65,17 @@ impl Provider for User {
     fn log_in(&self) -> BoxFuture<'_, Result<Login>> {
         Box::pin(async move {
             match self {
-                Self::Fixed(header) => Ok(Login { header: header.clone(), renew_at: Timestamp::MAX }),
+                Self::Fixed(header) => Ok(Login {
+                    header: header.clone(),
+                    renew_at: Timestamp::MAX,
+                }),
                 Self::TokenFile(path) => {
                     let token =
                         std::fs::read_to_string(path).with_context(|| format!("can't read the token in {path}"))?;
-                    Ok(Login::bearer(Some(&token), Some(Timestamp::now() + SignedDuration::from_mins(1))))
+                    Ok(Login::bearer(
+                        Some(&token),
+                        Some(Timestamp::now() + SignedDuration::from_mins(1)),
+                    ))
                 }
                 Self::Plugin(plugin, progress) => {
                     let issued = exec::run(plugin, progress).await?;

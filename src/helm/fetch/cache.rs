@@ -6,12 +6,22 @@ use std::path::PathBuf;
 use etcetera::BaseStrategy;
 
 fn path(digest: &str) -> Option<PathBuf> {
-    let name = digest.strip_prefix("sha256:").filter(|name| name.bytes().all(|byte| byte.is_ascii_hexdigit()))?;
-    Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("argoboot/charts").join(format!("{name}.tgz")))
+    let name = digest
+        .strip_prefix("sha256:")
+        .filter(|name| name.bytes().all(|byte| byte.is_ascii_hexdigit()))?;
+    Some(
+        etcetera::choose_base_strategy()
+            .ok()?
+            .cache_dir()
+            .join("argoboot/charts")
+            .join(format!("{name}.tgz")),
+    )
 }
 
 pub fn read(digest: &str) -> Option<Vec<u8>> {
-    std::fs::read(path(digest)?).ok().filter(|archive| super::digest(archive) == digest)
+    std::fs::read(path(digest)?)
+        .ok()
+        .filter(|archive| super::digest(archive) == digest)
 }
 
 /// A job with no disk to write to only downloads again, so a failure here is not an error.

@@ -26,10 +26,17 @@ struct Index {
 pub fn entries(index: &str, chart: &str, version: &str) -> Result<Vec<Entry>> {
     let section = section(index, chart);
     let narrowest = section.and_then(|section| exact_entry(section, chart, version));
-    let from_part = narrowest.as_deref().or(section).and_then(|part| parse::<Entries>(part).ok());
+    let from_part = narrowest
+        .as_deref()
+        .or(section)
+        .and_then(|part| parse::<Entries>(part).ok());
     let mut entries = match from_part {
         Some(entries) => entries,
-        None => parse::<Index>(index).context("its index.yaml is not a chart repository index")?.entries,
+        None => {
+            parse::<Index>(index)
+                .context("its index.yaml is not a chart repository index")?
+                .entries
+        }
     };
     entries.remove(chart).flatten().ok_or_else(|| {
         problem(
@@ -51,12 +58,20 @@ fn section<'i>(index: &'i str, chart: &str) -> Option<&'i str> {
     let heading = format!("\n  {chart}:\n");
     let section = &index[memmem::find(index.as_bytes(), heading.as_bytes())? + 1..];
     let is_inside = |line: &&str| line.starts_with("   ") || line.starts_with("  -") || line.trim().is_empty();
-    let length: usize = section.split_inclusive('\n').skip(1).take_while(is_inside).map(str::len).sum();
+    let length: usize = section
+        .split_inclusive('\n')
+        .skip(1)
+        .take_while(is_inside)
+        .map(str::len)
+        .sum();
     section.get(..heading.len() - 1 + length)
 }
 
 fn exact_entry(section: &str, chart: &str, version: &str) -> Option<String> {
     let line = format!("\n    version: {version}");
-    let entry = section.split("\n  - ").skip(1).find(|entry| entry.trim_end().ends_with(&line))?;
+    let entry = section
+        .split("\n  - ")
+        .skip(1)
+        .find(|entry| entry.trim_end().ends_with(&line))?;
     Some(format!("  {chart}:\n  - {entry}\n"))
 }

@@ -63,10 +63,17 @@ impl Remote {
             "oci" => oci::download(self, version).await?,
             _ => repository::download(self, version).await?,
         };
-        let found = Pin { version: download.version, digest: digest(&download.archive) };
+        let found = Pin {
+            version: download.version,
+            digest: digest(&download.archive),
+        };
         if let Some(wanted) = &self.digest {
             let is_wanted = *wanted == found.digest || Some(wanted) == download.manifest_digest.as_ref();
-            ensure!(is_wanted, "the archive's digest is {}, but the config says {wanted}", found.digest);
+            ensure!(
+                is_wanted,
+                "the archive's digest is {}, but the config says {wanted}",
+                found.digest
+            );
         }
         ensure!(
             pin.is_none_or(|pin| pin.digest == found.digest),
@@ -82,7 +89,10 @@ impl Remote {
 
 /// The version spelled as wanted, or else the highest that the range allows.
 fn choose<'v>(wanted: &str, available: impl IntoIterator<Item = &'v str>) -> Result<&'v str> {
-    let mut versions: Vec<(Version, &str)> = available.into_iter().filter_map(|v| Some((v.parse().ok()?, v))).collect();
+    let mut versions: Vec<(Version, &str)> = available
+        .into_iter()
+        .filter_map(|v| Some((v.parse().ok()?, v)))
+        .collect();
     versions.sort_by(|a, b| b.0.precedence(&a.0));
     let range: Constraint = wanted.parse()?;
     let spelled = versions.iter().find(|(_, text)| *text == wanted);
@@ -90,5 +100,8 @@ fn choose<'v>(wanted: &str, available: impl IntoIterator<Item = &'v str>) -> Res
         return Ok(text);
     }
     let newest: Vec<&str> = versions.iter().take(5).map(|(_, text)| *text).collect();
-    bail!(with_hint(format!("there is no version {wanted}"), format!("the newest are {}", newest.join(", "))))
+    bail!(with_hint(
+        format!("there is no version {wanted}"),
+        format!("the newest are {}", newest.join(", "))
+    ))
 }

@@ -17,7 +17,10 @@ use crate::error::with_hint;
 use crate::helm::archive::MAX_BYTES;
 use crate::helm::semver::Constraint;
 
-const CHART_LAYERS: [&str; 2] = ["application/vnd.cncf.helm.chart.content.v1.tar+gzip", "application/tar+gzip"];
+const CHART_LAYERS: [&str; 2] = [
+    "application/vnd.cncf.helm.chart.content.v1.tar+gzip",
+    "application/tar+gzip",
+];
 const TAGS_PER_PAGE: usize = 1000;
 
 pub async fn download(remote: &Remote, wanted: &str) -> Result<Download> {
@@ -25,9 +28,16 @@ pub async fn download(remote: &Remote, wanted: &str) -> Result<Download> {
     let logins: Vec<RegistryAuth> = match &remote.login {
         Some(login) => vec![RegistryAuth::Basic(login.username.clone(), login.password.clone())],
         // A stored login may have expired, which must not break a public chart.
-        None => stored_login(&registry).into_iter().chain([RegistryAuth::Anonymous]).collect(),
+        None => stored_login(&registry)
+            .into_iter()
+            .chain([RegistryAuth::Anonymous])
+            .collect(),
     };
-    let protocol = if speaks_plain_http(remote).await { ClientProtocol::Http } else { ClientProtocol::Https };
+    let protocol = if speaks_plain_http(remote).await {
+        ClientProtocol::Http
+    } else {
+        ClientProtocol::Https
+    };
     let mut first_failure = None;
     for login in &logins {
         // A client remembers the login that it was first given.
@@ -41,22 +51,41 @@ pub async fn download(remote: &Remote, wanted: &str) -> Result<Download> {
 
 /// As for Docker, only a registry on this machine may.
 async fn speaks_plain_http(remote: &Remote) -> bool {
-    let host = remote.repository.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    let host = remote
+        .repository
+        .host_str()
+        .unwrap_or_default()
+        .trim_matches(['[', ']']);
     let is_local = host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback());
     let probe = async {
-        let client =
-            reqwest::Client::builder().tls_certs_only([]).no_proxy().timeout(Duration::from_secs(5)).build()?;
-        client.get(format!("http://{}/v2/", remote.repository.authority())).send().await
+        let client = reqwest::Client::builder()
+            .tls_certs_only([])
+            .no_proxy()
+            .timeout(Duration::from_secs(5))
+            .build()?;
+        client
+            .get(format!("http://{}/v2/", remote.repository.authority()))
+            .send()
+            .await
     };
-    is_local && remote.ca_pem.is_none() && probe.await.is_ok_and(|reply| [200, 401].contains(&reply.status().as_u16()))
+    is_local
+        && remote.ca_pem.is_none()
+        && probe
+            .await
+            .is_ok_and(|reply| [200, 401].contains(&reply.status().as_u16()))
 }
 
 fn client(remote: &Remote, protocol: ClientProtocol) -> Result<Client> {
-    let roots = pem::parse_many(remote.ca_pem.as_deref().unwrap_or_default()).context("ca_file")?.into_iter();
+    let roots = pem::parse_many(remote.ca_pem.as_deref().unwrap_or_default())
+        .context("ca_file")?
+        .into_iter();
     Ok(Client::try_from(ClientConfig {
         protocol,
         extra_root_certificates: roots
-            .map(|root| Certificate { encoding: CertificateEncoding::Der, data: root.into_contents() })
+            .map(|root| Certificate {
+                encoding: CertificateEncoding::Der,
+                data: root.into_contents(),
+            })
             .collect(),
         connect_timeout: Some(Duration::from_secs(15)),
         read_timeout: Some(Duration::from_secs(60)),
@@ -74,7 +103,9 @@ fn stored_login(registry: &str) -> Option<RegistryAuth> {
     };
     let folders = etcetera::base_strategy::choose_native_strategy();
     let default = || Some(folders.ok()?.config_dir().join("helm/registry/config.json"));
-    let helm_file = std::env::var_os("HELM_REGISTRY_CONFIG").map(PathBuf::from).or_else(default);
+    let helm_file = std::env::var_os("HELM_REGISTRY_CONFIG")
+        .map(PathBuf::from)
+        .or_else(default);
     let from_helm =
         helm_file.and_then(|path| docker_credential::get_credential_from_reader(File::open(path).ok()?, registry).ok());
     match from_helm.or_else(|| docker_credential::get_credential(registry).ok())? {
@@ -104,18 +135,31 @@ async fn pull(client: &Client, remote: &Remote, login: &RegistryAuth, wanted: &s
             client.pull_image_manifest(&tagged(&version), login).await?
         }
     };
-    let layer = manifest.layers.iter().find(|layer| CHART_LAYERS.contains(&layer.media_type.as_str()));
+    let layer = manifest
+        .layers
+        .iter()
+        .find(|layer| CHART_LAYERS.contains(&layer.media_type.as_str()));
     let layer = layer.with_context(|| format!("{} is not a Helm chart", tagged(&version)))?;
     let mut archive = cache::read(&layer.digest).unwrap_or_default();
     if archive.is_empty() {
         let mut chunks = client.pull_blob_stream(&tagged(&version), layer).await?;
         while let Some(chunk) = chunks.try_next().await? {
             archive.extend_from_slice(&chunk);
-            ensure!(archive.len() as u64 <= MAX_BYTES, "the archive is past the limit of 100 MiB");
+            ensure!(
+                archive.len() as u64 <= MAX_BYTES,
+                "the archive is past the limit of 100 MiB"
+            );
         }
     }
-    ensure!(digest(&archive) == layer.digest, "the archive doesn't match the digest in its manifest");
-    Ok(Download { version, archive, manifest_digest: Some(manifest_digest) })
+    ensure!(
+        digest(&archive) == layer.digest,
+        "the archive doesn't match the digest in its manifest"
+    );
+    Ok(Download {
+        version,
+        archive,
+        manifest_digest: Some(manifest_digest),
+    })
 }
 
 /// Registries cap pages at sizes of their own, so only a page with nothing new ends the list.

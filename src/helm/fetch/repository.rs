@@ -21,15 +21,22 @@ pub async fn download(remote: &Remote, wanted: &str) -> Result<Download> {
     }
     let client = builder.build()?;
     let mut index_url = remote.repository.clone();
-    index_url.set_path(&format!("{}/index.yaml", remote.repository.path().trim_end_matches('/')));
+    index_url.set_path(&format!(
+        "{}/index.yaml",
+        remote.repository.path().trim_end_matches('/')
+    ));
 
     let index = get(&client, remote, &index_url).await?;
     let entries = index::entries(&String::from_utf8_lossy(&index), &remote.chart, wanted)?;
     drop(index);
     let version = choose(wanted, entries.iter().filter_map(|entry| entry.version.as_deref()))?;
     let entry = entries.iter().find(|entry| entry.version.as_deref() == Some(version));
-    let link = entry.and_then(|entry| entry.urls.as_ref()?.first()).context("its index gives no URL for the chart")?;
-    let listed = entry.and_then(|entry| entry.digest.as_deref()).filter(|digest| !digest.is_empty());
+    let link = entry
+        .and_then(|entry| entry.urls.as_ref()?.first())
+        .context("its index gives no URL for the chart")?;
+    let listed = entry
+        .and_then(|entry| entry.digest.as_deref())
+        .filter(|digest| !digest.is_empty());
     let listed = listed.map(|digest| format!("sha256:{}", digest.trim_start_matches("sha256:")));
 
     let mut url = index_url.join(link)?;
@@ -39,7 +46,12 @@ pub async fn download(remote: &Remote, wanted: &str) -> Result<Download> {
     if url.scheme() == "oci" {
         // Another host, which gets neither the login nor the CA.
         let (path, _) = link.rsplit_once('/').context("its index gives a bad OCI URL")?;
-        let registry = Remote { repository: path.parse()?, login: None, ca_pem: None, ..remote.clone() };
+        let registry = Remote {
+            repository: path.parse()?,
+            login: None,
+            ca_pem: None,
+            ..remote.clone()
+        };
         return super::oci::download(&registry, version).await;
     }
     let archive = match listed.as_deref().and_then(cache::read) {
@@ -55,7 +67,11 @@ pub async fn download(remote: &Remote, wanted: &str) -> Result<Download> {
             format!("if you trust it, set `digest: {found}`")
         )
     );
-    Ok(Download { version: version.into(), archive, manifest_digest: None })
+    Ok(Download {
+        version: version.into(),
+        archive,
+        manifest_digest: None,
+    })
 }
 
 async fn get(client: &Client, remote: &Remote, url: &Url) -> Result<Vec<u8>> {
@@ -63,7 +79,11 @@ async fn get(client: &Client, remote: &Remote, url: &Url) -> Result<Vec<u8>> {
     loop {
         let mut request = client.get(url.clone());
         // An index can point anywhere. The client drops the header on a redirect to another host by itself.
-        if let Some(login) = remote.login.as_ref().filter(|_| url.origin() == remote.repository.origin()) {
+        if let Some(login) = remote
+            .login
+            .as_ref()
+            .filter(|_| url.origin() == remote.repository.origin())
+        {
             request = request.basic_auth(&login.username, Some(&login.password));
         }
         if url.path().ends_with(".tgz") {
@@ -76,7 +96,10 @@ async fn get(client: &Client, remote: &Remote, url: &Url) -> Result<Vec<u8>> {
         };
         match error.status() {
             Some(status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)) => {
-                bail!(with_hint(format!("{url} answered {status}"), "check the chart's `username` and `password`"))
+                bail!(with_hint(
+                    format!("{url} answered {status}"),
+                    "check the chart's `username` and `password`"
+                ))
             }
             Some(status) if !crate::retry::is_transient(status) => bail!("{url} answered {status}"),
             _ if !crate::retry::is_bad_certificate(&error) && backoff.pause(None).await => {}

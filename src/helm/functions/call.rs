@@ -19,7 +19,9 @@ pub fn wrong_type(expected: &str, value: &Value) -> Error {
 
 impl<'a> Call<'a, '_> {
     pub fn get(&self, index: usize) -> Result<&'a Value> {
-        self.arguments.get(index).ok_or_else(|| anyhow!("an argument is missing"))
+        self.arguments
+            .get(index)
+            .ok_or_else(|| anyhow!("an argument is missing"))
     }
 
     pub fn from(&self, index: usize) -> &'a [Value] {
@@ -69,7 +71,10 @@ impl<'a> Call<'a, '_> {
     pub fn map(&self, index: usize) -> Result<Rc<Map>> {
         match self.get(index)? {
             Value::Map(map) if !matches!(map.kind, MapKind::Strings | MapKind::Files) => Ok(map.clone()),
-            Value::Absent => Ok(Rc::new(Map { entries: Default::default(), kind: MapKind::Nil })),
+            Value::Absent => Ok(Rc::new(Map {
+                entries: Default::default(),
+                kind: MapKind::Nil,
+            })),
             other => Err(wrong_type("map[string]interface {}", other)),
         }
     }

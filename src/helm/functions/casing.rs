@@ -5,20 +5,42 @@ use unicode_general_category::get_general_category;
 use super::{Function, function};
 
 pub const FUNCTIONS: &[Function] = &[
-    function("upper", 1..=1, |c| Ok(c.text(0)?.chars().map(upper).collect::<String>().into())),
-    function("lower", 1..=1, |c| Ok(c.text(0)?.chars().map(lower).collect::<String>().into())),
+    function("upper", 1..=1, |c| {
+        Ok(c.text(0)?.chars().map(upper).collect::<String>().into())
+    }),
+    function("lower", 1..=1, |c| {
+        Ok(c.text(0)?.chars().map(lower).collect::<String>().into())
+    }),
     function("title", 1..=1, |c| {
-        let separates = |c: char| if c.is_ascii() { !c.is_ascii_alphanumeric() && c != '_' } else { c.is_whitespace() };
-        Ok(with_previous(c.text(0)?, |before, c| Some(if separates(before) { upper(c) } else { c })).into())
+        let separates = |c: char| {
+            if c.is_ascii() {
+                !c.is_ascii_alphanumeric() && c != '_'
+            } else {
+                c.is_whitespace()
+            }
+        };
+        Ok(with_previous(c.text(0)?, |before, c| {
+            Some(if separates(before) { upper(c) } else { c })
+        })
+        .into())
     }),
     function("untitle", 1..=1, |c| {
-        Ok(with_previous(c.text(0)?, |before, c| Some(if before.is_whitespace() { lower(c) } else { c })).into())
+        Ok(with_previous(c.text(0)?, |before, c| {
+            Some(if before.is_whitespace() { lower(c) } else { c })
+        })
+        .into())
     }),
     function("initials", 1..=1, |c| {
-        Ok(with_previous(c.text(0)?, |before, c| (before.is_whitespace() && !c.is_whitespace()).then_some(c)).into())
+        Ok(with_previous(c.text(0)?, |before, c| {
+            (before.is_whitespace() && !c.is_whitespace()).then_some(c)
+        })
+        .into())
     }),
     function("swapcase", 1..=1, |c| {
-        Ok(with_previous(c.text(0)?, |_, c| Some(if c.is_uppercase() { lower(c) } else { upper(c) })).into())
+        Ok(with_previous(c.text(0)?, |_, c| {
+            Some(if c.is_uppercase() { lower(c) } else { upper(c) })
+        })
+        .into())
     }),
     function("camelcase", 1..=1, |c| Ok(pascal_case(c.text(0)?).into())),
     function("snakecase", 1..=1, |c| Ok(joined_lower_case(c.text(0)?, '_').into())),
@@ -27,7 +49,11 @@ pub const FUNCTIONS: &[Function] = &[
 
 /// Go maps one character to one, so `ß` has no upper case.
 fn upper(c: char) -> char {
-    if c.to_uppercase().len() == 1 { c.to_uppercase().next().unwrap_or(c) } else { c }
+    if c.to_uppercase().len() == 1 {
+        c.to_uppercase().next().unwrap_or(c)
+    } else {
+        c
+    }
 }
 
 fn lower(c: char) -> char {
@@ -35,7 +61,11 @@ fn lower(c: char) -> char {
 }
 
 fn with_previous(text: &str, change: impl Fn(char, char) -> Option<char>) -> String {
-    std::iter::once(' ').chain(text.chars()).zip(text.chars()).filter_map(|(before, c)| change(before, c)).collect()
+    std::iter::once(' ')
+        .chain(text.chars())
+        .zip(text.chars())
+        .filter_map(|(before, c)| change(before, c))
+        .collect()
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -120,7 +150,13 @@ fn joined_lower_case(text: &str, connector: char) -> String {
         if !is_glued && index.checked_sub(1).is_some_and(|before| !is_mark(words[before].0)) {
             out.push(connector);
         }
-        out.extend(word.chars().map(|c| if *class == Class::Connector { connector } else { lower(c) }));
+        out.extend(word.chars().map(|c| {
+            if *class == Class::Connector {
+                connector
+            } else {
+                lower(c)
+            }
+        }));
         after_number = *class == Class::Number || (after_number && *class == Class::Lower);
     }
     out

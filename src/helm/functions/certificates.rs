@@ -31,7 +31,9 @@ pub const FUNCTIONS: &[Function] = &[
         Ok(certificate(leaf_params(c)?.self_signed(&key)?.pem(), key.pem))
     }),
     function("genSignedCert genSignedCertWithKey", 5..=6, |c| {
-        let Value::Record(authority) = c.get(4)? else { return Err(wrong_type("sprig.certificate", c.get(4)?)) };
+        let Value::Record(authority) = c.get(4)? else {
+            return Err(wrong_type("sprig.certificate", c.get(4)?));
+        };
         let [(_, _, Value::Text(ca_certificate)), (_, _, Value::Text(ca_key))] = &authority.fields[..] else {
             return Err(wrong_type("sprig.certificate", c.get(4)?));
         };
@@ -51,7 +53,10 @@ pub const FUNCTIONS: &[Function] = &[
 ];
 
 fn certificate(certificate: String, key: String) -> Value {
-    Value::record("sprig.certificate", vec![("Cert", "Cert", certificate.into()), ("Key", "Key", key.into())])
+    Value::record(
+        "sprig.certificate",
+        vec![("Cert", "Cert", certificate.into()), ("Key", "Key", key.into())],
+    )
 }
 
 /// The key given at `index`, or a new one.
@@ -60,7 +65,9 @@ fn key(call: &mut Call<'_, '_>, index: usize) -> Result<Key> {
     if index < call.arguments.len() {
         Key::parse(call.text(index)?)
     } else {
-        Key::parse(&keys::generate_rsa::<{ crypto_bigint::U1024::LIMBS }>(&mut call.host.random()?)?)
+        Key::parse(&keys::generate_rsa::<{ crypto_bigint::U1024::LIMBS }>(
+            &mut call.host.random()?,
+        )?)
     }
 }
 
@@ -81,12 +88,22 @@ fn params(call: &mut Call<'_, '_>, days_index: usize) -> Result<CertificateParam
 fn leaf_params(call: &mut Call<'_, '_>) -> Result<CertificateParams> {
     let mut params = params(call, 3)?;
     params.is_ca = IsCa::ExplicitNoCa;
-    let items = |index: usize| if call.get(index)?.is_nil() { Ok(&[][..]) } else { call.list(index) };
+    let items = |index: usize| {
+        if call.get(index)?.is_nil() {
+            Ok(&[][..])
+        } else {
+            call.list(index)
+        }
+    };
     for name in items(2)? {
-        params.subject_alt_names.push(SanType::DnsName(name.printed()?.as_ref().try_into()?));
+        params
+            .subject_alt_names
+            .push(SanType::DnsName(name.printed()?.as_ref().try_into()?));
     }
     for address in items(1)? {
-        params.subject_alt_names.push(SanType::IpAddress(address.printed()?.parse().context("error parsing ip")?));
+        params.subject_alt_names.push(SanType::IpAddress(
+            address.printed()?.parse().context("error parsing ip")?,
+        ));
     }
     Ok(params)
 }

@@ -24,16 +24,24 @@ pub const FUNCTIONS: &[Function] = &[
     function("ge", 2..=2, |c| Ok(order(c)?.is_ge().into())),
     function("not empty", 1..=1, |c| Ok((!c.get(0)?.is_true()).into())),
     function("default", 1..=ANY, |c| {
-        Ok(c.from(1).first().filter(|given| given.is_true()).unwrap_or(c.get(0)?).clone())
+        Ok(c.from(1)
+            .first()
+            .filter(|given| given.is_true())
+            .unwrap_or(c.get(0)?)
+            .clone())
     }),
-    function("coalesce", 0..=ANY, |c| Ok(c.from(0).iter().find(|v| v.is_true()).cloned().unwrap_or(Value::Nil))),
+    function("coalesce", 0..=ANY, |c| {
+        Ok(c.from(0).iter().find(|v| v.is_true()).cloned().unwrap_or(Value::Nil))
+    }),
     function("all", 0..=ANY, |c| Ok(c.from(0).iter().all(Value::is_true).into())),
     function("any", 0..=ANY, |c| Ok(c.from(0).iter().any(Value::is_true).into())),
     function("ternary", 3..=3, |c| match c.get(2)? {
         Value::Bool(condition) => c.get(usize::from(!condition)).cloned(),
         other => Err(wrong_type("bool", other)),
     }),
-    function("deepEqual", 2..=2, |c| Ok(c.measured(0)?.deep_equals(c.measured(1)?).into())),
+    function("deepEqual", 2..=2, |c| {
+        Ok(c.measured(0)?.deep_equals(c.measured(1)?).into())
+    }),
     function("typeOf", 1..=1, |c| Ok(c.get(0)?.type_name().into())),
     function("typeIs", 2..=2, |c| Ok((c.text(0)? == c.get(1)?.type_name()).into())),
     function("typeIsLike", 2..=2, |c| {
@@ -42,7 +50,9 @@ pub const FUNCTIONS: &[Function] = &[
     }),
     function("kindOf", 1..=1, |c| Ok(c.get(0)?.kind_name().into())),
     function("kindIs", 2..=2, |c| Ok((c.text(0)? == c.get(1)?.kind_name()).into())),
-    function("call", 1..=ANY, |c| bail!("non-function of type {}", c.get(0)?.type_name())),
+    function("call", 1..=ANY, |c| {
+        bail!("non-function of type {}", c.get(0)?.type_name())
+    }),
 ];
 
 fn equals(a: &Value, b: &Value) -> Result<bool> {
@@ -67,6 +77,10 @@ fn compare(a: &Value, b: &Value) -> Result<Ordering> {
         (Value::Binary(a), Value::Binary(b)) => a.cmp(b),
         (Value::Binary(a), Value::Text(b)) => (**a).cmp(b.as_bytes()),
         (Value::Text(a), Value::Binary(b)) => a.as_bytes().cmp(b),
-        _ => bail!("incompatible types for comparison: {} and {}", a.type_name(), b.type_name()),
+        _ => bail!(
+            "incompatible types for comparison: {} and {}",
+            a.type_name(),
+            b.type_name()
+        ),
     })
 }

@@ -14,21 +14,33 @@ use crate::helm::template::value::Value;
 pub const FUNCTIONS: &[Function] = &[
     function("now", 0..=0, |c| Ok(time(now(c)))),
     function("date", 2..=2, |c| format(&any_time(c, 1, "UTC")?, c.text(0)?)),
-    function("dateInZone date_in_zone", 3..=3, |c| format(&any_time(c, 1, c.text(2)?)?, c.text(0)?)),
+    function("dateInZone date_in_zone", 3..=3, |c| {
+        format(&any_time(c, 1, c.text(2)?)?, c.text(0)?)
+    }),
     function("htmlDate", 1..=1, |c| format(&any_time(c, 0, "UTC")?, "2006-01-02")),
-    function("htmlDateInZone", 2..=2, |c| format(&any_time(c, 0, c.text(1)?)?, "2006-01-02")),
-    function("unixEpoch", 1..=1, |c| Ok(exact_time(c, 0)?.timestamp().as_second().to_string().into())),
+    function("htmlDateInZone", 2..=2, |c| {
+        format(&any_time(c, 0, c.text(1)?)?, "2006-01-02")
+    }),
+    function("unixEpoch", 1..=1, |c| {
+        Ok(exact_time(c, 0)?.timestamp().as_second().to_string().into())
+    }),
     function("dateModify date_modify", 2..=2, |c| {
-        Ok(time(exact_time(c, 1)?.checked_add(parse_duration(c.text(0)?).unwrap_or_default())?))
+        Ok(time(
+            exact_time(c, 1)?.checked_add(parse_duration(c.text(0)?).unwrap_or_default())?,
+        ))
     }),
     function("mustDateModify must_date_modify", 2..=2, |c| {
-        Ok(time(exact_time(c, 1)?.checked_add(parse_duration(c.text(0)?).context("invalid duration")?)?))
+        Ok(time(exact_time(c, 1)?.checked_add(
+            parse_duration(c.text(0)?).context("invalid duration")?,
+        )?))
     }),
     function("toDate", 2..=2, |c| {
         parse(c.text(0)?, c.text(1)?).or_else(|_| Ok(time(civil::date(1, 1, 1).to_zoned(TimeZone::UTC)?)))
     }),
     function("mustToDate", 2..=2, |c| parse(c.text(0)?, c.text(1)?)),
-    function("ago", 1..=1, |c| Ok(duration(now(c).duration_since(&any_time(c, 0, "UTC")?).as_secs()))),
+    function("ago", 1..=1, |c| {
+        Ok(duration(now(c).duration_since(&any_time(c, 0, "UTC")?).as_secs()))
+    }),
     function("duration", 1..=1, |c| match c.get(0)? {
         Value::Text(seconds) => Ok(duration(seconds.parse().unwrap_or(0))),
         Value::Int64(seconds) => Ok(duration(*seconds)),
@@ -41,9 +53,20 @@ pub const FUNCTIONS: &[Function] = &[
             Value::Time(time) => now(c).duration_since(time),
             _ => SignedDuration::ZERO,
         };
-        let units = [(31_536_000, "y"), (2_592_000, "mo"), (86_400, "d"), (3600, "h"), (60, "m"), (1, "s")];
-        let unit = units.into_iter().find(|(seconds, _)| length.abs() > SignedDuration::from_secs(*seconds));
-        Ok(unit.map_or("0s".into(), |(seconds, name)| format!("{}{name}", length.abs().as_secs() / seconds).into()))
+        let units = [
+            (31_536_000, "y"),
+            (2_592_000, "mo"),
+            (86_400, "d"),
+            (3600, "h"),
+            (60, "m"),
+            (1, "s"),
+        ];
+        let unit = units
+            .into_iter()
+            .find(|(seconds, _)| length.abs() > SignedDuration::from_secs(*seconds));
+        Ok(unit.map_or("0s".into(), |(seconds, name)| {
+            format!("{}{name}", length.abs().as_secs() / seconds).into()
+        }))
     }),
 ];
 
@@ -79,7 +102,11 @@ fn any_time(call: &Call<'_, '_>, index: usize, zone: &str) -> Result<Zoned> {
         Value::Int(seconds) | Value::Int64(seconds) => Timestamp::from_second(*seconds)?,
         _ => call.host.seed.now,
     };
-    Ok(instant.to_zoned(if zone == "UTC" { TimeZone::UTC } else { TimeZone::get(zone).unwrap_or(TimeZone::UTC) }))
+    Ok(instant.to_zoned(if zone == "UTC" {
+        TimeZone::UTC
+    } else {
+        TimeZone::get(zone).unwrap_or(TimeZone::UTC)
+    }))
 }
 
 /// `fraction` gives the form for `.000` or `.999`, from its separator, its digit and their count.
@@ -110,7 +137,11 @@ pub fn format(time: &Zoned, layout: &str) -> Result<Value> {
     let digits = format!("{:09}", time.subsec_nanosecond());
     let form = to_strftime(layout, time.offset().seconds() == 0, |separator, digit, count| {
         let text = format!("{separator}{}", &digits[..count.min(9)]);
-        if digit == '9' { text.trim_end_matches('0').trim_end_matches(separator).into() } else { text }
+        if digit == '9' {
+            text.trim_end_matches('0').trim_end_matches(separator).into()
+        } else {
+            text
+        }
     });
     Ok(strtime::format(form, time)?.into())
 }
@@ -119,9 +150,15 @@ fn parse(layout: &str, text: &str) -> Result<Value> {
     // Go reads a fraction after the seconds whether or not the layout has one.
     let form = to_strftime(layout, text.ends_with('Z'), |_, _, _| String::new()).replace("%S", "%S%.f");
     let parts = strtime::parse(form.replace("%Z", "%Q"), text)?;
-    let (year, month, day) = (parts.year().unwrap_or(0), parts.month().unwrap_or(1), parts.day().unwrap_or(1));
+    let (year, month, day) = (
+        parts.year().unwrap_or(0),
+        parts.month().unwrap_or(1),
+        parts.day().unwrap_or(1),
+    );
     let moment = civil::Date::new(year, month, day)?.to_datetime(parts.to_time().unwrap_or_default());
-    Ok(time(moment.to_zoned(parts.offset().map_or(TimeZone::UTC, TimeZone::fixed))?))
+    Ok(time(
+        moment.to_zoned(parts.offset().map_or(TimeZone::UTC, TimeZone::fixed))?,
+    ))
 }
 
 fn parse_duration(text: &str) -> Option<SignedDuration> {
@@ -132,7 +169,15 @@ fn parse_duration(text: &str) -> Option<SignedDuration> {
         let (number, tail) = rest.split_at(rest.find(|c| !is_number(c))?);
         let unit;
         (unit, rest) = tail.split_at(tail.find(is_number).unwrap_or(tail.len()));
-        let units = [("ns", 1.0), ("us", 1e3), ("µs", 1e3), ("ms", 1e6), ("s", 1e9), ("m", 6e10), ("h", 3.6e12)];
+        let units = [
+            ("ns", 1.0),
+            ("us", 1e3),
+            ("µs", 1e3),
+            ("ms", 1e6),
+            ("s", 1e9),
+            ("m", 6e10),
+            ("h", 3.6e12),
+        ];
         let nanoseconds = number.parse::<f64>().ok()? * units.iter().find(|(name, _)| *name == unit)?.1;
         total = total.checked_add(SignedDuration::from_nanos(nanoseconds.round() as i64))?;
     }

@@ -12,16 +12,30 @@ pub const FUNCTIONS: &[Function] = &[
     function("dict", 0..=ANY, |c| {
         let mut entries = Entries::new();
         for pair in c.from(0).chunks(2) {
-            entries.insert(to_text(&pair[0])?.into(), pair.get(1).cloned().unwrap_or_else(|| "".into()));
+            entries.insert(
+                to_text(&pair[0])?.into(),
+                pair.get(1).cloned().unwrap_or_else(|| "".into()),
+            );
         }
         Ok(Value::map(MapKind::Any, entries))
     }),
-    function("get", 2..=2, |c| Ok(c.map(0)?.entries.borrow().get(c.text(1)?).cloned().unwrap_or_else(|| "".into()))),
-    function("hasKey", 2..=2, |c| Ok(c.map(0)?.entries.borrow().contains_key(c.text(1)?).into())),
+    function("get", 2..=2, |c| {
+        Ok(c.map(0)?
+            .entries
+            .borrow()
+            .get(c.text(1)?)
+            .cloned()
+            .unwrap_or_else(|| "".into()))
+    }),
+    function("hasKey", 2..=2, |c| {
+        Ok(c.map(0)?.entries.borrow().contains_key(c.text(1)?).into())
+    }),
     function("set", 3..=3, |c| {
         let map = c.map(0)?;
         ensure!(map.kind != MapKind::Nil, "assignment to entry in nil map");
-        map.entries.borrow_mut().insert(c.text(1)?.into(), c.get(2)?.clone().stored());
+        map.entries
+            .borrow_mut()
+            .insert(c.text(1)?.into(), c.get(2)?.clone().stored());
         Ok(Value::Map(map))
     }),
     function("unset", 2..=2, |c| {
@@ -30,17 +44,26 @@ pub const FUNCTIONS: &[Function] = &[
     }),
     function("pluck", 1..=ANY, |c| {
         let key = c.text(0)?;
-        Ok(Value::list(ListKind::Any, c.maps(1)?.iter().filter_map(|map| map.entries.borrow().get(key).cloned())))
+        Ok(Value::list(
+            ListKind::Any,
+            c.maps(1)?
+                .iter()
+                .filter_map(|map| map.entries.borrow().get(key).cloned()),
+        ))
     }),
     // Go gives keys and values in a random order. Sorted is one of those, and it holds still.
     function("keys", 0..=ANY, |c| {
         let maps = c.maps(0)?;
         Ok(Value::list(
             ListKind::Strings,
-            maps.iter().flat_map(|m| m.entries.borrow().clone().into_keys()).map(Value::Text),
+            maps.iter()
+                .flat_map(|m| m.entries.borrow().clone().into_keys())
+                .map(Value::Text),
         ))
     }),
-    function("values", 1..=1, |c| Ok(Value::list(ListKind::Any, c.map(0)?.entries.borrow().values().cloned()))),
+    function("values", 1..=1, |c| {
+        Ok(Value::list(ListKind::Any, c.map(0)?.entries.borrow().values().cloned()))
+    }),
     function("pick", 1..=ANY, |c| select(c, true)),
     function("omit", 1..=ANY, |c| select(c, false)),
     function("merge mustMerge", 1..=ANY, |c| merge(c, false)),
@@ -57,7 +80,9 @@ pub const FUNCTIONS: &[Function] = &[
                 Value::Map(map) => map.entries.borrow().get(c.text(index)?).cloned(),
                 other => return Err(wrong_type("map[string]interface {}", other)),
             };
-            let Some(next) = next else { return c.get(last - 1).cloned() };
+            let Some(next) = next else {
+                return c.get(last - 1).cloned();
+            };
             found = next;
         }
         Ok(found)
@@ -65,15 +90,25 @@ pub const FUNCTIONS: &[Function] = &[
 ];
 
 fn select(call: &Call<'_, '_>, keeps_named: bool) -> Result<Value> {
-    let names: Vec<&str> = (1..call.arguments.len()).map(|index| call.text(index)).collect::<Result<_>>()?;
+    let names: Vec<&str> = (1..call.arguments.len())
+        .map(|index| call.text(index))
+        .collect::<Result<_>>()?;
     let entries = call.map(0)?.entries.borrow().clone();
-    Ok(Value::map(MapKind::Any, entries.into_iter().filter(|(key, _)| names.contains(&&**key) == keeps_named)))
+    Ok(Value::map(
+        MapKind::Any,
+        entries
+            .into_iter()
+            .filter(|(key, _)| names.contains(&&**key) == keeps_named),
+    ))
 }
 
 fn deep_copy(value: &Value) -> Value {
     match value {
         Value::List(list) => Value::list(list.kind, list.items.iter().map(deep_copy)),
-        Value::Map(map) => Value::map(map.kind, map.entries.borrow().iter().map(|(k, v)| (k.clone(), deep_copy(v)))),
+        Value::Map(map) => Value::map(
+            map.kind,
+            map.entries.borrow().iter().map(|(k, v)| (k.clone(), deep_copy(v))),
+        ),
         other => other.clone(),
     }
 }
@@ -82,7 +117,10 @@ fn merge(call: &mut Call<'_, '_>, overwrites: bool) -> Result<Value> {
     let mut target = call.map(0)?;
     for source in call.maps(1)? {
         if target.kind == MapKind::Nil && source.kind != MapKind::Nil {
-            target = Rc::new(Map { entries: Default::default(), kind: MapKind::Any });
+            target = Rc::new(Map {
+                entries: Default::default(),
+                kind: MapKind::Any,
+            });
         }
         merge_into(call, &target, &source, overwrites, 0)?;
     }

@@ -25,21 +25,42 @@ pub const FUNCTIONS: &[Function] = &[
     function("fromYamlArray", 1..=1, |c| Ok(as_list(parse_yaml(c), VIA_YAML))),
     function("toJson mustToJson", 1..=1, |c| Ok(escape_html(&to_json(c)?).into())),
     function("toRawJson mustToRawJson", 1..=1, |c| Ok(to_json(c)?.into())),
-    function("toPrettyJson mustToPrettyJson", 1..=1, |c| Ok(escape_html(&indent_json(&to_json(c)?)).into())),
+    function("toPrettyJson mustToPrettyJson", 1..=1, |c| {
+        Ok(escape_html(&indent_json(&to_json(c)?)).into())
+    }),
     function("fromJson", 1..=1, |c| Ok(as_map(parse_json(c.text(0)?), ""))),
     function("fromJsonArray", 1..=1, |c| Ok(as_list(parse_json(c.text(0)?), ""))),
     function("mustFromJson", 1..=1, |c| Ok((&parse_json(c.text(0)?)?).into())),
-    function("toToml mustToToml", 1..=1, |c| Ok(toml_text::write(&c.measured(0)?.to_json()?)?.into())),
-    function("fromToml", 1..=1, |c| Ok(as_map(toml::from_str(c.text(0)?).map_err(Into::into), ""))),
+    function("toToml mustToToml", 1..=1, |c| {
+        Ok(toml_text::write(&c.measured(0)?.to_json()?)?.into())
+    }),
+    function("fromToml", 1..=1, |c| {
+        Ok(as_map(toml::from_str(c.text(0)?).map_err(Into::into), ""))
+    }),
     function("b64enc", 1..=1, |c| Ok(BASE64.encode(c.bytes(0)?).into())),
-    function("b64dec", 1..=1, |c| Ok(decode_base64(&c.text(0)?.replace(['\r', '\n'], "")))),
+    function("b64dec", 1..=1, |c| {
+        Ok(decode_base64(&c.text(0)?.replace(['\r', '\n'], "")))
+    }),
     function("b32enc", 1..=1, |c| Ok(BASE32.encode(c.bytes(0)?).into())),
     function("b32dec", 1..=1, |c| Ok(Value::from_bytes(BASE32.decode(c.bytes(0)?)?))),
-    function("urlquery", 0..=ANY, |c| Ok(paths::escape(&escaper_input(c)?, " ").replace(' ', "+").into())),
+    function("urlquery", 0..=ANY, |c| {
+        Ok(paths::escape(&escaper_input(c)?, " ").replace(' ', "+").into())
+    }),
     function("html", 0..=ANY, |c| {
-        let entities =
-            [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&#34;"), ('\'', "&#39;"), ('\0', "\u{fffd}")];
-        Ok(entities.iter().fold(escaper_input(c)?, |text, (letter, entity)| text.replace(*letter, entity)).into())
+        let entities = [
+            ('&', "&amp;"),
+            ('<', "&lt;"),
+            ('>', "&gt;"),
+            ('"', "&#34;"),
+            ('\'', "&#39;"),
+            ('\0', "\u{fffd}"),
+        ];
+        Ok(entities
+            .iter()
+            .fold(escaper_input(c)?, |text, (letter, entity)| {
+                text.replace(*letter, entity)
+            })
+            .into())
     }),
     function("js", 0..=ANY, |c| {
         let escape = |letter: char| match letter {
@@ -54,8 +75,11 @@ pub const FUNCTIONS: &[Function] = &[
 ];
 
 fn escaper_input(call: &Call<'_, '_>) -> Result<String> {
-    let values: Vec<Value> =
-        call.from(0).iter().map(|v| if v.is_nil() { "<no value>".into() } else { v.clone() }).collect();
+    let values: Vec<Value> = call
+        .from(0)
+        .iter()
+        .map(|v| if v.is_nil() { "<no value>".into() } else { v.clone() })
+        .collect();
     strings::print(&values)
 }
 
@@ -134,13 +158,19 @@ fn mismatch(found: &Json, wanted: &str) -> String {
 /// Sprig returns the error as the decoded text.
 fn decode_base64(text: &str) -> Value {
     let config = GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true);
-    GeneralPurpose::new(&base64::alphabet::STANDARD, config).decode(text).map_or_else(
-        |_| {
-            let foreign = text.find(|c: char| !c.is_ascii_alphanumeric() && !"+/".contains(c));
-            format!("illegal base64 data at input byte {}", foreign.unwrap_or(text.len() / 4 * 4)).into()
-        },
-        Value::from_bytes,
-    )
+    GeneralPurpose::new(&base64::alphabet::STANDARD, config)
+        .decode(text)
+        .map_or_else(
+            |_| {
+                let foreign = text.find(|c: char| !c.is_ascii_alphanumeric() && !"+/".contains(c));
+                format!(
+                    "illegal base64 data at input byte {}",
+                    foreign.unwrap_or(text.len() / 4 * 4)
+                )
+                .into()
+            },
+            Value::from_bytes,
+        )
 }
 
 struct GoFloats;
@@ -154,15 +184,24 @@ impl Formatter for GoFloats {
 fn to_json(call: &mut Call<'_, '_>) -> Result<String> {
     let value = call.measured(0)?;
     if let Value::Record(record) = value {
-        bail!("argoboot doesn't support a whole {} as JSON; pass its fields", record.type_name);
+        bail!(
+            "argoboot doesn't support a whole {} as JSON; pass its fields",
+            record.type_name
+        );
     }
     let mut bytes = Vec::new();
-    value.to_json()?.serialize(&mut Serializer::with_formatter(&mut bytes, GoFloats))?;
-    Ok(String::from_utf8(bytes)?.replace('\u{2028}', "\\u2028").replace('\u{2029}', "\\u2029"))
+    value
+        .to_json()?
+        .serialize(&mut Serializer::with_formatter(&mut bytes, GoFloats))?;
+    Ok(String::from_utf8(bytes)?
+        .replace('\u{2028}', "\\u2028")
+        .replace('\u{2029}', "\\u2029"))
 }
 
 fn escape_html(json: &str) -> String {
-    json.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026")
+    json.replace('<', "\\u003c")
+        .replace('>', "\\u003e")
+        .replace('&', "\\u0026")
 }
 
 /// Indents compact JSON, leaving its numbers as they are written.

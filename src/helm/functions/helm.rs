@@ -18,7 +18,10 @@ pub const FUNCTIONS: &[Function] = &[
     }),
     function("semver", 1..=1, |c| Ok(Value::Version(Rc::new(c.text(0)?.parse()?)))),
     function("semverCompare", 2..=2, |c| {
-        Ok(c.text(0)?.parse::<Constraint>()?.allows(&c.text(1)?.parse::<Version>()?).into())
+        Ok(c.text(0)?
+            .parse::<Constraint>()?
+            .allows(&c.text(1)?.parse::<Version>()?)
+            .into())
     }),
     // Helm doesn't resolve names either, unless it is told to.
     function("getHostByName", 1..=1, |c| c.text(0).map(|_| "".into())),
@@ -27,7 +30,12 @@ pub const FUNCTIONS: &[Function] = &[
 
 fn lookup(call: &mut Call<'_, '_>) -> Result<Value> {
     let [api_version, kind, namespace, name] = [0, 1, 2, 3].map(|index| call.text(index).map(String::from));
-    let lookup = Lookup { api_version: api_version?, kind: kind?, namespace: namespace?, name: name? };
+    let lookup = Lookup {
+        api_version: api_version?,
+        kind: kind?,
+        namespace: namespace?,
+        name: name?,
+    };
     call.host.spend(1_000)?;
     let found = match call.host.asked.lookups.entry(lookup) {
         Entry::Occupied(known) => known.into_mut(),
@@ -36,5 +44,9 @@ fn lookup(call: &mut Call<'_, '_>) -> Result<Value> {
             new.insert(found)
         }
     };
-    Ok(if found.is_null() { Value::map::<&str>(MapKind::Any, []) } else { (&*found).into() })
+    Ok(if found.is_null() {
+        Value::map::<&str>(MapKind::Any, [])
+    } else {
+        (&*found).into()
+    })
 }

@@ -63,7 +63,16 @@ pub struct Host<'w> {
 impl<'w> Host<'w> {
     pub fn new(cluster: &'w dyn ClusterView, asked: &'w mut Asked, seed: Seed) -> Self {
         let (patterns, draws) = Default::default();
-        Self { cluster, asked, seed, file: "".into(), site: ("".into(), 0), patterns, draws, steps_left: MAX_STEPS }
+        Self {
+            cluster,
+            asked,
+            seed,
+            file: "".into(),
+            site: ("".into(), 0),
+            patterns,
+            draws,
+            steps_left: MAX_STEPS,
+        }
     }
 
     pub fn spend(&mut self, steps: usize) -> Result<()> {
@@ -86,6 +95,8 @@ impl<'w> Host<'w> {
         let mac = Hmac::<sha2::Sha256>::new_from_slice(&self.seed.key)?.chain_update(&place);
         let draw = self.draws.entry(place).or_default();
         *draw += 1;
-        Ok(ChaCha20Rng::from_seed(mac.chain_update(draw.to_be_bytes()).finalize().into_bytes().into()))
+        Ok(ChaCha20Rng::from_seed(
+            mac.chain_update(draw.to_be_bytes()).finalize().into_bytes().into(),
+        ))
     }
 }

@@ -30,7 +30,10 @@ fn prime<const LIMBS: usize>(random: &mut ChaCha20Rng) -> Result<BoxedUint> {
     loop {
         let batch: Vec<Uint<LIMBS>> = sieve.by_ref().take(2 * rayon::current_num_threads()).collect();
         ensure!(!batch.is_empty(), "the search for a prime ran past the size of the key");
-        if let Some(prime) = batch.into_par_iter().find_first(|candidate| is_prime(Flavor::Any, candidate)) {
+        if let Some(prime) = batch
+            .into_par_iter()
+            .find_first(|candidate| is_prime(Flavor::Any, candidate))
+        {
             return Ok(prime.into());
         }
     }
@@ -51,10 +54,15 @@ pub fn generate_rsa<const LIMBS: usize>(random: &mut ChaCha20Rng) -> Result<Stri
 pub fn generate(kind: &str, random: &mut ChaCha20Rng) -> Result<String> {
     Ok(match kind {
         "" | "rsa" => generate_rsa::<{ U2048::LIMBS }>(random)?,
-        "ecdsa" => p256::SecretKey::from_slice(&random.random::<[u8; 32]>())?.to_sec1_pem(LineEnding::LF)?.to_string(),
-        "ed25519" => {
-            KeypairBytes { secret_key: random.random(), public_key: None }.to_pkcs8_pem(LineEnding::LF)?.to_string()
+        "ecdsa" => p256::SecretKey::from_slice(&random.random::<[u8; 32]>())?
+            .to_sec1_pem(LineEnding::LF)?
+            .to_string(),
+        "ed25519" => KeypairBytes {
+            secret_key: random.random(),
+            public_key: None,
         }
+        .to_pkcs8_pem(LineEnding::LF)?
+        .to_string(),
         "dsa" => bail!("argoboot doesn't support DSA keys"),
         other => format!("Unknown type {other}"),
     })
@@ -64,15 +72,25 @@ impl Key {
     pub fn parse(text: &str) -> Result<Self> {
         let block = pem::parse(text).context("the key is not PEM")?;
         let pkcs8: Vec<u8> = match block.tag() {
-            "RSA PRIVATE KEY" => rsa::PrivateKey::from_pkcs1_der(block.contents())?.to_pkcs8_der()?.as_bytes().into(),
-            "EC PRIVATE KEY" => p256::SecretKey::from_sec1_der(block.contents())?.to_pkcs8_der()?.as_bytes().into(),
+            "RSA PRIVATE KEY" => rsa::PrivateKey::from_pkcs1_der(block.contents())?
+                .to_pkcs8_der()?
+                .as_bytes()
+                .into(),
+            "EC PRIVATE KEY" => p256::SecretKey::from_sec1_der(block.contents())?
+                .to_pkcs8_der()?
+                .as_bytes()
+                .into(),
             _ => block.into_contents(),
         };
         let pair = KeyPair::try_from(pkcs8.as_slice()).context("argoboot supports RSA, P-256 and Ed25519 keys")?;
         if pair.algorithm() == &rcgen::PKCS_ECDSA_P384_SHA384 {
             bail!("argoboot supports RSA, P-256 and Ed25519 keys");
         }
-        Ok(Self { pem: text.into(), pair, ecdsa: p256::ecdsa::SigningKey::from_pkcs8_der(&pkcs8).ok() })
+        Ok(Self {
+            pem: text.into(),
+            pair,
+            ecdsa: p256::ecdsa::SigningKey::from_pkcs8_der(&pkcs8).ok(),
+        })
     }
 }
 
@@ -88,7 +106,9 @@ impl PublicKeyData for Key {
 
 impl SigningKey for Key {
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rcgen::Error> {
-        let Some(key) = &self.ecdsa else { return self.pair.sign(message) };
+        let Some(key) = &self.ecdsa else {
+            return self.pair.sign(message);
+        };
         let signature: p256::ecdsa::DerSignature = key.try_sign(message).map_err(|_| rcgen::Error::RemoteKeyError)?;
         Ok(signature.as_bytes().into())
     }

@@ -11,23 +11,41 @@ use crate::helm::template::value::{ListKind, Value};
 pub const FUNCTIONS: &[Function] = &[
     function("len", 1..=1, |c| {
         let value = c.get(0)?;
-        Ok(Value::Int(value.length().with_context(|| format!("{} has no length", value.type_name()))? as i64))
+        Ok(Value::Int(
+            value
+                .length()
+                .with_context(|| format!("{} has no length", value.type_name()))? as i64,
+        ))
     }),
     function("index", 1..=ANY, |c| {
         ensure!(!c.get(0)?.is_nil(), "index of untyped nil");
-        c.from(1).iter().try_fold(c.get(0)?.clone(), |collection, key| index(&collection, key))
+        c.from(1)
+            .iter()
+            .try_fold(c.get(0)?.clone(), |collection, key| index(&collection, key))
     }),
     function("list tuple", 0..=ANY, |c| Ok(list(c.from(0)))),
-    function("append push mustAppend mustPush", 2..=2, |c| Ok(list(c.list(0)?.iter().chain(c.from(1))))),
-    function("prepend mustPrepend", 2..=2, |c| Ok(list(c.from(1).iter().chain(c.list(0)?)))),
-    function("first mustFirst", 1..=1, |c| Ok(c.list(0)?.first().cloned().unwrap_or(Value::Nil))),
-    function("last mustLast", 1..=1, |c| Ok(c.list(0)?.last().cloned().unwrap_or(Value::Nil))),
-    function("rest mustRest", 1..=1, |c| Ok(c.list(0)?.split_first().map_or_else(nil_list, |(_, rest)| list(rest)))),
+    function("append push mustAppend mustPush", 2..=2, |c| {
+        Ok(list(c.list(0)?.iter().chain(c.from(1))))
+    }),
+    function("prepend mustPrepend", 2..=2, |c| {
+        Ok(list(c.from(1).iter().chain(c.list(0)?)))
+    }),
+    function("first mustFirst", 1..=1, |c| {
+        Ok(c.list(0)?.first().cloned().unwrap_or(Value::Nil))
+    }),
+    function("last mustLast", 1..=1, |c| {
+        Ok(c.list(0)?.last().cloned().unwrap_or(Value::Nil))
+    }),
+    function("rest mustRest", 1..=1, |c| {
+        Ok(c.list(0)?.split_first().map_or_else(nil_list, |(_, rest)| list(rest)))
+    }),
     function("initial mustInitial", 1..=1, |c| {
         Ok(c.list(0)?.split_last().map_or_else(nil_list, |(_, rest)| list(rest)))
     }),
     function("reverse mustReverse", 1..=1, |c| Ok(list(c.list(0)?.iter().rev()))),
-    function("compact mustCompact", 1..=1, |c| Ok(list(c.list(0)?.iter().filter(|item| item.is_true())))),
+    function("compact mustCompact", 1..=1, |c| {
+        Ok(list(c.list(0)?.iter().filter(|item| item.is_true())))
+    }),
     function("uniq mustUniq", 1..=1, |c| {
         let size = c.get(0)?.measure()?;
         c.host.spend(size / 256 * c.list(0)?.len())?;
@@ -49,10 +67,16 @@ pub const FUNCTIONS: &[Function] = &[
         (needle, _) => Ok(contains(c.list(1)?, needle).into()),
     }),
     function("concat", 0..=ANY, |c| {
-        let lists: Vec<&[Value]> = (0..c.arguments.len()).map(|index| c.list(index)).collect::<Result<_>>()?;
+        let lists: Vec<&[Value]> = (0..c.arguments.len())
+            .map(|index| c.list(index))
+            .collect::<Result<_>>()?;
         let length: usize = lists.iter().map(|list| list.len()).sum();
         fits(length.saturating_mul(size_of::<Value>()))?;
-        Ok(if length == 0 { nil_list() } else { list(lists.into_iter().flatten()) })
+        Ok(if length == 0 {
+            nil_list()
+        } else {
+            list(lists.into_iter().flatten())
+        })
     }),
     function("slice mustSlice", 1..=ANY, slice),
     function("chunk mustChunk", 2..=2, |c| {
@@ -78,7 +102,11 @@ fn index(collection: &Value, key: &Value) -> Result<Value> {
         Value::Int(at) | Value::Int64(at) => usize::try_from(*at).context("index out of range"),
         other => Err(wrong_type("int", other)),
     };
-    let byte = |bytes: &[u8]| Ok(Value::Int(i64::from(*bytes.get(position()?).context("index out of range")?)));
+    let byte = |bytes: &[u8]| {
+        Ok(Value::Int(i64::from(
+            *bytes.get(position()?).context("index out of range")?,
+        )))
+    };
     match (collection, key) {
         (Value::Map(map), Value::Text(key)) => {
             Ok(map.entries.borrow().get(key).cloned().unwrap_or(zero_value(map.kind)))
@@ -92,11 +120,16 @@ fn index(collection: &Value, key: &Value) -> Result<Value> {
 }
 
 fn slice(call: &mut Call<'_, '_>) -> Result<Value> {
-    let Value::List(list) = call.get(0)? else { return Err(wrong_type("a list", call.get(0)?)) };
+    let Value::List(list) = call.get(0)? else {
+        return Err(wrong_type("a list", call.get(0)?));
+    };
     if list.items.is_empty() {
         return Ok(Value::Nil);
     }
     let mut bounds = call.from(1).iter().map(super::numbers::to_integer);
-    let (start, end) = (bounds.next().unwrap_or(0), bounds.next().unwrap_or(list.items.len() as i64));
+    let (start, end) = (
+        bounds.next().unwrap_or(0),
+        bounds.next().unwrap_or(list.items.len() as i64),
+    );
     Ok(Value::list(list.kind, cut(&list.items, start, end)?.iter().cloned()))
 }

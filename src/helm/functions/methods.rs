@@ -34,10 +34,17 @@ pub fn call(receiver: &Value, name: &str, call: &mut Call<'_, '_>) -> Option<Res
 
 fn on_files(files: &Map, name: &str, call: &mut Call<'_, '_>) -> Result<Option<Value>> {
     let files = files.entries.borrow();
-    let bytes =
-        |value: Option<&Value>| if let Some(Value::Bytes(bytes)) = value { bytes.clone() } else { Rc::default() };
+    let bytes = |value: Option<&Value>| {
+        if let Some(Value::Bytes(bytes)) = value {
+            bytes.clone()
+        } else {
+            Rc::default()
+        }
+    };
     let by_base_name = |encode: fn(&[u8]) -> Value| {
-        let entries = files.iter().map(|(path, content)| (paths::base(path), encode(&bytes(Some(content)))));
+        let entries = files
+            .iter()
+            .map(|(path, content)| (paths::base(path), encode(&bytes(Some(content)))));
         to_yaml(&Value::map(MapKind::Any, entries), Dialect::Folded)
     };
     let value = match name {
@@ -51,10 +58,16 @@ fn on_files(files: &Map, name: &str, call: &mut Call<'_, '_>) -> Result<Option<V
             call.host.spend(5_000)?;
             // In Helm, `**` crosses folders wherever it stands. In globset it does so only as a whole segment.
             let pattern = call.text(0)?.replace("**", "\u{1}");
-            let glob = GlobBuilder::new(&pattern).literal_separator(true).empty_alternates(true).build()?;
+            let glob = GlobBuilder::new(&pattern)
+                .literal_separator(true)
+                .empty_alternates(true)
+                .build()?;
             let regex = regex::bytes::Regex::new(&glob.regex().replace('\u{1}', ".*"))?;
             let matching = files.iter().filter(|(path, _)| regex.is_match(path.as_bytes()));
-            Value::map(MapKind::Files, matching.map(|(path, content)| (path.clone(), content.clone())))
+            Value::map(
+                MapKind::Files,
+                matching.map(|(path, content)| (path.clone(), content.clone())),
+            )
         }
         "AsConfig" => by_base_name(|bytes| Value::from_bytes(bytes.to_vec()))?,
         "AsSecrets" => by_base_name(|bytes| data_encoding::BASE64.encode(bytes).into())?,
@@ -68,22 +81,34 @@ fn on_values(values: &Value, name: &str, call: &Call<'_, '_>) -> Result<Option<V
     Ok(Some(match name {
         "AsMap" => values.clone(),
         "YAML" => format!("{}\n", to_yaml(values, Dialect::Folded)?.printed()?).into(),
-        "Table" | "PathValue" => call.text(0)?.split('.').try_fold(values.clone(), |table, key| match table {
-            Value::Map(map) => map.entries.borrow().get(key).cloned().with_context(|| format!("{key:?} is not set")),
-            _ => bail!("{key:?} is not in a table"),
-        })?,
+        "Table" | "PathValue" => call
+            .text(0)?
+            .split('.')
+            .try_fold(values.clone(), |table, key| match table {
+                Value::Map(map) => map
+                    .entries
+                    .borrow()
+                    .get(key)
+                    .cloned()
+                    .with_context(|| format!("{key:?} is not set")),
+                _ => bail!("{key:?} is not in a table"),
+            })?,
         _ => return Ok(None),
     }))
 }
 
 fn on_version(version: &Version, name: &str, call: &Call<'_, '_>) -> Result<Value> {
     let order = || -> Result<Ordering> {
-        let Value::Version(other) = call.get(0)? else { return Err(wrong_type("*semver.Version", call.get(0)?)) };
+        let Value::Version(other) = call.get(0)? else {
+            return Err(wrong_type("*semver.Version", call.get(0)?));
+        };
         Ok(version.precedence(other))
     };
     let [major, minor, patch] = version.numbers;
     let next = |numbers: [u64; 3]| -> Result<Value> {
-        Ok(Value::Version(Rc::new(numbers.map(|number| number.to_string()).join(".").parse()?)))
+        Ok(Value::Version(Rc::new(
+            numbers.map(|number| number.to_string()).join(".").parse()?,
+        )))
     };
     Ok(match name {
         "Major" => Value::Int64(major as i64),

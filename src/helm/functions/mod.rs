@@ -53,7 +53,11 @@ const fn function(
 impl Function {
     pub fn call(&self, host: &mut Host<'_>, arguments: &[Value]) -> Result<Value> {
         let name = || self.names.split(' ').next().unwrap_or_default();
-        ensure!(self.arguments.contains(&arguments.len()), "wrong number of arguments for {}", name());
+        ensure!(
+            self.arguments.contains(&arguments.len()),
+            "wrong number of arguments for {}",
+            name()
+        );
         let value = (self.run)(&mut Call { host, arguments }).with_context(name)?;
         let cost = |value: &Value| match value {
             Value::List(list) => list.items.len(),

@@ -9,7 +9,9 @@ use crate::helm::template::value::{MapKind, Value};
 
 pub const FUNCTIONS: &[Function] = &[
     function("base osBase", 1..=1, |c| Ok(base(c.text(0)?).into())),
-    function("dir osDir", 1..=1, |c| Ok(clean(c.text(0)?.trim_end_matches(|letter| letter != '/')).into())),
+    function("dir osDir", 1..=1, |c| {
+        Ok(clean(c.text(0)?.trim_end_matches(|letter| letter != '/')).into())
+    }),
     function("clean osClean", 1..=1, |c| Ok(clean(c.text(0)?).into())),
     function("ext osExt", 1..=1, |c| {
         let name = c.text(0)?.rsplit('/').next().unwrap_or_default();
@@ -40,13 +42,25 @@ fn clean(path: &str) -> String {
             _ => kept.push(part),
         }
     }
-    if kept.is_empty() && root.is_empty() { ".".into() } else { format!("{root}{}", kept.join("/")) }
+    if kept.is_empty() && root.is_empty() {
+        ".".into()
+    } else {
+        format!("{root}{}", kept.join("/"))
+    }
 }
 
 /// Percent-encodes all but unreserved characters and those in `kept`.
 pub fn escape(text: &str, kept: &str) -> String {
     let is_kept = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.~".contains(&byte) || kept.as_bytes().contains(&byte);
-    text.bytes().map(|byte| if is_kept(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") }).collect()
+    text.bytes()
+        .map(|byte| {
+            if is_kept(byte) {
+                char::from(byte).to_string()
+            } else {
+                format!("%{byte:02X}")
+            }
+        })
+        .collect()
 }
 
 fn unescape(text: &str) -> String {
@@ -54,7 +68,10 @@ fn unescape(text: &str) -> String {
 }
 
 fn user_info(text: &str) -> String {
-    text.splitn(2, ':').map(|part| escape(&unescape(part), "$&+,;=")).collect::<Vec<String>>().join(":")
+    text.splitn(2, ':')
+        .map(|part| escape(&unescape(part), "$&+,;="))
+        .collect::<Vec<String>>()
+        .join(":")
 }
 
 fn parse_url(url: &str) -> Result<Value> {
@@ -64,14 +81,22 @@ fn parse_url(url: &str) -> Result<Value> {
         text.starts_with(|c: char| c.is_ascii_alphabetic())
             && text.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
     };
-    let (scheme, rest) = rest.split_once(':').filter(|(scheme, _)| is_scheme(scheme)).unwrap_or(("", rest));
+    let (scheme, rest) = rest
+        .split_once(':')
+        .filter(|(scheme, _)| is_scheme(scheme))
+        .unwrap_or(("", rest));
     let (opaque, authority, path) = match rest.strip_prefix("//") {
-        Some(rest) => rest.find('/').map_or(("", rest, ""), |slash| ("", &rest[..slash], &rest[slash..])),
+        Some(rest) => rest
+            .find('/')
+            .map_or(("", rest, ""), |slash| ("", &rest[..slash], &rest[slash..])),
         None if !scheme.is_empty() && !rest.starts_with('/') => (rest, "", ""),
         None => ("", "", rest),
     };
     let (user, host) = authority.rsplit_once('@').unwrap_or(("", authority));
-    let (name, port) = host.rsplit_once(':').filter(|_| !host.ends_with(']')).unwrap_or((host, ""));
+    let (name, port) = host
+        .rsplit_once(':')
+        .filter(|_| !host.ends_with(']'))
+        .unwrap_or((host, ""));
     let has_stray_colon = path.split('/').next().is_some_and(|first| first.contains(':'));
     let is_valid = port.bytes().all(|digit| digit.is_ascii_digit()) && !host.contains(' ') && !has_stray_colon;
     ensure!(is_valid && !url.contains(char::is_control), "unable to parse url");
@@ -96,7 +121,11 @@ fn join_url(call: &mut Call<'_, '_>) -> Result<Value> {
         Some(other) => Err(wrong_type("string", other)),
     };
     let dressed = |before: &str, text: &str, after: &str| {
-        if text.is_empty() { String::new() } else { [before, text, after].concat() }
+        if text.is_empty() {
+            String::new()
+        } else {
+            [before, text, after].concat()
+        }
     };
     let (scheme, host, path) = (part("scheme")?, part("host")?, escape(&part("path")?, "$&+,/:;=@"));
     let authority = dressed("", &user_info(&part("userinfo")?), "@") + &escape(&host, "!$&'()*+,;=:[]<>\"");
@@ -107,7 +136,12 @@ fn join_url(call: &mut Call<'_, '_>) -> Result<Value> {
         _ => format!("//{authority}{}", dressed("/", &path, "")),
     };
     let fragment = escape(&part("fragment")?, "$&+,/:;=?@!()*");
-    Ok([dressed("", &scheme, ":"), middle, dressed("?", &part("query")?, ""), dressed("#", &fragment, "")]
-        .concat()
-        .into())
+    Ok([
+        dressed("", &scheme, ":"),
+        middle,
+        dressed("?", &part("query")?, ""),
+        dressed("#", &fragment, ""),
+    ]
+    .concat()
+    .into())
 }

@@ -15,10 +15,20 @@ pub const FUNCTIONS: &[Function] = &[
         Ok(pattern(c).is_ok_and(|regex| regex.is_match(text)).into())
     }),
     function("mustRegexMatch", 2..=2, |c| Ok(pattern(c)?.is_match(c.text(1)?).into())),
-    function("regexFind mustRegexFind", 2..=2, |c| Ok(pattern(c)?.find(c.text(1)?).map_or("", |m| m.as_str()).into())),
+    function("regexFind mustRegexFind", 2..=2, |c| {
+        Ok(pattern(c)?.find(c.text(1)?).map_or("", |m| m.as_str()).into())
+    }),
     function("regexFindAll mustRegexFindAll", 3..=3, |c| {
-        let found: Vec<&str> = pattern(c)?.find_iter(c.text(1)?).take(limit(c)?).map(|m| m.as_str()).collect();
-        Ok(if found.is_empty() { nil_list() } else { Value::list(ListKind::Strings, found) })
+        let found: Vec<&str> = pattern(c)?
+            .find_iter(c.text(1)?)
+            .take(limit(c)?)
+            .map(|m| m.as_str())
+            .collect();
+        Ok(if found.is_empty() {
+            nil_list()
+        } else {
+            Value::list(ListKind::Strings, found)
+        })
     }),
     function("regexReplaceAll mustRegexReplaceAll", 3..=3, |c| replace(c, c.text(2)?)),
     function("regexReplaceAllLiteral mustRegexReplaceAllLiteral", 3..=3, |c| {
@@ -26,8 +36,10 @@ pub const FUNCTIONS: &[Function] = &[
     }),
     function("regexSplit mustRegexSplit", 3..=3, split),
     function("regexQuoteMeta", 1..=1, |c| {
-        let escaped =
-            c.text(0)?.chars().flat_map(|letter| [r"\.+*?()|[]{}^$".contains(letter).then_some('\\'), Some(letter)]);
+        let escaped = c
+            .text(0)?
+            .chars()
+            .flat_map(|letter| [r"\.+*?()|[]{}^$".contains(letter).then_some('\\'), Some(letter)]);
         Ok(escaped.flatten().collect::<String>().into())
     }),
 ];
@@ -90,7 +102,10 @@ pub fn translate(source: &str) -> String {
         let (length, replacement): (usize, Option<String>) = match (c, rest[c.len_utf8()..].chars().next()) {
             ('\\', Some('Q')) => {
                 let quoted = &rest[2..through("\\E")];
-                (through("\\E"), Some(regex::escape(quoted.strip_suffix("\\E").unwrap_or(quoted))))
+                (
+                    through("\\E"),
+                    Some(regex::escape(quoted.strip_suffix("\\E").unwrap_or(quoted))),
+                )
             }
             ('\\', Some('p' | 'P' | 'x')) if rest[2..].starts_with('{') => (through("}"), None),
             ('\\', Some(name @ ('d' | 'D' | 's' | 'S' | 'w' | 'W'))) => {
@@ -114,7 +129,10 @@ pub fn translate(source: &str) -> String {
             ('[', _) => {
                 in_class = true;
                 (
-                    ["[^]", "[]", "[^", "["].iter().find(|open| rest.starts_with(**open)).map_or(1, |open| open.len()),
+                    ["[^]", "[]", "[^", "["]
+                        .iter()
+                        .find(|open| rest.starts_with(**open))
+                        .map_or(1, |open| open.len()),
                     None,
                 )
             }
@@ -153,5 +171,7 @@ fn class_members(name: &str) -> Option<&'static str> {
 fn is_repetition(text: &str) -> bool {
     let bounds = &text[1..];
     bounds.starts_with(|c: char| c.is_ascii_digit())
-        && bounds.trim_start_matches(|c: char| c.is_ascii_digit() || c == ',').starts_with('}')
+        && bounds
+            .trim_start_matches(|c: char| c.is_ascii_digit() || c == ',')
+            .starts_with('}')
 }

@@ -28,13 +28,21 @@ pub const FUNCTIONS: &[Function] = &[
         Ok(letters.into_iter().collect::<String>().into())
     }),
     function("uuidv4", 0..=0, |c| {
-        Ok(uuid::Builder::from_random_bytes(c.host.random()?.random()).into_uuid().to_string().into())
+        Ok(uuid::Builder::from_random_bytes(c.host.random()?.random())
+            .into_uuid()
+            .to_string()
+            .into())
     }),
 ];
 
 fn characters(call: &mut Call<'_, '_>, wanted: fn(&char) -> bool) -> Result<Value> {
     let count = call.int(0)?.max(0) as usize;
     call.host.spend(count)?;
-    let printable = call.host.random()?.random_iter::<u8>().map(char::from).filter(|c| (' '..='~').contains(c));
+    let printable = call
+        .host
+        .random()?
+        .random_iter::<u8>()
+        .map(char::from)
+        .filter(|c| (' '..='~').contains(c));
     Ok(printable.filter(wanted).take(count).collect::<String>().into())
 }

@@ -10,17 +10,25 @@ use crate::helm::template::value::{ListKind, MapKind, Value};
 pub const FUNCTIONS: &[Function] = &[
     function("hello", 0..=0, |_| Ok("Hello!".into())),
     function("print", 0..=ANY, |c| Ok(print(c.from(0))?.into())),
-    function("println", 0..=ANY, |c| Ok((join(c.from(0).iter().map(|v| Ok(v.printed()?.into())), " ")? + "\n").into())),
+    function("println", 0..=ANY, |c| {
+        Ok((join(c.from(0).iter().map(|v| Ok(v.printed()?.into())), " ")? + "\n").into())
+    }),
     function("printf", 1..=ANY, |c| Ok(format::printf(c.text(0)?, c.from(1))?.into())),
     function("toString", 1..=1, |c| match c.measured(0)? {
         Value::Bytes(bytes) | Value::Binary(bytes) => Ok(Value::from_bytes(bytes.to_vec())),
         other => Ok((*other.printed()?).into()),
     }),
-    function("quote", 0..=ANY, |c| words(c, |text| format::quote(text.as_bytes(), '"', false))),
+    function("quote", 0..=ANY, |c| {
+        words(c, |text| format::quote(text.as_bytes(), '"', false))
+    }),
     function("squote", 0..=ANY, |c| words(c, |text| format!("'{text}'"))),
     function("cat", 0..=ANY, |c| words(c, str::to_owned)),
-    function("join", 2..=2, |c| Ok(join(texts(c.measured(1)?)?.into_iter().map(Ok), c.text(0)?)?.into())),
-    function("toStrings", 1..=1, |c| Ok(Value::list(ListKind::Strings, texts(c.measured(0)?)?))),
+    function("join", 2..=2, |c| {
+        Ok(join(texts(c.measured(1)?)?.into_iter().map(Ok), c.text(0)?)?.into())
+    }),
+    function("toStrings", 1..=1, |c| {
+        Ok(Value::list(ListKind::Strings, texts(c.measured(0)?)?))
+    }),
     function("sortAlpha", 1..=1, |c| {
         let mut texts = match c.measured(0)? {
             list @ Value::List(_) => texts(list)?,
@@ -49,31 +57,55 @@ pub const FUNCTIONS: &[Function] = &[
         let unwanted: std::collections::BTreeSet<char> = c.text(0)?.chars().collect();
         Ok(c.text(1)?.trim_matches(|letter| unwanted.contains(&letter)).into())
     }),
-    function("trimPrefix", 2..=2, |c| Ok(c.text(1)?.strip_prefix(c.text(0)?).unwrap_or(c.text(1)?).into())),
-    function("trimSuffix", 2..=2, |c| Ok(c.text(1)?.strip_suffix(c.text(0)?).unwrap_or(c.text(1)?).into())),
+    function("trimPrefix", 2..=2, |c| {
+        Ok(c.text(1)?.strip_prefix(c.text(0)?).unwrap_or(c.text(1)?).into())
+    }),
+    function("trimSuffix", 2..=2, |c| {
+        Ok(c.text(1)?.strip_suffix(c.text(0)?).unwrap_or(c.text(1)?).into())
+    }),
     function("nospace", 1..=1, |c| {
         // Sprig reads each byte as a character here, once the text has any space in it.
         let (text, bytes) = (c.text(0)?, c.bytes(0)?.iter().map(|byte| char::from(*byte)));
         let kept: String = bytes.filter(|letter| !letter.is_whitespace()).collect();
-        Ok(if kept.chars().count() == text.len() { text.into() } else { kept.into() })
+        Ok(if kept.chars().count() == text.len() {
+            text.into()
+        } else {
+            kept.into()
+        })
     }),
     function("trunc", 2..=2, |c| {
         let (count, length) = (c.int(0)?, c.bytes(1)?.len() as i64);
-        let (start, end) = if count < 0 { ((length + count).max(0), length) } else { (0, count.min(length)) };
+        let (start, end) = if count < 0 {
+            ((length + count).max(0), length)
+        } else {
+            (0, count.min(length))
+        };
         Ok(Value::from_bytes(cut(c.bytes(1)?, start, end)?.to_vec()))
     }),
     function("substr", 3..=3, |c| {
         let (start, end, length) = (c.int(0)?, c.int(1)?, c.bytes(2)?.len() as i64);
-        let end = if start >= 0 && !(0..=length).contains(&end) { length } else { end };
+        let end = if start >= 0 && !(0..=length).contains(&end) {
+            length
+        } else {
+            end
+        };
         Ok(Value::from_bytes(cut(c.bytes(2)?, start.max(0), end)?.to_vec()))
     }),
-    function("abbrev", 2..=2, |c| abbreviate(c.bytes(1)?, 0, c.int(0)?).map(Value::from_bytes)),
-    function("abbrevboth", 3..=3, |c| abbreviate(c.bytes(2)?, c.int(0)?, c.int(1)?).map(Value::from_bytes)),
+    function("abbrev", 2..=2, |c| {
+        abbreviate(c.bytes(1)?, 0, c.int(0)?).map(Value::from_bytes)
+    }),
+    function("abbrevboth", 3..=3, |c| {
+        abbreviate(c.bytes(2)?, c.int(0)?, c.int(1)?).map(Value::from_bytes)
+    }),
     function("wrap", 2..=2, |c| wrap(c.bytes(1)?, c.int(0)?, "\n", false)),
     function("wrapWith", 3..=3, |c| wrap(c.bytes(2)?, c.int(0)?, c.text(1)?, true)),
-    function("splitList", 2..=2, |c| Ok(Value::list(ListKind::Strings, split(c.text(1)?, c.text(0)?, -1)?))),
+    function("splitList", 2..=2, |c| {
+        Ok(Value::list(ListKind::Strings, split(c.text(1)?, c.text(0)?, -1)?))
+    }),
     function("split", 2..=2, |c| Ok(numbered(split(c.text(1)?, c.text(0)?, -1)?))),
-    function("splitn", 3..=3, |c| Ok(numbered(split(c.text(2)?, c.text(0)?, c.int(1)?)?))),
+    function("splitn", 3..=3, |c| {
+        Ok(numbered(split(c.text(2)?, c.text(0)?, c.int(1)?)?))
+    }),
 ];
 
 /// Go's `Sprint`, which puts a space only between two operands that are not strings.
@@ -91,7 +123,9 @@ pub fn print(values: &[Value]) -> Result<String> {
 
 pub fn cut<T>(items: &[T], start: i64, end: i64) -> Result<&[T]> {
     let range = usize::try_from(start).ok().zip(usize::try_from(end).ok());
-    range.and_then(|(start, end)| items.get(start..end)).with_context(|| format!("[{start}:{end}] is out of range"))
+    range
+        .and_then(|(start, end)| items.get(start..end))
+        .with_context(|| format!("[{start}:{end}] is out of range"))
 }
 
 fn join(parts: impl Iterator<Item = Result<String>>, separator: &str) -> Result<String> {
@@ -109,8 +143,16 @@ fn words(call: &Call<'_, '_>, dress: fn(&str) -> String) -> Result<Value> {
 }
 
 fn texts(value: &Value) -> Result<Vec<String>> {
-    let items = if let Value::List(list) = value { &list.items } else { std::slice::from_ref(value) };
-    items.iter().filter(|item| !item.is_nil()).map(|item| Ok(to_text(item)?.into())).collect()
+    let items = if let Value::List(list) = value {
+        &list.items
+    } else {
+        std::slice::from_ref(value)
+    };
+    items
+        .iter()
+        .filter(|item| !item.is_nil())
+        .map(|item| Ok(to_text(item)?.into()))
+        .collect()
 }
 
 fn indent(prefix: &str, width: usize, text: &str) -> Result<Value> {
@@ -131,7 +173,13 @@ fn split<'a>(text: &'a str, separator: &str, limit: i64) -> Result<Vec<&'a str>>
 }
 
 fn numbered(parts: Vec<&str>) -> Value {
-    Value::map(MapKind::Strings, parts.into_iter().enumerate().map(|(index, part)| (format!("_{index}"), part.into())))
+    Value::map(
+        MapKind::Strings,
+        parts
+            .into_iter()
+            .enumerate()
+            .map(|(index, part)| (format!("_{index}"), part.into())),
+    )
 }
 
 fn abbreviate(text: &[u8], offset: i64, width: i64) -> Result<Vec<u8>> {
@@ -149,7 +197,10 @@ fn abbreviate(text: &[u8], offset: i64, width: i64) -> Result<Vec<u8>> {
 }
 
 fn wrap(mut rest: &[u8], width: i64, separator: &str, breaks_words: bool) -> Result<Value> {
-    let (width, separator) = (width.max(1) as usize, if separator.is_empty() { "\n" } else { separator });
+    let (width, separator) = (
+        width.max(1) as usize,
+        if separator.is_empty() { "\n" } else { separator },
+    );
     let mut out = Vec::new();
     while rest.len() > width {
         let (end, next) = match memchr::memrchr(b' ', &rest[..=width]) {

@@ -17,7 +17,9 @@ pub fn write(value: &Value) -> Result<String> {
 fn table(out: &mut String, path: &[String], entries: &Map<String, Value>) -> Result<()> {
     let is_table = |value: &Value| {
         value.is_object()
-            || value.as_array().is_some_and(|items| !items.is_empty() && items.iter().all(Value::is_object))
+            || value
+                .as_array()
+                .is_some_and(|items| !items.is_empty() && items.iter().all(Value::is_object))
     };
     let indent = "  ".repeat(path.len());
     for (name, value) in entries.iter().filter(|(_, value)| !value.is_null() && !is_table(value)) {
@@ -30,7 +32,11 @@ fn table(out: &mut String, path: &[String], entries: &Map<String, Value>) -> Res
             _ => (std::slice::from_ref(value), format!("[{}]", path.join("."))),
         };
         for entries in tables.iter().filter_map(Value::as_object) {
-            let gap = if !out.is_empty() && (path.len() == 1 || value.is_array()) { "\n" } else { "" };
+            let gap = if !out.is_empty() && (path.len() == 1 || value.is_array()) {
+                "\n"
+            } else {
+                ""
+            };
             out.push_str(&format!("{gap}{indent}{header}\n"));
             table(out, &path, entries)?;
         }
@@ -45,11 +51,16 @@ fn inline(value: &Value) -> Result<String> {
             text if text.contains(['.', 'e']) => text,
             text => text + ".0",
         },
-        Value::Array(items) => format!("[{}]", items.iter().map(inline).collect::<Result<Vec<String>>>()?.join(", ")),
+        Value::Array(items) => format!(
+            "[{}]",
+            items.iter().map(inline).collect::<Result<Vec<String>>>()?.join(", ")
+        ),
         Value::Object(entries) => {
             let mut present: Vec<(&String, &Value)> = entries.iter().filter(|(_, value)| !value.is_null()).collect();
             present.sort_by_key(|(_, value)| value.is_object());
-            let pairs = present.into_iter().map(|(name, value)| Ok(format!("{} = {}", key(name), inline(value)?)));
+            let pairs = present
+                .into_iter()
+                .map(|(name, value)| Ok(format!("{} = {}", key(name), inline(value)?)));
             format!("{{{}}}", pairs.collect::<Result<Vec<String>>>()?.join(", "))
         }
         other => other.to_string(),
@@ -58,5 +69,9 @@ fn inline(value: &Value) -> Result<String> {
 
 fn key(name: &str) -> String {
     let is_bare = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
-    if is_bare { name.to_owned() } else { Value::from(name).to_string() }
+    if is_bare {
+        name.to_owned()
+    } else {
+        Value::from(name).to_string()
+    }
 }

@@ -60,7 +60,10 @@ impl std::fmt::Display for Traced {
 impl std::error::Error for Traced {}
 
 fn trace(error: Error, file: &str, line: u32) -> Error {
-    let mut traced = error.downcast().unwrap_or_else(|error| Traced { message: format!("{error:#}"), places: vec![] });
+    let mut traced = error.downcast().unwrap_or_else(|error| Traced {
+        message: format!("{error:#}"),
+        places: vec![],
+    });
     let place = format!("{file}:{line}");
     if !traced.places.contains(&place) {
         // The last place is the chart's own file, which is worth more than any between.
@@ -72,7 +75,12 @@ fn trace(error: Error, file: &str, line: u32) -> Error {
 
 impl<'w> Engine<'w> {
     pub fn new(host: Host<'w>) -> Self {
-        Self { templates: HashMap::new(), host, call_depth: 0, total_depth: 0 }
+        Self {
+            templates: HashMap::new(),
+            host,
+            call_depth: 0,
+            total_depth: 0,
+        }
     }
 
     /// Adds a file and what it defines. A later definition replaces an earlier one.
@@ -97,7 +105,11 @@ impl<'w> Engine<'w> {
     }
 
     fn include(&mut self, name: &str, dot: Value) -> Result<String> {
-        let template = self.templates.get(name).cloned().with_context(|| format!("no template {name:?} is defined"))?;
+        let template = self
+            .templates
+            .get(name)
+            .cloned()
+            .with_context(|| format!("no template {name:?} is defined"))?;
         self.run(&template, dot)
     }
 
@@ -122,7 +134,11 @@ impl<'w> Engine<'w> {
         );
         let mut out = String::new();
         let dot = unwrap_nil(dot);
-        let mut frame = Frame { file: &template.file, variables: vec![("$".into(), dot.clone())], out: &mut out };
+        let mut frame = Frame {
+            file: &template.file,
+            variables: vec![("$".into(), dot.clone())],
+            out: &mut out,
+        };
         self.call_depth += 1;
         self.block(&template.body, &dot, &mut frame)?;
         self.call_depth -= 1;
@@ -130,7 +146,10 @@ impl<'w> Engine<'w> {
     }
 
     fn descend<T>(&mut self, inner: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        ensure!(self.total_depth < MAX_TOTAL_DEPTH, "templates nest past the limit of {MAX_TOTAL_DEPTH} levels");
+        ensure!(
+            self.total_depth < MAX_TOTAL_DEPTH,
+            "templates nest past the limit of {MAX_TOTAL_DEPTH} levels"
+        );
         self.host.spend(1)?;
         self.total_depth += 1;
         let result = inner(self);
@@ -151,7 +170,10 @@ impl<'w> Engine<'w> {
     }
 
     fn write(&mut self, text: &str, frame: &mut Frame<'_>) -> Result<()> {
-        ensure!(frame.out.len() + text.len() <= MAX_OUTPUT_BYTES, "the output is past the limit of 64 MiB");
+        ensure!(
+            frame.out.len() + text.len() <= MAX_OUTPUT_BYTES,
+            "the output is past the limit of 64 MiB"
+        );
         frame.out.push_str(text);
         self.host.spend(text.len() / 32)
     }
@@ -192,8 +214,9 @@ impl<'w> Engine<'w> {
                 return flow;
             }
             Node::Invoke { name, argument, line } => {
-                let dot =
-                    argument.as_ref().map_or(Ok(Value::Absent), |argument| self.pipeline(argument, dot, frame))?;
+                let dot = argument
+                    .as_ref()
+                    .map_or(Ok(Value::Absent), |argument| self.pipeline(argument, dot, frame))?;
                 let written = self.include(name, dot).and_then(|text| self.write(&text, frame));
                 written.map_err(|error| trace(error, file, *line))?;
             }
@@ -212,7 +235,13 @@ impl<'w> Engine<'w> {
             Value::List(list) => Box::new(indexes.zip(list.items.iter().cloned())),
             Value::Bytes(bytes) => Box::new(indexes.zip(bytes.iter().map(|byte| Value::Int(i64::from(*byte))))),
             // A copy, since the body may change the map.
-            Value::Map(map) => Box::new(map.entries.borrow().clone().into_iter().map(|(k, v)| (Value::Text(k), v))),
+            Value::Map(map) => Box::new(
+                map.entries
+                    .borrow()
+                    .clone()
+                    .into_iter()
+                    .map(|(k, v)| (Value::Text(k), v)),
+            ),
             Value::Int(count) if pipeline.variables.len() < 2 => Box::new(indexes.zip((0..*count).map(Value::Int))),
             Value::Int64(count) if pipeline.variables.len() < 2 => Box::new(indexes.zip((0..*count).map(Value::Int64))),
             other => bail!("range can't iterate over a {}", other.type_name()),
@@ -294,8 +323,19 @@ impl<'w> Engine<'w> {
             Term::Group(pipeline) => self.pipeline(pipeline, dot, frame)?,
         };
         for (index, name) in operand.fields.iter().enumerate() {
-            let arguments = if index + 1 == operand.fields.len() { arguments } else { &[] };
-            value = fields::field(&value, name, &mut Call { host: &mut self.host, arguments })?;
+            let arguments = if index + 1 == operand.fields.len() {
+                arguments
+            } else {
+                &[]
+            };
+            value = fields::field(
+                &value,
+                name,
+                &mut Call {
+                    host: &mut self.host,
+                    arguments,
+                },
+            )?;
         }
         self.host.asked.lists_apis |= value.holds_api_list();
         Ok(value)
@@ -315,7 +355,9 @@ impl<'w> Engine<'w> {
 
 fn variable<'f>(frame: &'f mut Frame<'_>, name: &str) -> Result<&'f mut Value> {
     let found = frame.variables.iter_mut().rev().find(|(known, _)| &**known == name);
-    found.map(|(_, value)| value).with_context(|| format!("undefined variable {name}"))
+    found
+        .map(|(_, value)| value)
+        .with_context(|| format!("undefined variable {name}"))
 }
 
 fn unwrap_nil(value: Value) -> Value {
@@ -323,5 +365,9 @@ fn unwrap_nil(value: Value) -> Value {
 }
 
 fn erase_no_value(text: String) -> String {
-    if text.contains(NO_VALUE) { text.replace(NO_VALUE, "") } else { text }
+    if text.contains(NO_VALUE) {
+        text.replace(NO_VALUE, "")
+    } else {
+        text
+    }
 }

@@ -14,8 +14,19 @@ pub fn field(receiver: &Value, name: &str, call: &mut Call<'_, '_>) -> Result<Va
     let value = match receiver {
         Value::Absent => return Ok(Value::Absent),
         Value::Nil => bail!("nil pointer evaluating interface {{}}.{name}"),
-        Value::Map(map) => map.entries.borrow().get(name).cloned().unwrap_or_else(|| zero_value(map.kind)),
-        Value::Record(record) => record.fields.iter().find(|field| field.0 == name).with_context(no_field)?.2.clone(),
+        Value::Map(map) => map
+            .entries
+            .borrow()
+            .get(name)
+            .cloned()
+            .unwrap_or_else(|| zero_value(map.kind)),
+        Value::Record(record) => record
+            .fields
+            .iter()
+            .find(|field| field.0 == name)
+            .with_context(no_field)?
+            .2
+            .clone(),
         _ => bail!(no_field()),
     };
     ensure!(call.arguments.is_empty(), "{name} is not a method but has arguments");

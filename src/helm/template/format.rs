@@ -27,7 +27,15 @@ const MAX_WIDTH: usize = 1_000_000;
 pub fn plain(value: &Value) -> Result<String> {
     value.measure()?;
     let mut out = String::new();
-    write_value(&mut out, value, Spec { verb: 'v', ..Spec::default() }).map(|()| out)
+    write_value(
+        &mut out,
+        value,
+        Spec {
+            verb: 'v',
+            ..Spec::default()
+        },
+    )
+    .map(|()| out)
 }
 
 pub fn is_printable(c: char) -> bool {
@@ -62,7 +70,12 @@ pub fn quote(bytes: &[u8], mark: char, ascii_only: bool) -> String {
 
 pub fn printf(format: &str, arguments: &[Value]) -> Result<String> {
     let mut out = String::new();
-    let mut cursor = Cursor { rest: format, arguments, next: 0, is_reordered: false };
+    let mut cursor = Cursor {
+        rest: format,
+        arguments,
+        next: 0,
+        is_reordered: false,
+    };
     while let Some((text, rest)) = cursor.rest.split_once('%') {
         out.push_str(text);
         cursor.rest = rest;
@@ -70,7 +83,11 @@ pub fn printf(format: &str, arguments: &[Value]) -> Result<String> {
         match (spec.verb, arguments.get(cursor.next)) {
             ('\0', _) => out.push_str("%!(NOVERB)"),
             ('%', _) => out.push('%'),
-            (verb, None) => write!(out, "%!{verb}({})", if cursor.is_reordered { "BADINDEX" } else { "MISSING" })?,
+            (verb, None) => write!(
+                out,
+                "%!{verb}({})",
+                if cursor.is_reordered { "BADINDEX" } else { "MISSING" }
+            )?,
             (verb, Some(value)) => {
                 cursor.next += 1;
                 value.measure()?;
@@ -103,22 +120,41 @@ impl Cursor<'_> {
     }
 
     fn spec(&mut self) -> Result<Spec> {
-        let (flags, rest) = self.rest.split_at(self.rest.find(|c| !"+-# 0".contains(c)).unwrap_or(self.rest.len()));
+        let (flags, rest) = self
+            .rest
+            .split_at(self.rest.find(|c| !"+-# 0".contains(c)).unwrap_or(self.rest.len()));
         self.rest = rest;
         let [plus, minus, sharp, space, zero] = ['+', '-', '#', ' ', '0'].map(|flag| flags.contains(flag));
         let width = self.number()?;
-        let precision = if self.eat('.') { usize::try_from(self.number()?).ok() } else { None };
+        let precision = if self.eat('.') {
+            usize::try_from(self.number()?).ok()
+        } else {
+            None
+        };
         self.index();
         let verb = self.rest.chars().next().unwrap_or('\0');
         self.eat(verb);
         let minus = minus || width < 0;
         let (plus, zero) = (plus && verb != 'v', zero && !minus);
-        Ok(Spec { verb, plus, minus, sharp, space, zero, width: width.unsigned_abs() as usize, precision })
+        Ok(Spec {
+            verb,
+            plus,
+            minus,
+            sharp,
+            space,
+            zero,
+            width: width.unsigned_abs() as usize,
+            precision,
+        })
     }
 
     fn index(&mut self) {
         if let Some((digits, rest)) = self.rest.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
-            self.next = digits.parse::<usize>().ok().and_then(|n| n.checked_sub(1)).unwrap_or(self.arguments.len());
+            self.next = digits
+                .parse::<usize>()
+                .ok()
+                .and_then(|n| n.checked_sub(1))
+                .unwrap_or(self.arguments.len());
             (self.rest, self.is_reordered) = (rest, true);
         }
     }
@@ -133,16 +169,25 @@ impl Cursor<'_> {
             *number
         } else {
             let digits;
-            (digits, self.rest) = self.rest.split_at(self.rest.bytes().take_while(u8::is_ascii_digit).count());
+            (digits, self.rest) = self
+                .rest
+                .split_at(self.rest.bytes().take_while(u8::is_ascii_digit).count());
             if digits.is_empty() { 0 } else { digits.parse()? }
         };
-        ensure!(number.unsigned_abs() <= MAX_WIDTH as u64, "a width or precision is past {MAX_WIDTH}");
+        ensure!(
+            number.unsigned_abs() <= MAX_WIDTH as u64,
+            "a width or precision is past {MAX_WIDTH}"
+        );
         Ok(number)
     }
 }
 
 fn typed(value: &Value) -> Result<String> {
-    Ok(if value.is_nil() { "<nil>".into() } else { format!("{}={}", value.type_name(), plain(value)?) })
+    Ok(if value.is_nil() {
+        "<nil>".into()
+    } else {
+        format!("{}={}", value.type_name(), plain(value)?)
+    })
 }
 
 fn write_value(out: &mut String, value: &Value, spec: Spec) -> Result<()> {
@@ -170,25 +215,53 @@ fn write_value(out: &mut String, value: &Value, spec: Spec) -> Result<()> {
         }
         (Value::List(list), _) => write_all(out, "[", list.items.iter().map(|item| (None, item)), "]", spec)?,
         (Value::Map(map), _) => {
-            write_all(out, "map[", map.entries.borrow().iter().map(|(k, v)| (Some(&**k), v)), "]", spec)?;
+            write_all(
+                out,
+                "map[",
+                map.entries.borrow().iter().map(|(k, v)| (Some(&**k), v)),
+                "]",
+                spec,
+            )?;
         }
         (Value::Record(record), _) => match record.fields.first() {
             Some((_, _, version)) if record.type_name == "common.KubeVersion" => {
                 let version = version.printed()?;
-                write_text(out, version.split(['-', '+']).next().unwrap_or_default().as_bytes(), spec)?;
+                write_text(
+                    out,
+                    version.split(['-', '+']).next().unwrap_or_default().as_bytes(),
+                    spec,
+                )?;
             }
             _ => {
                 let open = if record.type_name.starts_with('*') { "&{" } else { "{" };
-                write_all(out, open, record.fields.iter().map(|(_, _, value)| (None, value)), "}", spec)?;
+                write_all(
+                    out,
+                    open,
+                    record.fields.iter().map(|(_, _, value)| (None, value)),
+                    "}",
+                    spec,
+                )?;
             }
         },
         (Value::Time(time), 'v' | 's' | 'q') => {
-            write_text(out, time.strftime("%Y-%m-%d %H:%M:%S%.f %z %Z").to_string().as_bytes(), spec)?;
+            write_text(
+                out,
+                time.strftime("%Y-%m-%d %H:%M:%S%.f %z %Z").to_string().as_bytes(),
+                spec,
+            )?;
         }
         (Value::Version(version), 'v' | 's' | 'q') => write_text(out, version.to_string().as_bytes(), spec)?,
         (_, verb) => {
             write!(out, "%!{verb}({}=", value.type_name())?;
-            write_value(out, value, Spec { verb: 'v', sharp: false, ..spec })?;
+            write_value(
+                out,
+                value,
+                Spec {
+                    verb: 'v',
+                    sharp: false,
+                    ..spec
+                },
+            )?;
             out.push(')');
         }
     }
@@ -218,7 +291,11 @@ fn write_all<'a>(
 fn write_text(out: &mut String, bytes: &[u8], spec: Spec) -> Result<()> {
     if let 'x' | 'X' = spec.verb {
         let shown = &bytes[..spec.precision.unwrap_or(usize::MAX).min(bytes.len())];
-        let digits = if spec.verb == 'x' { hex::encode(shown) } else { hex::encode_upper(shown) };
+        let digits = if spec.verb == 'x' {
+            hex::encode(shown)
+        } else {
+            hex::encode_upper(shown)
+        };
         pad(out, &digits, spec);
         return Ok(());
     }
@@ -226,7 +303,10 @@ fn write_text(out: &mut String, bytes: &[u8], spec: Spec) -> Result<()> {
         (Err(_), 'q') => pad(out, &quote(bytes, '"', spec.plus), spec),
         (Err(_), _) => bail!("argoboot doesn't support printing bytes that aren't UTF-8; encode them with b64enc"),
         (Ok(text), verb) => {
-            let end = spec.precision.and_then(|count| text.char_indices().nth(count)).map_or(text.len(), |(at, _)| at);
+            let end = spec
+                .precision
+                .and_then(|count| text.char_indices().nth(count))
+                .map_or(text.len(), |(at, _)| at);
             match &text[..end] {
                 text if verb == 'q' => pad(out, &quote(text.as_bytes(), '"', spec.plus), spec),
                 text => pad(out, text, spec),
@@ -238,7 +318,13 @@ fn write_text(out: &mut String, bytes: &[u8], spec: Spec) -> Result<()> {
 
 fn write_integer(out: &mut String, number: i64, spec: Spec) {
     let size = number.unsigned_abs();
-    let character = || u32::try_from(number).ok().and_then(char::from_u32).unwrap_or('\u{fffd}').to_string();
+    let character = || {
+        u32::try_from(number)
+            .ok()
+            .and_then(char::from_u32)
+            .unwrap_or('\u{fffd}')
+            .to_string()
+    };
     let (prefix, digits) = match spec.verb {
         'c' => return pad(out, &character(), spec),
         'q' => return pad(out, &quote(character().as_bytes(), '\'', spec.plus), spec),
@@ -252,7 +338,10 @@ fn write_integer(out: &mut String, number: i64, spec: Spec) {
     };
     let prefix = if spec.sharp || spec.verb == 'O' { prefix } else { "" };
     let zeros = "0".repeat(spec.precision.unwrap_or(0).saturating_sub(digits.len()));
-    let spec = Spec { zero: spec.zero && spec.precision.is_none(), ..spec };
+    let spec = Spec {
+        zero: spec.zero && spec.precision.is_none(),
+        ..spec
+    };
     pad_number(out, number < 0, &format!("{prefix}{zeros}{digits}"), spec);
 }
 
@@ -265,7 +354,12 @@ fn write_float(out: &mut String, float: f64, spec: Spec) -> Result<()> {
         (digits.to_owned(), power.parse().unwrap_or(0))
     };
     let trimmed = |text: &str| -> String {
-        if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text }.to_owned()
+        if text.contains('.') {
+            text.trim_end_matches('0').trim_end_matches('.')
+        } else {
+            text
+        }
+        .to_owned()
     };
     let text = match (spec.verb.to_ascii_lowercase(), spec.precision) {
         _ if !float.is_finite() => {
@@ -285,24 +379,42 @@ fn write_float(out: &mut String, float: f64, spec: Spec) -> Result<()> {
             (_, power) => trimmed(&format!("{size:.*}", (significant.max(1) as i32 - 1 - power) as usize)),
         },
     };
-    let text = if spec.verb.is_ascii_uppercase() { text.to_uppercase() } else { text };
+    let text = if spec.verb.is_ascii_uppercase() {
+        text.to_uppercase()
+    } else {
+        text
+    };
     pad_number(out, float.is_sign_negative(), &text, spec);
     Ok(())
 }
 
 fn pad_number(out: &mut String, is_negative: bool, digits: &str, spec: Spec) {
     let signs = [(is_negative, "-"), (spec.plus, "+"), (spec.space, " ")];
-    let sign = signs.into_iter().find(|(applies, _)| *applies).map_or("", |(_, sign)| sign);
+    let sign = signs
+        .into_iter()
+        .find(|(applies, _)| *applies)
+        .map_or("", |(_, sign)| sign);
     if spec.zero {
         out.push_str(sign);
-        pad(out, digits, Spec { width: spec.width.saturating_sub(sign.len()), ..spec });
+        pad(
+            out,
+            digits,
+            Spec {
+                width: spec.width.saturating_sub(sign.len()),
+                ..spec
+            },
+        );
     } else {
         pad(out, &format!("{sign}{digits}"), spec);
     }
 }
 
 fn pad(out: &mut String, text: &str, spec: Spec) {
-    let missing = if spec.width == 0 { 0 } else { spec.width.saturating_sub(text.chars().count()) };
+    let missing = if spec.width == 0 {
+        0
+    } else {
+        spec.width.saturating_sub(text.chars().count())
+    };
     let (before, after) = if spec.minus { (0, missing) } else { (missing, 0) };
     out.extend(std::iter::repeat_n(if spec.zero { '0' } else { ' ' }, before));
     out.push_str(text);

@@ -32,7 +32,10 @@ pub fn parse(file: Rc<str>, source: &str) -> Result<Parsed> {
         (_, Ending::Else) => bail!("unexpected {{{{ else }}}}"),
     });
     let body = body.map_err(|error| anyhow!("{file}:{}: {error}", parser.lexer.line))?;
-    Ok(Parsed { main: Template { file, body }, definitions: parser.definitions })
+    Ok(Parsed {
+        main: Template { file, body },
+        definitions: parser.definitions,
+    })
 }
 
 /// What ended a list of nodes.
@@ -75,7 +78,10 @@ impl<'a> Parser<'a> {
 
     fn nested<T>(&mut self, inner: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.nesting += 1;
-        ensure!(self.nesting <= MAX_NESTING, "the template nests past the limit of {MAX_NESTING} levels");
+        ensure!(
+            self.nesting <= MAX_NESTING,
+            "the template nests past the limit of {MAX_NESTING} levels"
+        );
         let result = inner(self);
         self.nesting -= 1;
         result
@@ -129,12 +135,20 @@ impl<'a> Parser<'a> {
                 ensure!(self.loops > 0, "{{{{ {keyword} }}}} outside {{{{ range }}}}");
                 self.advance()?;
                 self.close()?;
-                if keyword == "break" { Node::Break } else { Node::Continue }
+                if keyword == "break" {
+                    Node::Break
+                } else {
+                    Node::Continue
+                }
             }
             Token::Word(keyword @ ("template" | "block")) => {
                 self.advance()?;
                 let name = self.template_name()?;
-                let argument = if matches!(self.token, Token::Close) { None } else { Some(self.pipeline(1)?) };
+                let argument = if matches!(self.token, Token::Close) {
+                    None
+                } else {
+                    Some(self.pipeline(1)?)
+                };
                 self.close()?;
                 if keyword == "block" {
                     self.define(name.clone())?;
@@ -154,7 +168,11 @@ impl<'a> Parser<'a> {
             let condition = self.closed_pipeline(1)?;
             let body;
             (body, ending) = self.list()?;
-            arms.push(Arm { sets_dot: keyword == "with", condition, body });
+            arms.push(Arm {
+                sets_dot: keyword == "with",
+                condition,
+                body,
+            });
         }
         Ok(Node::Choice(arms, self.else_body(&ending)?))
     }
@@ -167,11 +185,23 @@ impl<'a> Parser<'a> {
     }
 
     fn define(&mut self, name: Rc<str>) -> Result<()> {
-        let outer = (std::mem::replace(&mut self.variables, vec!["$".into()]), std::mem::take(&mut self.loops));
-        let template = Template { file: self.file.clone(), body: self.list_to_end()? };
+        let outer = (
+            std::mem::replace(&mut self.variables, vec!["$".into()]),
+            std::mem::take(&mut self.loops),
+        );
+        let template = Template {
+            file: self.file.clone(),
+            body: self.list_to_end()?,
+        };
         (self.variables, self.loops) = outer;
-        let is_repeat = self.definitions.iter().any(|(other, earlier)| *other == name && !earlier.is_blank());
-        ensure!(!is_repeat || template.is_blank(), "multiple definition of template {name:?}");
+        let is_repeat = self
+            .definitions
+            .iter()
+            .any(|(other, earlier)| *other == name && !earlier.is_blank());
+        ensure!(
+            !is_repeat || template.is_blank(),
+            "multiple definition of template {name:?}"
+        );
         self.definitions.push((name, Rc::new(template)));
         Ok(())
     }
@@ -182,7 +212,12 @@ impl<'a> Parser<'a> {
     }
 
     fn pipeline(&mut self, max_variables: usize) -> Result<Pipeline> {
-        let mut pipeline = Pipeline { line: self.lexer.line, variables: vec![], assigns: false, commands: vec![] };
+        let mut pipeline = Pipeline {
+            line: self.lexer.line,
+            variables: vec![],
+            assigns: false,
+            commands: vec![],
+        };
         // A leading variable is either being declared, or is the first operand.
         let mut first_term = None;
         while let Token::Variable(name) = self.token {
@@ -259,6 +294,9 @@ impl<'a> Parser<'a> {
 
     fn variable(&self, name: &str) -> Result<Term> {
         let known = self.variables.iter().rev().find(|known| &***known == name);
-        known.cloned().map(Term::Variable).with_context(|| format!("undefined variable {name:?}"))
+        known
+            .cloned()
+            .map(Term::Variable)
+            .with_context(|| format!("undefined variable {name:?}"))
     }
 }

@@ -14,7 +14,9 @@ pub struct Template {
 impl Template {
     /// A blank template doesn't replace an earlier one of the same name.
     pub fn is_blank(&self) -> bool {
-        self.body.iter().all(|node| matches!(node, Node::Text(text) if text.trim().is_empty()))
+        self.body
+            .iter()
+            .all(|node| matches!(node, Node::Text(text) if text.trim().is_empty()))
     }
 }
 

@@ -80,12 +80,21 @@ impl Value {
     }
 
     pub fn list(kind: ListKind, items: impl IntoIterator<Item = impl Into<Value>>) -> Self {
-        Self::List(Rc::new(List { items: items.into_iter().map(|item| item.into().stored()).collect(), kind }))
+        Self::List(Rc::new(List {
+            items: items.into_iter().map(|item| item.into().stored()).collect(),
+            kind,
+        }))
     }
 
     pub fn map<K: Into<Rc<str>>>(kind: MapKind, entries: impl IntoIterator<Item = (K, Value)>) -> Self {
-        let entries = entries.into_iter().map(|(key, value)| (key.into(), value.stored())).collect();
-        Self::Map(Rc::new(Map { entries: Rc::new(RefCell::new(entries)), kind }))
+        let entries = entries
+            .into_iter()
+            .map(|(key, value)| (key.into(), value.stored()))
+            .collect();
+        Self::Map(Rc::new(Map {
+            entries: Rc::new(RefCell::new(entries)),
+            kind,
+        }))
     }
 
     pub fn record(type_name: &'static str, fields: Vec<(&'static str, &'static str, Value)>) -> Self {
@@ -185,7 +194,10 @@ impl Value {
 
     fn add_size(&self, total: &mut usize, depth: usize) -> Result<()> {
         *total += 16 + depth + self.length().unwrap_or(0);
-        ensure!(depth <= MAX_DEPTH, "a value contains itself, or nests past the limit of {MAX_DEPTH} levels");
+        ensure!(
+            depth <= MAX_DEPTH,
+            "a value contains itself, or nests past the limit of {MAX_DEPTH} levels"
+        );
         ensure!(*total <= MAX_OUTPUT_BYTES, "a value is past the limit of 64 MiB");
         match self {
             Self::List(list) => {
@@ -238,9 +250,22 @@ impl Value {
             Self::List(list) if list.kind == ListKind::Nil => Json::Null,
             Self::List(list) => list.items.iter().map(Self::to_json_unchecked).collect(),
             Self::Map(map) if map.kind == MapKind::Nil => Json::Null,
-            Self::Map(map) => map.entries.borrow().iter().map(|(k, v)| (&**k, v.to_json_unchecked())).collect(),
-            Self::Record(record) => record.fields.iter().map(|(_, k, v)| (*k, v.to_json_unchecked())).collect(),
-            Self::Time(time) => Json::from(time.strftime("%Y-%m-%dT%H:%M:%S%.f%:z").to_string().replace("+00:00", "Z")),
+            Self::Map(map) => map
+                .entries
+                .borrow()
+                .iter()
+                .map(|(k, v)| (&**k, v.to_json_unchecked()))
+                .collect(),
+            Self::Record(record) => record
+                .fields
+                .iter()
+                .map(|(_, k, v)| (*k, v.to_json_unchecked()))
+                .collect(),
+            Self::Time(time) => Json::from(
+                time.strftime("%Y-%m-%dT%H:%M:%S%.f%:z")
+                    .to_string()
+                    .replace("+00:00", "Z"),
+            ),
             Self::Version(version) => Json::from(version.to_string()),
         }
     }
@@ -251,7 +276,9 @@ impl From<&Json> for Value {
         match json {
             Json::Null => Self::Nil,
             Json::Bool(flag) => Self::Bool(*flag),
-            Json::Number(n) => n.as_i64().map_or_else(|| Self::Float(n.as_f64().unwrap_or_default()), Self::Int64),
+            Json::Number(n) => n
+                .as_i64()
+                .map_or_else(|| Self::Float(n.as_f64().unwrap_or_default()), Self::Int64),
             Json::String(text) => text.as_str().into(),
             Json::Array(items) => Self::list(ListKind::Any, items),
             Json::Object(entries) => Self::map(MapKind::Any, entries.iter().map(|(k, v)| (k.as_str(), v.into()))),
@@ -306,6 +333,10 @@ impl Drop for Map {
 
 impl Map {
     fn take_if_last(&self) -> Vec<Value> {
-        if Rc::strong_count(&self.entries) == 1 { self.entries.take().into_values().collect() } else { Vec::new() }
+        if Rc::strong_count(&self.entries) == 1 {
+            self.entries.take().into_values().collect()
+        } else {
+            Vec::new()
+        }
     }
 }

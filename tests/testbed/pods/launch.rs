@@ -84,7 +84,11 @@ impl Launch {
         let mut ports = Vec::new();
         for port in items(container, "/ports") {
             let declared = port["containerPort"].as_u64().unwrap();
-            ports.push(Port { name: text(port, "/name").into(), declared, actual: free_port() });
+            ports.push(Port {
+                name: text(port, "/name").into(),
+                declared,
+                actual: free_port(),
+            });
         }
 
         let mut environment = Vec::new();
@@ -109,7 +113,15 @@ impl Launch {
         // Argo CD is one binary, which goes by the name that it is called with.
         let program = folder.join(name);
         std::os::unix::fs::symlink(tools::path(if name == REDIS { REDIS } else { "argocd" }), &program).unwrap();
-        Self { ports, program, arguments, environment, folder, pod: pod.clone(), ca: ca.into() }
+        Self {
+            ports,
+            program,
+            arguments,
+            environment,
+            folder,
+            pod: pod.clone(),
+            ca: ca.into(),
+        }
     }
 
     pub fn log_path(&self) -> PathBuf {
@@ -118,8 +130,13 @@ impl Launch {
 
     pub fn start(&self, kube: &Kube) -> Daemon {
         let namespace = text(&self.pod, "/metadata/namespace");
-        let account = format!("serviceaccounts/{namespace}/{}/token", text(&self.pod, "/spec/serviceAccountName"));
-        let issued = kube.try_create(&account, "kubelet", &json!({"spec": {}})).unwrap_or_default();
+        let account = format!(
+            "serviceaccounts/{namespace}/{}/token",
+            text(&self.pod, "/spec/serviceAccountName")
+        );
+        let issued = kube
+            .try_create(&account, "kubelet", &json!({"spec": {}}))
+            .unwrap_or_default();
         let mut config = kubeconfig(&kube.url, &self.ca, json!({"token": issued["status"]["token"]}));
         config["contexts"][0]["context"]["namespace"] = namespace.into();
         std::fs::write(self.folder.join("kubeconfig"), config.to_string()).unwrap();
@@ -129,12 +146,20 @@ impl Launch {
     /// As a kubelet's, but with no initial delay. A pod with no probe is ready at once.
     pub fn passes_probe(&self) -> bool {
         let probe = &self.pod["spec"]["containers"][0]["readinessProbe"]["httpGet"];
-        let Some(port) = find_port(&self.ports, &probe["port"]) else { return true };
+        let Some(port) = find_port(&self.ports, &probe["port"]) else {
+            return true;
+        };
         // argocd-server redirects to its own certificate, which a kubelet doesn't check.
-        let client =
-            reqwest::blocking::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true).build().unwrap();
+        let client = reqwest::blocking::Client::builder()
+            .no_proxy()
+            .tls_danger_accept_invalid_certs(true)
+            .build()
+            .unwrap();
         let request = client.get(format!("http://127.0.0.1:{port}{}", text(probe, "/path")));
-        request.timeout(Duration::from_secs(1)).send().is_ok_and(|response| response.status().is_success())
+        request
+            .timeout(Duration::from_secs(1))
+            .send()
+            .is_ok_and(|response| response.status().is_success())
     }
 }
 
@@ -145,9 +170,16 @@ fn value_of(variable: &Value, pod: &Value, kube: &Kube) -> Option<String> {
     }
     for (field, plural) in [("configMapKeyRef", "configmaps"), ("secretKeyRef", "secrets")] {
         if let Some(name) = source[field]["name"].as_str() {
-            let (holder, key) = (kube.find(&format!("{plural}/{namespace}/{name}"))?, text(&source[field], "/key"));
+            let (holder, key) = (
+                kube.find(&format!("{plural}/{namespace}/{name}"))?,
+                text(&source[field], "/key"),
+            );
             let value = holder["data"][key].as_str()?;
-            return Some(if plural == "secrets" { decoded(&holder, key) } else { value.into() });
+            return Some(if plural == "secrets" {
+                decoded(&holder, key)
+            } else {
+                value.into()
+            });
         }
     }
     Some(text(variable, "/value").into())
@@ -183,7 +215,12 @@ fn with_own_port(word: &str, ports: &[Port]) -> String {
 
 /// The chart passes `--requirepass PASSWORD` as one word.
 fn redis_arguments(given: &[String], ports: &[Port]) -> Vec<String> {
-    let mut arguments = vec!["--bind".into(), "127.0.0.1".into(), "--port".into(), ports[0].actual.to_string()];
+    let mut arguments = vec![
+        "--bind".into(),
+        "127.0.0.1".into(),
+        "--port".into(),
+        ports[0].actual.to_string(),
+    ];
     for word in given {
         arguments.extend(word.splitn(2, ' ').map(String::from));
     }
@@ -194,7 +231,10 @@ fn host_variables(pod: &Value, folder: &Path) -> Vec<(String, String)> {
     let inside = |name: &str| folder.join(name).display().to_string();
     let programs = ["argocd", "helm3", "git"].map(|program| tools::path(program).parent().unwrap().to_owned());
     let mut variables = vec![
-        ("PATH".into(), std::env::join_paths(programs).unwrap().into_string().unwrap()),
+        (
+            "PATH".into(),
+            std::env::join_paths(programs).unwrap().into_string().unwrap(),
+        ),
         ("HOSTNAME".into(), text(pod, "/metadata/name").into()),
         ("KUBECONFIG".into(), inside("kubeconfig")),
         ("ARGOCD_ASK_PASS_SOCK".into(), inside("askpass")),

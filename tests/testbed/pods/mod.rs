@@ -53,7 +53,10 @@ impl Pods {
     }
 
     pub fn is_started(&self, pod: &Value) -> bool {
-        self.supervisors.lock().unwrap().contains_key(text(pod, "/metadata/uid"))
+        self.supervisors
+            .lock()
+            .unwrap()
+            .contains_key(text(pod, "/metadata/uid"))
     }
 
     pub fn start(&self, pod: &Value) {
@@ -61,7 +64,10 @@ impl Pods {
         let is_stopped = Arc::<AtomicBool>::default();
         let folder = self.folder.path().join(self.logs.lock().unwrap().len().to_string());
         let launch = Launch::new(pod, folder, &self.kube, &self.ca, &self.network);
-        self.logs.lock().unwrap().push((text(pod, "/metadata/name").into(), launch.log_path()));
+        self.logs
+            .lock()
+            .unwrap()
+            .push((text(pod, "/metadata/name").into(), launch.log_path()));
         let running = RunningPod {
             pod: pod.clone(),
             launch,
@@ -75,7 +81,10 @@ impl Pods {
 
     /// Returns once the processes of all other pods have ended.
     pub fn stop_all_but(&self, uids: &[&str]) {
-        self.supervisors.lock().unwrap().retain(|uid, _| uids.contains(&uid.as_str()));
+        self.supervisors
+            .lock()
+            .unwrap()
+            .retain(|uid, _| uids.contains(&uid.as_str()));
     }
 
     /// The name and log of each pod whose name contains `part`, oldest first.
@@ -94,7 +103,10 @@ impl Drop for Pods {
     fn drop(&mut self) {
         self.stop_all_but(&[]);
         // The repo server takes away its own right to list its clones, which would keep the folder from being removed.
-        let _ = std::process::Command::new("/bin/chmod").args(["-R", "u+rwx"]).arg(self.folder.path()).output();
+        let _ = std::process::Command::new("/bin/chmod")
+            .args(["-R", "u+rwx"])
+            .arg(self.folder.path())
+            .output();
     }
 }
 
@@ -124,7 +136,12 @@ impl RunningPod {
                 let phase = if code == 0 { "Succeeded" } else { "Failed" };
                 return self.report(phase, false, terminated, json!({}));
             }
-            self.report("Running", false, json!({"waiting": {"reason": "CrashLoopBackOff"}}), terminated);
+            self.report(
+                "Running",
+                false,
+                json!({"waiting": {"reason": "CrashLoopBackOff"}}),
+                terminated,
+            );
             let crashed_at = Instant::now();
             while crashed_at.elapsed() < RESTART_DELAY && !self.is_stopped.load(Ordering::SeqCst) {
                 std::thread::sleep(POLL);
@@ -162,6 +179,8 @@ impl RunningPod {
         let status = json!({"phase": phase, "conditions": [ready], "containerStatuses": [container_status]});
         // A StatefulSet's next pod has the same name.
         let patch = json!({"metadata": {"uid": self.pod["metadata"]["uid"]}, "status": status});
-        let _ = self.kube.try_patch(&format!("{}/status", address("pods", &self.pod)), "kubelet", &patch);
+        let _ = self
+            .kube
+            .try_patch(&format!("{}/status", address("pods", &self.pod)), "kubelet", &patch);
     }
 }

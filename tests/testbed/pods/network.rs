@@ -35,17 +35,26 @@ pub struct Network {
 
 /// `wanted` is a port's name or its declared number.
 pub fn find_port(ports: &[Port], wanted: &Value) -> Option<u16> {
-    let port = ports.iter().find(|port| *wanted == port.name || *wanted == port.declared)?;
+    let port = ports
+        .iter()
+        .find(|port| *wanted == port.name || *wanted == port.declared)?;
     Some(port.actual)
 }
 
 impl Network {
     pub fn new(kube: Kube) -> Self {
-        Self { kube, endpoints: Arc::default(), forwarders: Mutex::default() }
+        Self {
+            kube,
+            endpoints: Arc::default(),
+            forwarders: Mutex::default(),
+        }
     }
 
     pub fn add_endpoint(&self, pod: &Value, ports: &[Port]) -> Arc<Endpoint> {
-        let endpoint = Arc::new(Endpoint { metadata: pod["metadata"].clone(), ports: ports.to_vec() });
+        let endpoint = Arc::new(Endpoint {
+            metadata: pod["metadata"].clone(),
+            ports: ports.to_vec(),
+        });
         self.endpoints.lock().unwrap().push(Arc::downgrade(&endpoint));
         endpoint
     }
@@ -68,10 +77,14 @@ impl Network {
 
 fn choose_pod(kube: &Kube, endpoints: &Endpoints, service: &str, port: u64) -> Option<u16> {
     let service = kube.find(service)?;
-    let target = &items(&service, "/spec/ports").iter().find(|listed| listed["port"] == port)?["targetPort"];
+    let target = &items(&service, "/spec/ports")
+        .iter()
+        .find(|listed| listed["port"] == port)?["targetPort"];
     let selector = service["spec"]["selector"].as_object()?;
     for endpoint in endpoints.lock().unwrap().iter().rev().filter_map(Weak::upgrade) {
-        let has_labels = selector.iter().all(|(key, value)| endpoint.metadata["labels"][key] == *value);
+        let has_labels = selector
+            .iter()
+            .all(|(key, value)| endpoint.metadata["labels"][key] == *value);
         if has_labels && endpoint.metadata["namespace"] == service["metadata"]["namespace"] {
             return find_port(&endpoint.ports, target);
         }

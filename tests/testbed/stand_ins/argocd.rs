@@ -33,7 +33,10 @@ fn write_signing_key(world: &World, namespace: &str) -> Option<()> {
     let name = format!("secrets/{namespace}/argocd-secret");
     if decoded(&world.kube.find(&name)?, "server.secretkey").is_empty() {
         let key = base64(base64(rand::random::<[u8; 32]>()));
-        world.kube.try_patch(&name, SERVER, &json!({"data": {"server.secretkey": key}})).ok()?;
+        world
+            .kube
+            .try_patch(&name, SERVER, &json!({"data": {"server.secretkey": key}}))
+            .ok()?;
     }
     Some(())
 }

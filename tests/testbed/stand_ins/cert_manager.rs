@@ -30,7 +30,12 @@ pub fn reconcile(world: &mut World) {
             ),
             _ => condition(&issuer, "Ready", true, "IsReady", ""),
         };
-        world.ensure(&name, "/status", "cert-manager-issuers", json!({"status": {"conditions": [ready]}}));
+        world.ensure(
+            &name,
+            "/status",
+            "cert-manager-issuers",
+            json!({"status": {"conditions": [ready]}}),
+        );
     }
     for (_, ingress) in world.all("ingresses") {
         let Some(issuer) = ingress["metadata"]["annotations"]["cert-manager.io/cluster-issuer"].as_str() else {
@@ -41,37 +46,72 @@ pub fn reconcile(world: &mut World) {
             let name = format!("{certificates}/{}", text(entry, "/secretName"));
             if world.objects.contains_key(&name) {
                 if !world.behaviour.holds_ingress_shim {
-                    world.ensure(&name, "", "cert-manager-ingress-shim", json!({"spec": {"dnsNames": entry["hosts"]}}));
+                    world.ensure(
+                        &name,
+                        "",
+                        "cert-manager-ingress-shim",
+                        json!({"spec": {"dnsNames": entry["hosts"]}}),
+                    );
                 }
                 continue;
             }
             let spec = json!({"secretName": entry["secretName"], "dnsNames": entry["hosts"], "issuerRef": {"kind": "ClusterIssuer", "name": issuer}});
             let certificate = json!({"apiVersion": API, "kind": "Certificate", "metadata": owned_by(&ingress, text(entry, "/secretName")), "spec": spec});
-            drop(world.kube.try_create(&certificates, "cert-manager-ingress-shim", &certificate));
+            drop(
+                world
+                    .kube
+                    .try_create(&certificates, "cert-manager-ingress-shim", &certificate),
+            );
         }
     }
-    world.all("certificates").into_iter().for_each(|(name, certificate)| issue(world, &name, &certificate));
+    world
+        .all("certificates")
+        .into_iter()
+        .for_each(|(name, certificate)| issue(world, &name, &certificate));
 }
 
 fn issue(world: &mut World, name: &str, certificate: &Value) {
-    let (namespace, reference) = (text(certificate, "/metadata/namespace"), &certificate["spec"]["issuerRef"]);
-    let scope =
-        if reference["kind"] == "ClusterIssuer" { "clusterissuers".into() } else { format!("issuers/{namespace}") };
-    let has_issuer = world.objects.contains_key(&format!("{scope}/{}", text(reference, "/name")));
-    let issuance = if has_issuer { world.behaviour.issuance } else { Issuance::IssuerNotReady };
+    let (namespace, reference) = (
+        text(certificate, "/metadata/namespace"),
+        &certificate["spec"]["issuerRef"],
+    );
+    let scope = if reference["kind"] == "ClusterIssuer" {
+        "clusterissuers".into()
+    } else {
+        format!("issuers/{namespace}")
+    };
+    let has_issuer = world
+        .objects
+        .contains_key(&format!("{scope}/{}", text(reference, "/name")));
+    let issuance = if has_issuer {
+        world.behaviour.issuance
+    } else {
+        Issuance::IssuerNotReady
+    };
     if !world.done.insert(format!(
         "{} {} {}",
         certificate["metadata"]["uid"], certificate["metadata"]["generation"], issuance as u8
     )) {
         return;
     }
-    let unready =
-        condition(certificate, "Ready", false, "DoesNotExist", "Issuing certificate as Secret does not exist");
+    let unready = condition(
+        certificate,
+        "Ready",
+        false,
+        "DoesNotExist",
+        "Issuing certificate as Secret does not exist",
+    );
     let mut status = json!({"conditions": [unready, condition(certificate, "Issuing", true, "DoesNotExist", "")]});
     match issuance {
         Issuance::Prompt => {
             store(world, certificate, "Stand-in CA");
-            let ready = condition(certificate, "Ready", true, "Ready", "Certificate is up to date and has not expired");
+            let ready = condition(
+                certificate,
+                "Ready",
+                true,
+                "Ready",
+                "Certificate is up to date and has not expired",
+            );
             status = json!({"conditions": [ready], "notAfter": "2099-01-01T00:00:00Z", "revision": 1, "lastFailureTime": null});
         }
         Issuance::Temporary => store(world, certificate, "cert-manager.local"),
@@ -89,7 +129,12 @@ fn issue(world: &mut World, name: &str, certificate: &Value) {
                 (format!("{:.0}", jiff::Timestamp::now()).into(), 2.into());
         }
     }
-    world.ensure(name, "/status", "cert-manager-certificates-readiness", json!({"status": status}));
+    world.ensure(
+        name,
+        "/status",
+        "cert-manager-certificates-readiness",
+        json!({"status": status}),
+    );
 }
 
 fn store(world: &World, certificate: &Value, issuer: &str) {
@@ -97,8 +142,10 @@ fn store(world: &World, certificate: &Value, issuer: &str) {
     let metadata =
         json!({"name": name, "annotations": {"cert-manager.io/certificate-name": certificate["metadata"]["name"]}});
     let secret = json!({"metadata": metadata, "type": "kubernetes.io/tls", "data": {"tls.crt": base64(identity.certificate), "tls.key": base64(identity.key)}});
-    let (secrets, manager) =
-        (format!("secrets/{}", text(certificate, "/metadata/namespace")), "cert-manager-certificates-issuing");
+    let (secrets, manager) = (
+        format!("secrets/{}", text(certificate, "/metadata/namespace")),
+        "cert-manager-certificates-issuing",
+    );
     drop(
         world
             .kube
@@ -118,7 +165,14 @@ fn link(world: &World, owner: &Value, (api, kind): (&str, &str), spec: Value, st
         "cert-manager",
         &json!({"apiVersion": api, "kind": kind, "metadata": owned_by(owner, &name), "spec": spec}),
     ));
-    world.kube.try_patch(&format!("{objects}/{name}/status"), "cert-manager", &json!({"status": status})).ok()
+    world
+        .kube
+        .try_patch(
+            &format!("{objects}/{name}/status"),
+            "cert-manager",
+            &json!({"status": status}),
+        )
+        .ok()
 }
 
 fn request(world: &World, certificate: &Value) -> Option<Value> {
@@ -133,7 +187,13 @@ fn request(world: &World, certificate: &Value) -> Option<Value> {
 }
 
 fn challenge(world: &World, request: &Value) -> Option<Value> {
-    let order = link(world, request, (ACME_API, "Order"), request["spec"].clone(), json!({"state": "pending"}))?;
+    let order = link(
+        world,
+        request,
+        (ACME_API, "Order"),
+        request["spec"].clone(),
+        json!({"state": "pending"}),
+    )?;
     let spec = json!({
         "issuerRef": request["spec"]["issuerRef"], "type": "HTTP-01", "dnsName": "argocd.example.com", "solver": {},
         "url": "https://acme.invalid/1", "authorizationURL": "https://acme.invalid/2", "token": "t", "key": "k",

@@ -13,7 +13,9 @@ use super::{Behaviour, Kube, World, items, path, text};
 const NODE: &str = "stand-in";
 
 pub fn register_node(kube: &Kube, identity: &Identity, behaviour: Arc<Mutex<Behaviour>>) -> Server {
-    let logs = Server::http(Some(identity), move |_| Some(Reply::new(200, behaviour.lock().unwrap().pod_log.clone())));
+    let logs = Server::http(Some(identity), move |_| {
+        Some(Reply::new(200, behaviour.lock().unwrap().pod_log.clone()))
+    });
     let status = json!({"addresses": [{"type": "InternalIP", "address": "127.0.0.1"}], "daemonEndpoints": {"kubeletEndpoint": {"Port": logs.port}}});
     kube.create("nodes", json!({"metadata": {"name": NODE}, "status": status}));
     logs
@@ -22,11 +24,21 @@ pub fn register_node(kube: &Kube, identity: &Identity, behaviour: Arc<Mutex<Beha
 pub fn reconcile(world: &mut World) {
     let all = world.all("pods");
     if let Some(real_pods) = &world.real_pods {
-        let staying = all.iter().filter(|(_, pod)| pod["metadata"]["deletionTimestamp"].is_null());
-        real_pods.stop_all_but(&staying.map(|(_, pod)| text(pod, "/metadata/uid")).collect::<Vec<&str>>());
+        let staying = all
+            .iter()
+            .filter(|(_, pod)| pod["metadata"]["deletionTimestamp"].is_null());
+        real_pods.stop_all_but(
+            &staying
+                .map(|(_, pod)| text(pod, "/metadata/uid"))
+                .collect::<Vec<&str>>(),
+        );
     }
     for (name, pod) in all {
-        let fault = world.behaviour.pod_status.clone().filter(|(part, _)| name.contains(part));
+        let fault = world
+            .behaviour
+            .pod_status
+            .clone()
+            .filter(|(part, _)| name.contains(part));
         if pod["metadata"]["deletionTimestamp"].is_string() {
             if pod["metadata"]["deletionGracePeriodSeconds"] != 0 {
                 remove(world, &name, &pod);
@@ -48,13 +60,17 @@ pub fn reconcile(world: &mut World) {
 /// By its UID, since a StatefulSet's next pod has the same name.
 fn remove(world: &World, name: &str, pod: &Value) {
     let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}});
-    let _ = world.kube.send(reqwest::Method::DELETE, &path(name), "application/json", &options);
+    let _ = world
+        .kube
+        .send(reqwest::Method::DELETE, &path(name), "application/json", &options);
 }
 
 fn bind(world: &World, name: &str, pod: &Value) {
     if pod["spec"]["nodeName"].is_null() {
         let binding = json!({"metadata": {"name": pod["metadata"]["name"]}, "target": {"kind": "Node", "name": NODE}});
-        let _ = world.kube.try_create(&format!("{name}/binding"), "kube-scheduler", &binding);
+        let _ = world
+            .kube
+            .try_create(&format!("{name}/binding"), "kube-scheduler", &binding);
     }
 }
 
@@ -87,8 +103,14 @@ fn missing_secret(world: &World, pod: &Value) -> Option<Value> {
     for container in items(pod, "/spec/containers") {
         for variable in items(container, "/env") {
             let reference = &variable["valueFrom"]["secretKeyRef"];
-            let Some(secret) = reference["name"].as_str().filter(|_| reference["optional"] != true) else { continue };
-            if world.kube.find(&format!("secrets/{}/{secret}", text(pod, "/metadata/namespace"))).is_none() {
+            let Some(secret) = reference["name"].as_str().filter(|_| reference["optional"] != true) else {
+                continue;
+            };
+            if world
+                .kube
+                .find(&format!("secrets/{}/{secret}", text(pod, "/metadata/namespace")))
+                .is_none()
+            {
                 let waiting = json!({"reason": "CreateContainerConfigError", "message": format!("secret \"{secret}\" not found")});
                 let status = json!({"name": container["name"], "image": container["image"], "imageID": "", "ready": false, "restartCount": 0, "state": {"waiting": waiting}});
                 return Some(json!({"phase": "Pending", "containerStatuses": [status]}));
@@ -102,7 +124,11 @@ fn pretend_to_run(world: &World, pod: &Value) -> Value {
     let command = items(pod, "/spec/containers/0/command");
     if command.contains(&json!("redis-initial-password")) {
         let secret = json!({"metadata": {"name": "argocd-redis"}, "stringData": {"auth": format!("{:016x}", rand::random::<u64>())}});
-        let _ = world.kube.try_create(&format!("secrets/{}", text(pod, "/metadata/namespace")), "argocd", &secret);
+        let _ = world.kube.try_create(
+            &format!("secrets/{}", text(pod, "/metadata/namespace")),
+            "argocd",
+            &secret,
+        );
     }
     if pod["spec"]["restartPolicy"] != "Always" {
         return json!({"phase": if command == ["false"] { "Failed" } else { "Succeeded" }, "containerStatuses": null});

@@ -19,7 +19,14 @@ use super::pods::Pods;
 use super::server::Server;
 use super::tls::Identity;
 
-const WATCHED: [&str; 6] = ["pods", "applications", "certificates", "issuers", "clusterissuers", "ingresses"];
+const WATCHED: [&str; 6] = [
+    "pods",
+    "applications",
+    "certificates",
+    "issuers",
+    "clusterissuers",
+    "ingresses",
+];
 
 #[derive(Clone, Default)]
 pub struct Behaviour {
@@ -84,9 +91,9 @@ impl World {
     /// Writes only if that changes something. `part` is empty or `/status`.
     fn ensure(&mut self, name: &str, part: &str, manager: &str, patch: Value) {
         fn holds(object: &Value, patch: &Value) -> bool {
-            patch
-                .as_object()
-                .map_or(object == patch, |fields| fields.iter().all(|(key, value)| holds(&object[key], value)))
+            patch.as_object().map_or(object == patch, |fields| {
+                fields.iter().all(|(key, value)| holds(&object[key], value))
+            })
         }
         if !self.objects.get(name).is_some_and(|object| holds(object, &patch))
             && let Ok(object) = self.kube.try_patch(&format!("{name}{part}"), manager, &patch)
@@ -121,18 +128,25 @@ impl StandIns {
         };
         let reconciler = std::thread::spawn(move || {
             while !stopped.load(Ordering::SeqCst) {
-                for (name, object) in
-                    events.recv_timeout(Duration::from_millis(100)).into_iter().chain(events.try_iter())
+                for (name, object) in events
+                    .recv_timeout(Duration::from_millis(100))
+                    .into_iter()
+                    .chain(events.try_iter())
                 {
                     let version = |object: &Value| {
-                        object["metadata"]["resourceVersion"].as_str().and_then(|v| v.parse::<u64>().ok())
+                        object["metadata"]["resourceVersion"]
+                            .as_str()
+                            .and_then(|v| v.parse::<u64>().ok())
                     };
                     match object {
                         // A name with no object is a deletion, or a whole kind when its watch starts again.
-                        Value::Null => {
-                            world.objects.retain(|known, _| *known != name && !known.starts_with(&format!("{name}/")))
-                        }
-                        _ if world.objects.get(&name).is_some_and(|known| version(known) > version(&object)) => {}
+                        Value::Null => world
+                            .objects
+                            .retain(|known, _| *known != name && !known.starts_with(&format!("{name}/"))),
+                        _ if world
+                            .objects
+                            .get(&name)
+                            .is_some_and(|known| version(known) > version(&object)) => {}
                         _ => drop(world.objects.insert(name, object)),
                     }
                 }
@@ -144,7 +158,13 @@ impl StandIns {
                 cert_manager::reconcile(&mut world);
             }
         });
-        Self { behaviour, is_stopped, real_pods, reconciler: Some(reconciler), _logs: logs }
+        Self {
+            behaviour,
+            is_stopped,
+            real_pods,
+            reconciler: Some(reconciler),
+            _logs: logs,
+        }
     }
 
     pub fn real_pods(&self) -> &Pods {
@@ -166,7 +186,10 @@ impl Drop for StandIns {
         if std::thread::panicking() && self.real_pods.is_some() {
             for (pod, log) in self.real_pods().logs("") {
                 let lines: Vec<&str> = log.lines().collect();
-                eprintln!("--- the end of the log of {pod}\n{}", lines[lines.len().saturating_sub(12)..].join("\n"));
+                eprintln!(
+                    "--- the end of the log of {pod}\n{}",
+                    lines[lines.len().saturating_sub(12)..].join("\n")
+                );
             }
         }
     }
@@ -180,7 +203,16 @@ fn watch(kube: &Kube, plural: &str, sender: &mpsc::Sender<(String, Value)>) -> O
         let mut event: Value = serde_json::from_str(&line.ok()?).ok()?;
         (event["type"] != "ERROR").then_some(())?;
         let name = address(plural, &event["object"]);
-        sender.send((name, if event["type"] == "DELETED" { Value::Null } else { event["object"].take() })).ok()?;
+        sender
+            .send((
+                name,
+                if event["type"] == "DELETED" {
+                    Value::Null
+                } else {
+                    event["object"].take()
+                },
+            ))
+            .ok()?;
     }
     None
 }
