@@ -1,13 +1,14 @@
 //! Gets Argo CD to judge apps anew. By itself it takes minutes to notice a changed secret, project or commit.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::argocd::{Application, ApplicationSet, Apps, Input, REFRESH_MANAGER};
+use crate::argocd::{Application, ApplicationSet, Apps, Input, Phase, REFRESH_MANAGER, SyncStatus};
 use crate::cluster::{Api, Gate};
 use crate::object::{Kind, ObjectId};
 use crate::ready::tree::{Evidence, Finding, Findings};
@@ -15,6 +16,8 @@ use crate::ready::{Demand, Verdict};
 
 /// An error's words can differ each time, by a port or a time.
 const MAX_ERRORS_REFRESHED: usize = 3;
+/// How long an app may stay OutOfSync after a sync that succeeded, before that is taken for a missed update.
+const SETTLING_AFTER_SYNC: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Request {
@@ -33,6 +36,8 @@ pub struct Refresher {
     asked: BTreeMap<ObjectId, BTreeSet<String>>,
     /// Other people's apps that this identity may not write to.
     refused: BTreeSet<ObjectId>,
+    /// Since when each app has been OutOfSync though its sync succeeded.
+    unsettled: BTreeMap<ObjectId, Instant>,
 }
 
 fn refresh_annotation(id: &ObjectId) -> &'static str {
@@ -72,6 +77,7 @@ impl Refresher {
             known,
             asked: BTreeMap::new(),
             refused: BTreeSet::new(),
+            unsettled: BTreeMap::new(),
         }
     }
 
@@ -124,6 +130,21 @@ impl Refresher {
         requests
     }
 
+    /// After Argo CD syncs its own chart, its comparison can miss some of that sync's writes until the next refresh.
+    fn missed_update(&mut self, application: Option<&Application>, id: &ObjectId, finding: &Finding) -> Option<String> {
+        let is_unsettled = |app: &Application| {
+            app.operation.is_none()
+                && app.phase() == Some(Phase::Succeeded)
+                && app.status.sync.status == Some(SyncStatus::OutOfSync)
+        };
+        if finding.verdict.is_ready() || !application.is_some_and(is_unsettled) {
+            self.unsettled.remove(id);
+            return None;
+        }
+        let since = self.unsettled.entry(id.clone()).or_insert_with(Instant::now);
+        (since.elapsed() > SETTLING_AFTER_SYNC).then(|| finding.verdict.text().to_owned())
+    }
+
     fn next_request(&mut self, apps: &Apps, id: &ObjectId, finding: &Finding) -> Option<Request> {
         if finding.evidence == Evidence::Unavailable || self.refused.contains(id) {
             return None;
@@ -147,7 +168,7 @@ impl Refresher {
         if finding.evidence == Evidence::Outdated && !self.asked.contains_key(id) {
             request = request.max(Some(Request::HardRefresh));
         }
-        let error = error_of(apps, id, finding);
+        let error = error_of(apps, id, finding).or(self.missed_update(application, id, finding));
         let is_new = |error: &String| {
             self.asked
                 .get(id)
