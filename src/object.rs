@@ -9,6 +9,8 @@ use crate::json::Fields;
 pub const MANAGER: &str = "argoboot";
 /// Holds the bootstrap's name on each object that it owns.
 pub const OWNER_LABEL: &str = "argoboot/bootstrap";
+/// Holds the name given with `-e`, so that it outlives a lost state.
+pub const OVERLAY_ANNOTATION: &str = "argoboot/env";
 
 /// Ordered and compared without its version, since one object is served under several.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -3,48 +3,82 @@
 use anyhow::{Result, bail};
 use futures::future::try_join_all;
 
-use crate::cluster::{Api, ErrorKind};
+use crate::cluster::{Api, ApiError, ErrorKind};
 use crate::object::{Kind, ObjectId};
 use crate::plan::immutable::Recreations;
-use crate::plan::{Change, Facts, Plan, order};
+use crate::plan::{Change, Facts, Plan, UnitPlan, order};
 use crate::render::Object;
 
-/// Returns what would have to be recreated, and fails on what can't be applied at all.
-pub async fn check(api: &Api, plan: &Plan, facts: Facts<'_>) -> Result<Recreations> {
-    let (discovery, mut checks) = (api.discovery(), Vec::new());
-    for object in plan.changes().filter_map(Change::object) {
-        let (id, exists) = (&object.id, facts.snapshot.exists(&object.id)?);
-        // A first install has nothing to leave half changed, and a new CRD takes as long to check as to apply.
-        let is_worth_it = exists || (facts.has_stored_state && !id.is(Kind::Crd));
-        let lacks_namespace = facts.snapshot.is_absent(&ObjectId::namespace(&id.namespace));
-        if is_worth_it && !lacks_namespace && !order::awaits_crd(plan, id, &discovery) {
-            checks.push(check_object(api, object, exists));
-        }
-    }
-    Ok(try_join_all(checks).await?.into_iter().flatten().collect())
+/// Stands in for a namespace that the run has yet to make.
+const ANY_NAMESPACE: &str = "default";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    /// What could leave the cluster half changed. A first install can't, and a new CRD takes as long to check as to apply.
+    ForUp,
+    Everything,
 }
 
-/// The object and its immutable fields, if it can't be changed in place.
-async fn check_object(api: &Api, object: &Object, exists: bool) -> Result<Option<(ObjectId, String)>> {
-    let id = &object.id;
-    let Err(mut error) = api.dry_run(id, &object.body).await else {
-        return Ok(None);
+#[derive(Default)]
+pub struct Findings {
+    pub recreations: Recreations,
+    /// What this identity may not write, with the server's words.
+    pub forbidden: Vec<(ObjectId, String)>,
+}
+
+/// Fails on what can't be applied at all.
+pub async fn check(api: &Api, plan: &Plan, facts: Facts<'_>, extent: Extent) -> Result<Findings> {
+    let (discovery, mut checks) = (api.discovery(), Vec::new());
+    let objects = plan.changes().filter_map(Change::object);
+    for object in objects.chain(plan.units.iter().flat_map(UnitPlan::due_hooks)) {
+        let id = &object.id;
+        let exists = object.hook().is_none() && facts.snapshot.exists(id)?;
+        let is_worth_it = exists || extent == Extent::Everything || (facts.has_stored_state && !id.is(Kind::Crd));
+        if is_worth_it && !order::awaits_crd(plan, id, &discovery) {
+            let lacks_namespace = facts.snapshot.is_absent(&ObjectId::namespace(&id.namespace));
+            checks.push(check_object(api, object, exists, lacks_namespace));
+        }
+    }
+    let mut findings = Findings::default();
+    for found in try_join_all(checks).await? {
+        findings.recreations.extend(found.recreations);
+        findings.forbidden.extend(found.forbidden);
+    }
+    Ok(findings)
+}
+
+async fn check_object(api: &Api, object: &Object, exists: bool, lacks_namespace: bool) -> Result<Findings> {
+    let (id, mut findings) = (&object.id, Findings::default());
+    // A hook is made anew, whatever is there.
+    if lacks_namespace || object.hook().is_some() {
+        let mut body = object.body.clone();
+        if lacks_namespace {
+            body["metadata"]["namespace"] = ANY_NAMESPACE.into();
+        }
+        return match api.dry_run_create(&ObjectId::of(&body), &body).await {
+            Err(error) if error.is_invalid() => reject(object, &error),
+            _ => Ok(findings),
+        };
+    }
+    let Err(error) = api.dry_run(id, &object.body).await else {
+        return Ok(findings);
     };
     match &error.kind {
         // An object that is invalid in some other way too would be deleted and never come back.
         ErrorKind::Immutable { fields } if exists => match api.dry_run_create(id, &object.body).await {
-            Ok(()) => return Ok(Some((id.clone(), fields.join(", ")))),
-            Err(other) => error = other,
+            Ok(()) => findings.recreations.push((id.clone(), fields.join(", "))),
+            Err(other) => return reject(object, &other),
         },
-        ErrorKind::Forbidden => bail!("can't apply {id}: {error}"),
-        ErrorKind::Denied if exists => {}
-        _ if error.is_invalid() => {}
+        ErrorKind::Forbidden => findings.forbidden.push((id.clone(), error.message)),
+        ErrorKind::Denied if exists => return reject(object, &error),
+        _ if error.is_invalid() => return reject(object, &error),
         // These may well pass once the earlier steps are done.
-        _ => return Ok(None),
+        _ => {}
     }
-    bail!(
-        "{}: the API server rejects {id}, so nothing was changed: {}",
-        object.source,
-        object.scrub(&error.message)
-    )
+    Ok(findings)
+}
+
+fn reject(object: &Object, error: &ApiError) -> Result<Findings> {
+    let (Object { id, source, .. }, reason) = (object, object.scrub(&error.message));
+    bail!("{source}: the API server rejects {id}, so nothing was changed: {reason}")
 }

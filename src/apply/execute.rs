@@ -104,7 +104,6 @@ impl Executor<'_> {
         let bootstrap = &self.plan.bootstrap;
         let remover = Remover {
             writer,
-            bootstrap: &bootstrap.name,
             snapshot: self.snapshot,
             spared: &self.ledger.spared,
         };

@@ -7,12 +7,13 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use serde_json::Value;
 
-use super::writer::{Writer, propagation_for};
+use super::writer::{SETTLING, Writer, propagation_for};
 use crate::cluster::{Deletion, Detail, Precondition, Propagation};
+use crate::json::Fields;
 use crate::live::{Seen, Snapshot};
 use crate::object::{Kind, ObjectId};
-use crate::plan::{UnitPlan, Warrant, teardown};
-use crate::render::hook;
+use crate::plan::{UnitPlan, Warrant, order, teardown};
+use crate::retry::Backoff;
 use crate::state::HookEvent;
 
 /// The objects that were to be deleted and weren't, since they had changed by then. Each has why it stays.
@@ -21,7 +22,6 @@ pub type Spared = RefCell<BTreeMap<ObjectId, &'static str>>;
 #[derive(Clone, Copy)]
 pub struct Remover<'r> {
     pub writer: Writer<'r>,
-    pub bootstrap: &'r str,
     pub snapshot: &'r Snapshot,
     pub spared: &'r Spared,
 }
@@ -58,11 +58,12 @@ impl Remover<'_> {
     }
 
     /// Deletes only the very version that the guard has passed. Returns the object if it isn't gone yet.
-    pub async fn begin_deleting(&self, warrant: &Warrant, propagation: Propagation) -> Result<Option<Value>> {
+    async fn begin_deleting(&self, warrant: &Warrant, propagation: Propagation) -> Result<Option<(ObjectId, Value)>> {
         let mut passed = match self.snapshot.seen(&warrant.id) {
             Seen::Metadata(live) | Seen::Whole(live) if warrant.objection(live).is_none() => Some(live.clone()),
             _ => self.reread(warrant).await?,
         };
+        let (mut warrant, mut settling) = (warrant.clone(), Backoff::new(SETTLING));
         while let Some(live) = &passed {
             match self
                 .writer
@@ -70,11 +71,39 @@ impl Remover<'_> {
                 .await?
             {
                 Deletion::Gone => break,
-                Deletion::Started(live) => return Ok(Some(live)),
-                Deletion::Changed => passed = self.reread(warrant).await?,
+                Deletion::Started(live) => return Ok(Some((warrant.id, live))),
+                Deletion::Changed => passed = self.reread(&warrant).await?,
+                // This run may have changed its CRD.
+                Deletion::NotServed => {
+                    let Some(crd) = self.crd_of(&warrant.id).await? else {
+                        break;
+                    };
+                    let served = crd
+                        .items("/spec/versions")
+                        .iter()
+                        .find(|version| version["served"] == true);
+                    match served {
+                        Some(version) if settling.pause(None).await => {
+                            warrant.id.api_version = format!("{}/{}", warrant.id.group(), version.text("/name"));
+                        }
+                        _ => {
+                            self.spared
+                                .borrow_mut()
+                                .insert(warrant.id, "no version of its kind is served any more");
+                            break;
+                        }
+                    }
+                }
             }
         }
         Ok(None)
+    }
+
+    async fn crd_of(&self, id: &ObjectId) -> Result<Option<Value>> {
+        match order::crd_of(id, &self.writer.api.discovery()) {
+            Some(crd) => Ok(self.writer.api.get(&crd, Detail::Full).await?),
+            None => Ok(None),
+        }
     }
 
     pub async fn delete_all<'w>(
@@ -84,7 +113,7 @@ impl Remover<'_> {
     ) -> Result<()> {
         let deletions = warrants.into_iter().map(|warrant| async move {
             match self.begin_deleting(warrant, propagation).await? {
-                Some(live) => self.writer.until_gone(&warrant.id, live).await,
+                Some((id, live)) => self.writer.until_gone(&id, live).await,
                 None => Ok(()),
             }
         });
@@ -95,7 +124,7 @@ impl Remover<'_> {
     /// For an object whose unit stays. Only a controller's finalizer is waited for.
     pub async fn prune(&self, warrant: &Warrant) -> Result<()> {
         match self.begin_deleting(warrant, propagation_for(&warrant.id)).await? {
-            Some(live) if warrant.id.is_custom() => self.writer.until_gone(&warrant.id, live).await,
+            Some((id, live)) if id.is_custom() => self.writer.until_gone(&id, live).await,
             _ => Ok(()),
         }
     }
@@ -109,32 +138,22 @@ impl Remover<'_> {
 
     async fn remove_unit(&self, unit: &UnitPlan) -> Result<()> {
         let Some(removal) = &unit.removal else { return Ok(()) };
-        let mut hooks = Vec::new();
-        if let Some(id) = &removal.delete_hooks
-            && let Some(store) = self.writer.api.get(id, Detail::Full).await?
-        {
-            hooks = hook::from_store(&store)?;
-        }
         let (store, objects): (Vec<&Warrant>, Vec<&Warrant>) = unit
             .warrants()
-            .partition(|warrant| Some(&warrant.id) == removal.delete_hooks.as_ref());
-
-        if removal.runs_first_hooks {
-            self.writer.run_hooks(&hooks, HookEvent::PreDelete, |_| false).await?;
+            .partition(|warrant| Some(&warrant.id) == removal.store.as_ref());
+        if unit.events.contains(&HookEvent::PreDelete) {
+            self.writer
+                .run_hooks(&unit.hooks, HookEvent::PreDelete, |_| false)
+                .await?;
         }
         for stage in [Stage::Custom, Stage::Webhooks, Stage::Rest] {
             let warrants = objects.iter().copied().filter(|warrant| stage_of(&warrant.id) == stage);
             self.delete_all(warrants, Propagation::Background).await?;
         }
-        self.writer.run_hooks(&hooks, HookEvent::PostDelete, |_| false).await?;
-
-        let mut leftovers = removal.leftovers.clone();
-        leftovers.extend(
-            hooks
-                .iter()
-                .map(|hook| Warrant::for_teardown(self.bootstrap, &hook.id, None, false)),
-        );
-        self.delete_all(&leftovers, Propagation::Background).await?;
+        self.writer
+            .run_hooks(&unit.hooks, HookEvent::PostDelete, |_| false)
+            .await?;
+        self.delete_all(&removal.leftovers, Propagation::Background).await?;
         self.delete_all(store, Propagation::Background).await
     }
 }

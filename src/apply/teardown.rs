@@ -6,18 +6,18 @@ use futures::future::try_join_all;
 use super::orphan::{self, ArgoCd};
 use super::remove::Remover;
 use super::{Spared, Writer, cascade};
+use crate::argocd::clusters::is_cluster_secret;
 use crate::argocd::{Apps, Component};
-use crate::cluster::Propagation;
+use crate::cluster::{Api, Propagation};
 use crate::config::ARGOCD;
-use crate::live::Snapshot;
+use crate::live::{Snapshot, sets};
 use crate::object::{Kind, ObjectId};
-use crate::plan::{Plan, UnitPlan, Warrant};
+use crate::plan::{Plan, UnitPlan, Warrant, teardown};
 use crate::state::UnitId;
 
 pub async fn run(writer: Writer<'_>, plan: &Plan, snapshot: &Snapshot, cascades: bool, spared: &Spared) -> Result<()> {
     let remover = Remover {
         writer,
-        bootstrap: &plan.bootstrap.name,
         snapshot,
         spared,
     };
@@ -30,6 +30,9 @@ pub async fn run(writer: Writer<'_>, plan: &Plan, snapshot: &Snapshot, cascades:
     if argocd == ArgoCd::Stopped {
         orphan::release_all(writer, &snapshot.apps.home).await?;
     }
+    if argocd == ArgoCd::Running && !cascades {
+        refuse_if_selected(writer.api, plan, snapshot).await?;
+    }
     for is_next in [Kind::is_app, |kind| kind == Kind::AppProject] {
         let ids = still_ours(remover, plan, is_next).await?;
         try_join_all(ids.iter().map(|id| orphan::delete_alone(writer, id, argocd, None))).await?;
@@ -40,6 +43,20 @@ pub async fn run(writer: Writer<'_>, plan: &Plan, snapshot: &Snapshot, cascades:
     remover.remove_units(sections).await?;
     remover.remove_units(releases).await?;
     plan.bootstrap.delete(writer.api, writer.lock).await
+}
+
+/// For when Argo CD is left running.
+pub async fn refuse_if_selected(api: &Api, plan: &Plan, snapshot: &Snapshot) -> Result<()> {
+    let mut secrets = plan.changes().filter_map(|change| snapshot.if_read(&change.id));
+    if !secrets.any(is_cluster_secret) {
+        return Ok(());
+    }
+    let (sets, mut apps) = (
+        sets::that_can_delete(api, &plan.bootstrap.namespace).await?,
+        snapshot.apps.clone(),
+    );
+    sets::read_applications(api, &sets, &mut apps).await?;
+    teardown::refuse_if_selected(plan, snapshot, sets, &apps)
 }
 
 /// The plan's objects of some kinds, less those that are gone or no longer pass the guard.
@@ -85,6 +102,6 @@ async fn stop_argocd(remover: Remover<'_>, plan: &Plan) -> Result<ArgoCd> {
     let running = Apps::read(remover.writer.api, &remover.snapshot.apps.home, &[])
         .await?
         .running;
-    let is_running = running.contains(&Component::Controller) || running.contains(&Component::SetController);
+    let is_running = running.iter().any(|component| component.is_controller());
     Ok(if is_running { ArgoCd::Running } else { ArgoCd::Stopped })
 }

@@ -15,7 +15,7 @@ use crate::retry::Backoff;
 use crate::state::Lock;
 
 /// For what a controller provides a moment after our write: a CRD's endpoint, or a namespace's default account.
-const SETTLING: Duration = Duration::from_secs(30);
+pub const SETTLING: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
 pub struct Writer<'w> {
@@ -39,7 +39,7 @@ impl Writer<'_> {
             };
             let message = object.scrub(&error.message);
             let is_early = match error.kind {
-                ErrorKind::NotFound | ErrorKind::LacksPrerequisite => true,
+                ErrorKind::NotFound | ErrorKind::NotServed | ErrorKind::LacksPrerequisite => true,
                 // A changed CRD's new fields reach its endpoint a moment later.
                 ErrorKind::UnknownField => object.id.is_custom() && settling.elapsed() < Duration::from_secs(3),
                 _ => false,
@@ -90,7 +90,7 @@ impl Writer<'_> {
             .delete(id, uid.map_or(Precondition::None, Precondition::Uid), propagation)
             .await?
         {
-            Deletion::Gone | Deletion::Changed => Ok(()),
+            Deletion::Gone | Deletion::Changed | Deletion::NotServed => Ok(()),
             Deletion::Started(live) => self.until_gone(id, live).await,
         }
     }

@@ -48,9 +48,8 @@ impl Component {
         self != Self::SetController
     }
 
-    /// Started before the signing key exists, the application controller watches clusters late, and the set
-    /// controller never opens its webhook.
-    pub fn needs_signing_key(self) -> bool {
+    /// Whether it makes or deletes anything by itself.
+    pub fn is_controller(self) -> bool {
         matches!(self, Self::Controller | Self::SetController)
     }
 }

@@ -88,7 +88,7 @@ pub enum Format {
 /// For the commands that can do without a config.
 #[derive(Args)]
 pub struct Where {
-    /// Argo CD's namespace. With this, no config is read unless -f or -e asks for one
+    /// Argo CD's namespace. With this, only `down` reads a config that -f or -e doesn't ask for
     #[arg(short, long)]
     pub namespace: Option<String>,
     /// The bootstrap's name, if there are several
@@ -105,6 +105,9 @@ pub struct IntentFlags {
     /// Take back what Argo CD syncs itself
     #[arg(long)]
     pub reclaim: bool,
+    /// Accept another cluster name or environment than the cluster was bootstrapped with
+    #[arg(long)]
+    pub rename: bool,
     /// Resolve version ranges again
     #[arg(long)]
     pub upgrade: bool,

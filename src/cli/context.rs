@@ -74,6 +74,19 @@ impl<'c> Context<'c> {
             .map(Some)
     }
 
+    /// For `down`, which mustn't pass over the cluster that a config in the working directory names.
+    pub async fn config_in_reach(&self, flags: &Where) -> Result<Option<Config>> {
+        if self.common.context.is_none() && self.path().exists() {
+            return self
+                .target_config(&Where {
+                    namespace: None,
+                    name: None,
+                })
+                .await;
+        }
+        self.target_config(flags).await
+    }
+
     pub fn session(
         &self,
         config: Option<&Config>,
@@ -111,6 +124,7 @@ impl<'c> Context<'c> {
             intent: Intent {
                 adopts: flags.adopt,
                 reclaims: flags.reclaim,
+                renames: flags.rename,
             },
             upgrades: flags.upgrade,
             kubeconfig: self.common.kubeconfig.clone(),

@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::args::{Where, parse_duration};
 use super::{Context, Exit, Reply};
 use crate::commands::down::Down;
+use crate::config::Config;
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -16,6 +17,9 @@ pub struct Flags {
     /// Don't ask first
     #[arg(short, long)]
     yes: bool,
+    /// With --yes: go on even if volumes are deleted
+    #[arg(long)]
+    allow_destroy: bool,
     /// First have Argo CD delete what the root apps deployed
     #[arg(long)]
     cascade: bool,
@@ -25,12 +29,15 @@ pub struct Flags {
 }
 
 pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
-    let config = context.target_config(&flags.place).await?;
-    let (config, (namespace, name)) = (config.as_ref(), flags.place.locate(config.as_ref()));
-    let (session, ask) = (
-        context.session(config, &context.progress, flags.timeout, false),
-        context.asker(config),
-    );
+    let target = context.config_in_reach(&flags.place).await?;
+    // A config for another bootstrap still says which cluster is meant.
+    let is_meant = |config: &&Config| flags.place.locate(Some(config)) == (config.namespace(), Some(config.name()));
+    let config = target
+        .as_ref()
+        .filter(|config| context.has_config(&flags.place) || is_meant(config));
+    let (namespace, name) = flags.place.locate(config);
+    let session = context.session(target.as_ref(), &context.progress, flags.timeout, false);
+    let ask = context.asker(config);
     let removal = Down {
         session: &session,
         namespace,
@@ -38,6 +45,7 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
         config,
         cascades: flags.cascade,
         is_confirmed: flags.yes,
+        allows_destroy: flags.allow_destroy,
         ask: &*ask,
     }
     .run()

@@ -20,7 +20,7 @@ pub struct Flags {
     /// Return once everything is applied. Hooks and `needs` are still waited for
     #[arg(long)]
     no_wait: bool,
-    /// Go on, without asking, with what could take workloads down
+    /// Go on, without asking, with what could take workloads down or lose data
     #[arg(long)]
     allow_destroy: bool,
     #[command(flatten)]

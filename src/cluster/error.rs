@@ -32,6 +32,8 @@ pub enum ErrorKind {
     /// A webhook has side effects, and so takes no dry run.
     NoDryRun,
     NotFound,
+    /// It is the kind, or its version, that wasn't found.
+    NotServed,
     Conflict,
     /// A watch's version is too old.
     Expired,
@@ -66,7 +68,7 @@ impl ApiError {
     }
 
     pub fn is_not_found(&self) -> bool {
-        self.kind == ErrorKind::NotFound
+        matches!(self.kind, ErrorKind::NotFound | ErrorKind::NotServed)
     }
 
     pub fn is_conflict(&self) -> bool {
@@ -121,7 +123,8 @@ fn classify(code: StatusCode, message: &str, causes: &[StatusCause]) -> ErrorKin
         StatusCode::FORBIDDEN if !says(&[" is forbidden: "]) || says(&[": User \""]) => ErrorKind::Forbidden,
         StatusCode::FORBIDDEN if says(&["not found"]) => ErrorKind::LacksPrerequisite,
         StatusCode::FORBIDDEN => ErrorKind::NotAdmitted,
-        StatusCode::NOT_FOUND => ErrorKind::NotFound,
+        StatusCode::NOT_FOUND if says(&["\" not found"]) => ErrorKind::NotFound,
+        StatusCode::NOT_FOUND => ErrorKind::NotServed,
         StatusCode::CONFLICT => ErrorKind::Conflict,
         StatusCode::GONE => ErrorKind::Expired,
         _ if crate::retry::is_transient(code) => ErrorKind::Busy,

@@ -5,7 +5,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::api::{JSON, absent_as_none, query};
-use super::{Api, ApiResult, Detail};
+use super::{Api, ApiResult, Detail, ErrorKind};
 use crate::json::Fields;
 use crate::object::{MANAGER, ObjectId};
 
@@ -51,6 +51,8 @@ pub enum Deletion {
     Started(Value),
     /// It doesn't meet the precondition.
     Changed,
+    /// The server has no such version of its kind, which says nothing of the object.
+    NotServed,
 }
 
 #[derive(Clone, Copy)]
@@ -164,9 +166,11 @@ impl Writes<'_> {
             }
         };
         let options = json!({"propagationPolicy": format!("{propagation:?}"), "preconditions": preconditions});
-        match absent_as_none(self.send(Method::DELETE, id, &[], Detail::Full, (JSON, &options)).await) {
-            Ok(Some(object)) if object.at("/metadata/deletionTimestamp").is_string() => Ok(Deletion::Started(object)),
+        match self.send(Method::DELETE, id, &[], Detail::Full, (JSON, &options)).await {
+            Ok(object) if object.at("/metadata/deletionTimestamp").is_string() => Ok(Deletion::Started(object)),
             Ok(_) => Ok(Deletion::Gone),
+            Err(error) if error.kind == ErrorKind::NotServed => Ok(Deletion::NotServed),
+            Err(error) if error.is_not_found() => Ok(Deletion::Gone),
             Err(error) if error.is_conflict() => Ok(Deletion::Changed),
             Err(error) => Err(error),
         }

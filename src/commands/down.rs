@@ -7,14 +7,15 @@ use serde::Serialize;
 
 use super::{Asker, Session};
 use crate::apply::{self, Spared, Writer, prepare};
-use crate::argocd::{Home, set_id};
+use crate::argocd::{Component, Home};
 use crate::cluster::{Api, Detail};
 use crate::config::Config;
 use crate::error::with_hint;
-use crate::live::{Snapshot, Syncing, Wanted, recovery};
+use crate::json::Fields;
+use crate::live::{Snapshot, Syncing, Wanted, detail_for, recovery};
 use crate::object::ObjectId;
 use crate::plan::{Action, Facts, Intent, Plan, consent, teardown};
-use crate::state::{Lock, State, Unit, UnitId};
+use crate::state::{Lock, State, Unit};
 
 pub struct Down<'d> {
     pub session: &'d Session,
@@ -24,6 +25,7 @@ pub struct Down<'d> {
     pub config: Option<&'d Config>,
     pub cascades: bool,
     pub is_confirmed: bool,
+    pub allows_destroy: bool,
     pub ask: &'d Asker,
 }
 
@@ -34,6 +36,8 @@ pub struct Removed {
     pub server: String,
     pub removed: Vec<ObjectId>,
     pub kept: Vec<ObjectId>,
+    /// The volumes that go with it.
+    pub dangers: Vec<String>,
 }
 
 impl Down<'_> {
@@ -48,16 +52,16 @@ impl Down<'_> {
 
     async fn remove(&self, held: &OnceCell<Lock>) -> Result<Removed> {
         let api = self.session.connect().await?;
-        let (plan, _, has_state) = self.make_plan(&api).await?;
+        let (plan, snapshot, has_state) = self.make_plan(&api).await?;
         let spared = Spared::default();
         let planned = describe(&api, &plan, &spared);
         if planned.removed.is_empty() && !has_state {
             return Ok(planned);
         }
-        if !self.cascades && plan.next.argocd().is_none() && has_state {
-            refuse_if_selected(&api, &plan).await?;
+        if !self.cascades && leaves_a_controller(&api, &plan).await? {
+            apply::teardown::refuse_if_selected(&api, &plan, &snapshot).await?;
         }
-        self.confirm(&planned).await?;
+        self.confirm(&plan, &planned).await?;
 
         if !has_state
             && api
@@ -71,6 +75,12 @@ impl Down<'_> {
         let lock = held.get_or_init(|| lock);
         // Another run may have come and gone while the question stood.
         let (plan, snapshot, _) = self.make_plan(&api).await?;
+        if let Some(danger) = plan.dangers.iter().find(|danger| !planned.dangers.contains(danger)) {
+            bail!(with_hint(
+                format!("the cluster has changed meanwhile: {danger}"),
+                "run it again"
+            ));
+        }
         let steps = apply::teardown::run(Writer { api: &api, lock }, &plan, &snapshot, self.cascades, &spared);
         tokio::select! { biased; lost = lock.watch() => lost?, done = steps => done? }
         Ok(describe(&api, &plan, &spared))
@@ -80,12 +90,7 @@ impl Down<'_> {
     async fn make_plan(&self, api: &Api) -> Result<(Plan, Snapshot, bool)> {
         let (bootstrap, stored) = self.session.locate(api, self.namespace, self.name).await?;
         let (has_stored_state, mut state) = (stored.is_some(), stored.unwrap_or_else(State::empty));
-        if let Some(mismatch) = self
-            .config
-            .and_then(|config| consent::identity_mismatch(&state, config))
-        {
-            bail!(with_hint(mismatch, "pass the -e that it was bootstrapped with"));
-        }
+        let overlay = self.config.and_then(|config| config.chosen_environment.as_deref());
         let is_guest = self.config.is_some_and(|config| !config.installs_argocd());
         if is_guest && state.argocd().is_some() {
             let message = format!(
@@ -104,14 +109,20 @@ impl Down<'_> {
                     unit.objects.push(entry);
                 }
             }
-            state.units.insert(UnitId::Recovered, unit);
+            state = recovery::state_of(unit, &snapshot, overlay);
+        }
+        if let Some(mismatch) = self
+            .config
+            .and_then(|config| consent::identity_mismatch(&state, config))
+        {
+            bail!(with_hint(mismatch, "pass the -e that it was bootstrapped with"));
         }
         let mut wanted = Wanted::new();
         for entry in state.entries() {
             let detail = if entry.id.known_kind().is_workload() {
                 Detail::Full
             } else {
-                Detail::Metadata
+                detail_for(&entry.id, &bootstrap)
             };
             wanted.push((entry.id.clone(), detail));
         }
@@ -123,51 +134,66 @@ impl Down<'_> {
             has_stored_state,
             snapshot: &snapshot,
             intent,
+            overlay,
         })?;
         Ok((plan, snapshot, has_stored_state))
     }
 
-    async fn confirm(&self, removal: &Removed) -> Result<()> {
+    async fn confirm(&self, plan: &Plan, removal: &Removed) -> Result<()> {
+        let (count, Removed { name, server, .. }) = (removal.removed.len(), removal);
+        let what = format!("This removes {count} objects of the bootstrap `{name}` from {server}");
         let workloads = if self.cascades {
             "What the root apps deployed is DELETED too, unless they preserve it"
         } else {
             "What Argo CD deployed keeps running"
         };
-        let what = format!(
-            "This removes {} objects of the bootstrap `{}` from {}",
-            removal.removed.len(),
-            removal.name,
-            removal.server
-        );
-        if self.is_confirmed {
+        let mut points = vec![what.clone(), workloads.into()];
+        for unit in plan.units.iter().filter(|unit| unit.due_hooks().next().is_some()) {
+            points.push(format!("The delete hooks of {} run", unit.label));
+        }
+        points.extend(plan.dangers.iter().cloned());
+        let may_lose_data = !plan.dangers.is_empty() && !self.allows_destroy;
+        if self.is_confirmed && !may_lose_data {
             return Ok(());
         }
-        match (self.ask)(vec![what.clone(), workloads.into()], "Go on?".into()).await {
+        match (self.ask)(points, "Go on?".into()).await {
             Some(true) => Ok(()),
             Some(false) => bail!("stopped before any change"),
-            None => {
-                bail!(with_hint(
-                    format!("`down` asks first, and there is no terminal to ask at. {what}"),
-                    "pass --yes"
-                ))
-            }
+            None if may_lose_data => bail!(with_hint(
+                format!(
+                    "this would lose data, so nothing was changed:\n  {}",
+                    plan.dangers.join("\n  ")
+                ),
+                "if you mean it, pass --yes and --allow-destroy"
+            )),
+            None => bail!(with_hint(
+                format!("`down` asks first, and there is no terminal to ask at. {what}"),
+                "pass --yes"
+            )),
         }
     }
 }
 
-async fn refuse_if_selected(api: &Api, plan: &Plan) -> Result<()> {
-    let namespace = &plan.bootstrap.namespace;
-    let Some(name) = &plan.next.cluster_name else {
-        return Ok(());
-    };
-    let Some(secret) = api.get(&ObjectId::secret(namespace, name), Detail::Metadata).await? else {
-        return Ok(());
-    };
-    teardown::refuse_if_selected(
-        &plan.next,
-        &secret,
-        &api.list(&set_id(namespace, ""), "", Detail::Full).await?,
-    )
+/// Whether Argo CD may go on running after the plan. One that isn't the bootstrap's, or can't be seen, may.
+async fn leaves_a_controller(api: &Api, plan: &Plan) -> Result<bool> {
+    let mut deletes_one = false;
+    for kind in ["Deployment", "StatefulSet"] {
+        let all = ObjectId::all("apps/v1", kind, &plan.bootstrap.namespace);
+        let workloads = match api.list(&all, Component::SELECTOR, Detail::Full).await {
+            Err(error) if error.is_refusal() => return Ok(true),
+            listed => listed?,
+        };
+        for workload in workloads
+            .iter()
+            .filter(|workload| Component::of(workload).is_some_and(Component::is_controller))
+        {
+            if !plan.deletes(&all.named(workload.name())) {
+                return Ok(true);
+            }
+            deletes_one = true;
+        }
+    }
+    Ok(!deletes_one && plan.next.argocd().is_none())
 }
 
 fn describe(api: &Api, plan: &Plan, spared: &Spared) -> Removed {
@@ -186,5 +212,6 @@ fn describe(api: &Api, plan: &Plan, spared: &Spared) -> Removed {
         server: api.endpoint.server.clone(),
         removed,
         kept,
+        dangers: plan.dangers.clone(),
     }
 }

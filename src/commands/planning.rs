@@ -6,14 +6,15 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::Session;
+use crate::apply::dry_run::{self, Extent, Findings};
 use crate::argocd::spoke::{self, Accesses, Unregistered};
-use crate::argocd::{ARGOCD_SECRET, Home, set_id};
+use crate::argocd::{ARGOCD_SECRET, Home};
 use crate::cluster::{Api, Detail};
 use crate::config::Config;
-use crate::live::{Snapshot, Wanted, recovery};
+use crate::live::{Dependents, Snapshot, Wanted, recovery, sets};
 use crate::migrate::adopt;
 use crate::object::ObjectId;
-use crate::plan::{self, Action, Facts, Intent, Plan, Surroundings};
+use crate::plan::{self, Action, Facts, Intent, Plan, Surroundings, immutable};
 use crate::render::{self, Against, ConfiguredRelease, Desired, Memory, Object, cluster_view, sections};
 use crate::state::{Bootstrap, State, UnitId, secret_location};
 
@@ -37,6 +38,7 @@ pub struct Survey {
     pub unregistered: Vec<Unregistered>,
     pub warnings: Vec<String>,
     intent: Intent,
+    overlay: Option<String>,
 }
 
 pub async fn make_plan(session: &Session, api: &Api, config: &Config, options: &Options) -> Result<(Plan, Survey)> {
@@ -62,6 +64,7 @@ impl Survey {
             has_stored_state: self.version.is_some(),
             snapshot: &self.snapshot,
             intent: self.intent,
+            overlay: self.overlay.as_deref(),
         }
     }
 
@@ -86,6 +89,7 @@ impl Survey {
             unregistered,
             warnings: Vec::new(),
             intent: options.intent,
+            overlay: config.chosen_environment.clone(),
         };
         Ok((survey, spokes))
     }
@@ -158,12 +162,19 @@ impl Survey {
             running.insert(unit.id.clone());
             has_found = true;
         }
-        self.previous.units.insert(UnitId::Recovered, recovered);
+        let key = self.previous.key.clone();
+        self.previous = State {
+            key,
+            ..recovery::state_of(recovered, &self.snapshot, self.overlay.as_deref())
+        };
         Ok(has_found)
     }
 
     async fn read_surroundings(&mut self, api: &Api, draft: &Plan) -> Result<Surroundings> {
-        let (wanted, needs_sets) = (draft.wanted(self.facts()), draft.may_change_clusters(self.facts())?);
+        let (wanted, needs_sets) = (draft.wanted(self.facts())?, draft.changes_clusters(self.facts())?);
+        // With no namespace there is no Argo CD, and so no set.
+        let needs_sets = needs_sets && !self.snapshot.is_absent(&ObjectId::namespace(&self.bootstrap.namespace));
+        let pruned_namespaces = draft.pruned_namespaces();
         let adoption = async {
             self.snapshot.read(api, wanted).await?;
             adopt::survey(api, draft, &mut self.snapshot).await
@@ -172,17 +183,46 @@ impl Survey {
             if !needs_sets {
                 return Ok(Vec::new());
             }
-            Ok(api
-                .list(&set_id(&draft.bootstrap.namespace, ""), "", Detail::Full)
-                .await?)
+            sets::that_can_delete(api, &draft.bootstrap.namespace).await
         };
-        let (adoption, sets) = tokio::try_join!(adoption, sets)?;
-        Ok(Surroundings { adoption, sets })
+        let (adoption, sets, dependents) = tokio::try_join!(adoption, sets, Dependents::read(api, &pruned_namespaces))?;
+        sets::read_applications(api, &sets, &mut self.snapshot.apps).await?;
+        Ok(Surroundings {
+            adoption,
+            sets,
+            dependents,
+        })
+    }
+
+    /// Asks the API server about each change, which may turn some into recreations. Also returns what this identity may
+    /// not write, with the server's words.
+    pub async fn try_out(&mut self, api: &Api, plan: Plan, extent: Extent) -> Result<(Plan, Vec<(ObjectId, String)>)> {
+        // Both finish, so that the secrets in the live objects are known before any rejection is printed.
+        let (details, findings) = tokio::join!(
+            self.read_details(api, &plan, extent == Extent::Everything),
+            dry_run::check(api, &plan, self.facts(), extent)
+        );
+        self.snapshot = details?;
+        let Findings {
+            mut recreations,
+            forbidden,
+        } = findings?;
+        if extent == Extent::Everything {
+            let foreseen = immutable::foresee(&plan, &self.snapshot)?.into_iter();
+            recreations.extend(foreseen.filter(|(id, _)| forbidden.iter().any(|(other, _)| other == id)));
+        }
+        self.snapshot
+            .read(
+                api,
+                recreations.iter().map(|(id, _)| (id.clone(), Detail::Full)).collect(),
+            )
+            .await?;
+        Ok((plan.with_recreations(&recreations, &self.snapshot)?, forbidden))
     }
 
     /// The content of the objects that change. `up` shows no diff, so it reads only what names the cause of drift, and
     /// what holds secrets that an error might quote.
-    pub async fn read_details(&self, api: &Api, plan: &Plan, for_diff: bool) -> Result<Snapshot> {
+    async fn read_details(&self, api: &Api, plan: &Plan, for_diff: bool) -> Result<Snapshot> {
         let secrets = |id: &ObjectId| self.previous.entry(id).map_or(&[][..], |entry| &entry.secrets);
         let mut wanted = Wanted::new();
         for change in plan.changes().filter(|change| change.action.applies()) {

@@ -17,7 +17,7 @@ use crate::plan::{self, Action, Change, Facts, NotMade, Plan, UnitPlan, order};
 use crate::progress::Pending;
 use crate::ready::tree::Tree;
 use crate::render::hook;
-use crate::state::{HookEvent, State, UnitId};
+use crate::state::{HookEvent, ReleaseRecord, State, UnitId};
 
 /// Past this, a CRD's changes are counted and not listed.
 const MAX_CRD_FIELDS: usize = 8;
@@ -45,6 +45,8 @@ pub struct Report {
     pub hooks: Vec<HookReport>,
     pub not_made: Vec<NotMade>,
     pub dangers: Vec<String>,
+    /// Why `up` would need `--rename`.
+    pub mismatch: Option<String>,
     pub notes: Vec<String>,
     pub pending: Vec<Pending>,
     pub argocd: Option<Login>,
@@ -101,6 +103,7 @@ impl Report {
             dangers,
             notes,
             pending,
+            mismatch: None,
             argocd: None,
             terraform: None,
         }
@@ -119,6 +122,7 @@ impl Report {
             server: api.endpoint.server.clone(),
             changed: plan.changes_cluster(),
             dangers: plan.dangers.clone(),
+            mismatch: plan.mismatch.clone(),
             notes: notes(&api.discovery(), plan, facts.snapshot, result),
             argocd: login(plan, config),
             terraform: terraform::removed_blocks(plan, facts.snapshot, options.terraform_state.as_deref())?,
@@ -162,9 +166,10 @@ impl Report {
         self.objects
             .retain(|object| state.entry(&object.id).is_none_or(|entry| !entry.is_unfinished()));
         self.hooks.retain(|hook| {
-            state
-                .release(&hook.release)
-                .is_none_or(|release| !release.hooks_due.contains(&hook.event))
+            let is_due = |release: &ReleaseRecord| {
+                release.hooks_due.contains(&hook.event) || HookEvent::DELETE.contains(&hook.event)
+            };
+            !state.release(&hook.release).is_some_and(is_due)
         });
         if self.objects.len() < count {
             self.notes.push(format!(

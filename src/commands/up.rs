@@ -12,8 +12,9 @@ use super::planning::{Survey, make_plan};
 use super::report::{Outcome, Report};
 use super::session::Ended;
 use super::{Asker, Options, Session};
-use crate::apply::{Executor, Ledger, Writer, dry_run, prepare, reclaim};
-use crate::cluster::{Api, Detail};
+use crate::apply::dry_run::Extent;
+use crate::apply::{Executor, Ledger, Writer, prepare, reclaim};
+use crate::cluster::Api;
 use crate::config::Config;
 use crate::error::with_hint;
 use crate::object::ObjectId;
@@ -135,8 +136,17 @@ impl Up<'_> {
             if !plan.writes() {
                 return Ok((plan, survey));
             }
+            if let Some(mismatch) = &plan.mismatch {
+                bail!(with_hint(
+                    mismatch,
+                    "check the context and -e; if you mean it, pass --rename"
+                ));
+            }
             self.get_consent(&plan, &mut agreed).await?;
-            let plan = try_out(api, plan, &mut survey).await?;
+            let (plan, forbidden) = survey.try_out(api, plan, Extent::ForUp).await?;
+            if let Some((id, reason)) = forbidden.first() {
+                bail!("can't apply {id}: {reason}");
+            }
             self.get_consent(&plan, &mut agreed).await?;
 
             let Some(lock) = run.take_lock(api, &survey).await? else {
@@ -182,12 +192,17 @@ impl Up<'_> {
             .cloned()
             .collect();
         if !new.is_empty() && !self.allows_destroy {
-            match (self.ask)(new.clone(), "This could take workloads down. Go on?".into()).await {
+            match (self.ask)(
+                new.clone(),
+                "This could take workloads down or lose data. Go on?".into(),
+            )
+            .await
+            {
                 Some(true) => {}
                 Some(false) => bail!("stopped before any change"),
                 None => bail!(with_hint(
                     format!(
-                        "this could take workloads down, so nothing was changed:\n  {}",
+                        "this could take workloads down or lose data, so nothing was changed:\n  {}",
                         new.join("\n  ")
                     ),
                     "if you mean it, pass --allow-destroy"
@@ -227,25 +242,6 @@ impl Up<'_> {
         }
         Ok(())
     }
-}
-
-/// Asks the API server about each change, which may turn some into recreations.
-async fn try_out(api: &Api, plan: Plan, survey: &mut Survey) -> Result<Plan> {
-    // Both finish, so that the secrets in the live objects are known before any rejection is printed.
-    let (details, recreations) = tokio::join!(
-        survey.read_details(api, &plan, false),
-        dry_run::check(api, &plan, survey.facts())
-    );
-    survey.snapshot = details?;
-    let recreations = recreations?;
-    survey
-        .snapshot
-        .read(
-            api,
-            recreations.iter().map(|(id, _)| (id.clone(), Detail::Full)).collect(),
-        )
-        .await?;
-    plan.with_recreations(&recreations, &survey.snapshot)
 }
 
 impl Run {

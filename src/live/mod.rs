@@ -1,11 +1,14 @@
 //! The cluster as it is, and whose each object is. Nothing here writes.
 
+mod dependents;
 mod hand_over;
 pub mod ownership;
 mod reading;
 pub mod recovery;
+pub mod sets;
 mod snapshot;
 
+pub use dependents::Dependents;
 pub use hand_over::Syncing;
 pub use reading::{Wanted, detail_for};
 pub use snapshot::{Seen, Snapshot};

@@ -8,11 +8,13 @@ use futures::future::join_all;
 use serde_json::Value;
 
 use super::{Seen, Snapshot, Wanted, detail_for};
+use crate::argocd::IN_CLUSTER;
+use crate::argocd::clusters::is_cluster_secret;
 use crate::cluster::{Api, Detail};
 use crate::error::with_hint;
 use crate::json::Fields;
-use crate::object::{Kind, OWNER_LABEL, ObjectId};
-use crate::state::{Bootstrap, Entry, Lifecycle, STATE_LABEL, Unit, our_fields};
+use crate::object::{Kind, OVERLAY_ANNOTATION, OWNER_LABEL, ObjectId};
+use crate::state::{Bootstrap, Entry, Lifecycle, Overlay, STATE_LABEL, State, Unit, UnitId, our_fields};
 
 /// A broken API group would be retried for minutes, and holds nothing that could be pruned now anyway.
 const LIST_TIMEOUT: Duration = Duration::from_secs(20);
@@ -51,6 +53,25 @@ pub async fn inventory(api: &Api, bootstrap: &Bootstrap, snapshot: &mut Snapshot
         objects,
         ..Unit::default()
     })
+}
+
+/// A state with what the recovered objects tell of how the cluster was bootstrapped. `overlay` is this run's `-e`.
+pub fn state_of(unit: Unit, snapshot: &Snapshot, overlay: Option<&str>) -> State {
+    let mut state = State::empty();
+    for live in unit.objects.iter().filter_map(|entry| snapshot.if_read(&entry.id)) {
+        // Objects that a rename didn't write have the old name, and any other name is a doubt.
+        if let Some(name) = live
+            .annotation(OVERLAY_ANNOTATION)
+            .filter(|name| Some(*name) != overlay)
+        {
+            state.overlay = Some(Overlay::Named(name.into()));
+        }
+        if is_cluster_secret(live) && live.secret_text("server").as_deref() == Some(IN_CLUSTER) {
+            state.cluster_name = live.secret_text("name");
+        }
+    }
+    state.units.insert(UnitId::Recovered, unit);
+    state
 }
 
 /// Built-in kinds come first, since some clusters serve an object under a second kind too, as OpenShift does a Namespace.

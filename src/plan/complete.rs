@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{Change, Effect, Facts, Plan, Retirement, consent, namespaces, prune};
+use super::prune::Loss;
+use super::{Change, Effect, Facts, Plan, Retirement, consent, namespaces};
 use crate::argocd::Input;
-use crate::argocd::clusters::is_cluster_secret;
 use crate::cluster::Detail;
 use crate::config::Config;
-use crate::live::Wanted;
-use crate::object::{Kind, ObjectId};
+use crate::live::{Dependents, Wanted};
+use crate::object::ObjectId;
 use crate::state::UnitId;
 
 /// What taking over from other tools adds to a plan.
@@ -24,66 +24,74 @@ pub struct Adoption {
     pub notes: Vec<String>,
 }
 
+#[derive(Default)]
 pub struct Surroundings {
     pub adoption: Adoption,
-    /// Every ApplicationSet in Argo CD's namespace, if a cluster secret changes.
+    /// The ApplicationSets that can delete Applications, if a cluster secret changes.
     pub sets: Vec<Value>,
+    /// Of the objects that are pruned.
+    pub dependents: Dependents,
 }
 
 impl Plan {
     /// What the snapshot has to hold for `complete`.
-    pub fn wanted(&self, facts: Facts<'_>) -> Wanted {
+    pub fn wanted(&self, facts: Facts<'_>) -> Result<Wanted> {
         let mut wanted = Wanted::new();
         for name in namespaces::in_doubt(self, facts).keys() {
             wanted.push((ObjectId::namespace(name), Detail::Metadata));
         }
-        for warrant in self.changes().filter_map(Change::warrant) {
-            if warrant.id.is(Kind::StatefulSet) {
-                wanted.push((warrant.id.clone(), Detail::Full));
+        for change in self.changes() {
+            let is_judged = match change.effect {
+                Effect::Delete(_) => Loss::needs_content(&change.id),
+                Effect::Apply(..) => consent::is_judged(&change.id),
+                Effect::None | Effect::SetKeys(_) => false,
+            };
+            if is_judged || consent::clusters::is_affected(change, facts.snapshot)? {
+                wanted.push((change.id.clone(), Detail::Full));
             }
         }
-        wanted
+        Ok(wanted)
     }
 
     /// Whether `Surroundings::sets` has to be read.
-    pub fn may_change_clusters(&self, facts: Facts<'_>) -> Result<bool> {
-        for change in self
-            .changes()
-            .filter(|change| change.action.writes() && change.id.is(Kind::Secret))
-        {
-            if facts.snapshot.metadata(&change.id)?.is_some_and(is_cluster_secret) {
+    pub fn changes_clusters(&self, facts: Facts<'_>) -> Result<bool> {
+        for change in self.changes() {
+            if consent::clusters::is_affected(change, facts.snapshot)? {
                 return Ok(true);
             }
         }
-        Ok(self.intent.adopts && self.unit(&UnitId::Clusters).is_some())
+        Ok(false)
     }
 
-    pub fn complete(mut self, config: &Config, facts: Facts<'_>, surroundings: Surroundings) -> Result<Self> {
+    /// Where `Surroundings::dependents` has to be read.
+    pub fn pruned_namespaces(&self) -> BTreeSet<String> {
+        self.changes()
+            .filter_map(Change::warrant)
+            .map(|warrant| warrant.id.namespace.clone())
+            .collect()
+    }
+
+    pub fn complete(mut self, config: &Config, facts: Facts<'_>, mut surroundings: Surroundings) -> Result<Self> {
         self.next.check_size()?;
         let Adoption {
             replaced,
             retired,
             declared,
             notes,
-        } = surroundings.adoption;
+        } = std::mem::take(&mut surroundings.adoption);
         if let Some(clusters) = self.units.iter_mut().find(|unit| unit.id == UnitId::Clusters) {
             clusters.changes.extend(replaced);
         }
         let namespaces = namespaces::to_make(&self, facts)?;
         consent::refuse_unnamed_guest(&self, config)?;
-
-        let mut dangers = Vec::new();
-        if facts.has_stored_state {
-            dangers.extend(consent::identity_mismatch(facts.previous, config));
-        }
-        dangers.extend(consent::dangers(&self, facts.snapshot, &surroundings.sets)?);
+        let mismatch = consent::identity_mismatch(facts.previous, config).filter(|_| !self.intent.renames);
+        let mut dangers = consent::dangers(&self, facts, &surroundings)?;
         dangers.append(&mut self.dangers);
         for change in self.units.iter_mut().flat_map(|unit| &mut unit.changes) {
             if let Effect::Delete(warrant) = &mut change.effect
-                && change.id.is(Kind::StatefulSet)
-                && facts.snapshot.whole(&change.id)?.is_some_and(prune::deletes_volumes)
+                && let Some(live) = facts.snapshot.metadata(&change.id)?
             {
-                warrant.allow_volume_loss();
+                warrant.accept_losses_of(live);
             }
         }
 
@@ -103,6 +111,7 @@ impl Plan {
         Ok(Self {
             namespaces,
             dangers,
+            mismatch,
             notes,
             retired,
             declared,

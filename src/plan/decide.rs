@@ -5,9 +5,9 @@ use serde_json::Value;
 
 use super::{Action, Change, Effect, Facts};
 use crate::error::with_hint;
-use crate::json::{Fields, child_pointer, remove_pointer};
+use crate::json::{Fields, child_pointer, map_at, remove_pointer};
 use crate::live::{Syncing, ownership};
-use crate::object::{Kind, MANAGER, ObjectId};
+use crate::object::{Kind, MANAGER, OVERLAY_ANNOTATION, ObjectId};
 use crate::render::Object;
 use crate::state::{Entry, Lifecycle, Probe, placeholder_keys, secret_location};
 
@@ -152,6 +152,10 @@ pub fn object(facts: Facts<'_>, mut object: Object, unit: Circumstances<'_>) -> 
         });
     }
     let (entry, probe) = (pending_entry(&object, hash, before), Probe::of(&id, &object.body));
+    // Outside the hash, so that no object is written for this alone.
+    if let Some(name) = facts.overlay {
+        map_at(&mut object.body, &["metadata", "annotations"]).insert(OVERLAY_ANNOTATION.into(), name.into());
+    }
     if let Some(live) = presence.live() {
         yield_placeholders(&mut object, live);
     }
@@ -369,14 +373,33 @@ mod tests {
     fn whatever_is_applied_is_pending_first_and_nothing_is_decided_unread() -> Result<()> {
         for (adopts, reclaims) in [(false, false), (false, true), (true, false), (true, true)] {
             for life in LIVES {
-                assert!(decide(life, "not read", Intent { adopts, reclaims }).is_err());
+                assert!(
+                    decide(
+                        life,
+                        "not read",
+                        Intent {
+                            adopts,
+                            reclaims,
+                            renames: false
+                        }
+                    )
+                    .is_err()
+                );
                 for presence in PRESENCES {
                     let Decision {
                         change,
                         entry,
                         conflict,
                         ..
-                    } = decide(life, presence, Intent { adopts, reclaims })?;
+                    } = decide(
+                        life,
+                        presence,
+                        Intent {
+                            adopts,
+                            reclaims,
+                            renames: false,
+                        },
+                    )?;
                     assert_eq!(change.action.applies(), change.object().is_some());
                     assert_eq!(change.action.applies(), entry.is_unfinished());
                     assert_eq!(change.action == Action::HandedOver, presence == "synced" && !reclaims);

@@ -9,7 +9,7 @@ use crate::argocd::SYNC_MANAGER;
 use crate::json::{Fields, child_pointer, map_at, without_zeros};
 use crate::live::ownership::is_installer;
 use crate::masking::{self, MASK};
-use crate::object::{Kind, MANAGER, OWNER_LABEL};
+use crate::object::{Kind, MANAGER, OVERLAY_ANNOTATION, OWNER_LABEL};
 use crate::render::Object;
 use crate::state::secret_location::SecretLocation;
 
@@ -19,6 +19,8 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 #[derive(Serialize)]
 pub struct FieldChange {
     pub path: String,
+    #[serde(skip)]
+    pub pointer: String,
     /// Null if the field is added.
     pub before: Value,
     /// Null if it is removed.
@@ -41,6 +43,15 @@ struct Walk<'w> {
     object: &'w Object,
     old_secrets: &'w [SecretLocation],
     changes: Vec<FieldChange>,
+}
+
+/// Where applying the object removes something.
+pub fn removed_pointers(object: &Object, live: &Value, adopts: bool) -> Vec<String> {
+    let changes = fields(object, live, adopts, &[]).into_iter();
+    changes
+        .filter(|change| change.after.is_null())
+        .map(|change| change.pointer)
+        .collect()
 }
 
 /// With `adopts`, the installers' fields count as ours. `old_secrets` is where the live object holds secrets.
@@ -86,6 +97,7 @@ pub fn drop_formalities(changes: &mut Vec<FieldChange>, object: &Object, live: &
     changes.retain(|change| {
         let is_mark = [
             OWNER_LABEL,
+            OVERLAY_ANNOTATION,
             "meta.helm.sh/",
             "app.kubernetes.io/managed-by",
             LAST_APPLIED,
@@ -251,6 +263,7 @@ impl Walk<'_> {
         let hide = |value: &Value| if value.is_null() { Value::Null } else { MASK.into() };
         self.changes.push(FieldChange {
             path: path.into(),
+            pointer: pointer.into(),
             before: if is_secret_data || is_copy || held_secret || after != *wanted {
                 hide(live)
             } else {

@@ -9,8 +9,8 @@ use super::{Action, Change, Facts, Plan, UnitPlan, hooks, order, password, prune
 use crate::config::{ARGOCD, Config};
 use crate::error::with_hint;
 use crate::object::ObjectId;
-use crate::render::{Content, Desired, DesiredUnit, HandedOver, Object, Occasion, Rendering, checks};
-use crate::state::{Entry, Lifecycle, ReleaseRecord, State, Unit, UnitId};
+use crate::render::{Content, Desired, DesiredUnit, HandedOver, Object, Occasion, Rendering, checks, sections};
+use crate::state::{Entry, Lifecycle, Overlay, ReleaseRecord, State, Unit, UnitId};
 
 const MAX_CONFLICTS_SHOWN: usize = 10;
 
@@ -68,6 +68,8 @@ pub fn draft(config: &Config, desired: Desired, facts: Facts<'_>, unregistered: 
         key: facts.previous.key.clone(),
         cluster_name: config.spec.cluster.name.clone(),
         environment: Some(config.environment().into()),
+        overlay: Some(Overlay::of(facts.overlay)),
+        empty_files: sections::empty_files(config),
         units: BTreeMap::new(),
         waits: checks::configured(config),
     };
@@ -293,13 +295,14 @@ impl Drafter<'_> {
             plan: UnitPlan::empty(id, &label),
             unit: Unit::default(),
         };
+        decided.plan.has_left = true;
         self.add_leaving(&mut decided, before)?;
         if decided.plan.changes.is_empty() {
             return Ok(None);
         }
         let is_uninstalled = !decided.unit.objects.is_empty() && !self.has_moved(before);
         if let Some(record) = before.release.as_ref().filter(|_| is_uninstalled) {
-            decided.plan.removal = Some(prune::removal_of(self.facts, before)?);
+            decided.plan = prune::with_removal(decided.plan, self.facts, before)?;
             decided.unit.release = Some(ReleaseRecord {
                 key: label,
                 ..record.clone()

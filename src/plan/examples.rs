@@ -55,6 +55,7 @@ impl Example {
             has_stored_state: true,
             snapshot,
             intent: *intent,
+            overlay: None,
         }
     }
 

@@ -53,7 +53,7 @@ fn known_fields(id: &ObjectId) -> &'static [&'static str] {
     }
 }
 
-/// For `plan`, which makes no dry run, so that reading is all it needs.
+/// For an identity that may make no dry run.
 pub fn foresee(plan: &Plan, snapshot: &Snapshot) -> Result<Recreations> {
     let mut recreations = Recreations::new();
     for object in plan

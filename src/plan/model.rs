@@ -17,6 +17,7 @@ use crate::state::{Bootstrap, Check, HookEvent, Probe, ReleaseId, State, UnitId}
 pub struct Intent {
     pub adopts: bool,
     pub reclaims: bool,
+    pub renames: bool,
 }
 
 /// What decisions are made from, the desired objects apart.
@@ -28,6 +29,8 @@ pub struct Facts<'f> {
     pub has_stored_state: bool,
     pub snapshot: &'f Snapshot,
     pub intent: Intent,
+    /// The name given with `-e`.
+    pub overlay: Option<&'f str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -76,12 +79,14 @@ pub struct UnitPlan {
     pub label: String,
     pub needs: Vec<UnitId>,
     pub changes: Vec<Change>,
-    /// The chart's hooks, if it was rendered.
+    /// The chart's hooks if it was rendered, or its delete hooks if it is removed.
     pub hooks: Vec<Object>,
     /// The hook events to run.
     pub events: Vec<HookEvent>,
     /// What has to hold for it to be ready.
     pub checks: Vec<Check>,
+    /// Whether the config no longer has it.
+    pub has_left: bool,
     /// For a unit that goes as a whole.
     pub removal: Option<Removal>,
     /// The Application that syncs this release.
@@ -95,11 +100,9 @@ pub struct UnitPlan {
 pub struct Removal {
     /// The units that it relies on, and so goes before.
     pub relies_on: Vec<UnitId>,
-    /// The Secret that holds its delete hooks, if that exists.
-    pub delete_hooks: Option<ObjectId>,
-    /// False on a second try, when their work is done and what they need may be gone.
-    pub runs_first_hooks: bool,
-    /// What its install and upgrade hooks may have left behind.
+    /// The Secret that holds its delete hooks, which goes last.
+    pub store: Option<ObjectId>,
+    /// What its hooks may have left behind.
     pub leftovers: Vec<Warrant>,
 }
 
@@ -121,6 +124,8 @@ pub struct Plan {
     pub namespaces: BTreeSet<String>,
     /// What could take workloads down, and so needs a yes.
     pub dangers: Vec<String>,
+    /// Why the config seems meant for another cluster, which only `--rename` gets past.
+    pub mismatch: Option<String>,
     pub notes: Vec<String>,
     pub retired: Vec<Retirement>,
     /// The objects of those releases, as their charts wrote them.
@@ -180,6 +185,7 @@ impl UnitPlan {
             hooks: Vec::new(),
             events: Vec::new(),
             checks: Vec::new(),
+            has_left: false,
             removal: None,
             handed_over_to: None,
             not_made: Vec::new(),
@@ -223,6 +229,7 @@ impl Plan {
             units,
             namespaces: BTreeSet::new(),
             dangers: Vec::new(),
+            mismatch: None,
             notes: Vec::new(),
             retired: Vec::new(),
             declared: BTreeMap::new(),

@@ -51,7 +51,8 @@ enum Tier {
     /// What pods need in order to start: settings, accounts, Services and CRDs.
     Support,
     Workloads,
-    /// Argo CD's controllers, which need what its server generates.
+    /// Argo CD's. Started before the signing key exists, the application controller watches clusters late, and the set
+    /// controller never opens its webhook.
     Controllers,
     /// Any earlier, these would block the very objects that serve them.
     Webhooks,
@@ -66,7 +67,7 @@ fn tier_of(object: &Object, unit: &UnitPlan) -> Tier {
         Kind::Job | Kind::Pod | Kind::Ingress => Tier::Workloads,
         kind if kind.is_app() => Tier::Apps,
         kind if kind.is_workload() => match Component::of(&object.body) {
-            Some(component) if unit.label == ARGOCD && component.needs_signing_key() => Tier::Controllers,
+            Some(component) if unit.label == ARGOCD && component.is_controller() => Tier::Controllers,
             _ => Tier::Workloads,
         },
         _ if object.id.is_custom() => Tier::Workloads,
@@ -96,7 +97,7 @@ struct Builder<'p> {
     users: Vec<(NodeId, &'p UnitPlan, &'p ObjectId)>,
 }
 
-fn crd_of(id: &ObjectId, discovery: &Discovery) -> Option<ObjectId> {
+pub fn crd_of(id: &ObjectId, discovery: &Discovery) -> Option<ObjectId> {
     let name = format!(
         "{}.{}",
         discovery.find(id)?.api.plural,

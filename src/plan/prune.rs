@@ -3,12 +3,13 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{Action, Change, Effect, Facts, Removal};
+use super::{Action, Change, Effect, Facts, Removal, UnitPlan};
 use crate::argocd::marked_by;
 use crate::json::Fields;
 use crate::live::{Syncing, ownership};
-use crate::object::ObjectId;
-use crate::state::{Entry, Unit};
+use crate::object::{Kind, ObjectId};
+use crate::render::hook;
+use crate::state::{Entry, HookEvent, Unit};
 
 const SOMEBODY_ELSES: &str = "it is somebody else's now";
 
@@ -19,8 +20,59 @@ pub struct Warrant {
     claim: Claim,
     /// Whether Argo CD's marks on it are no obstacle.
     allows_marks: bool,
-    /// Whether it is known, and so agreed to, that its volumes go with it.
-    allows_volume_loss: bool,
+    /// The losses that were known when the plan was made, and so were agreed to.
+    accepted: Vec<Loss>,
+}
+
+/// What deleting an object can cost. The worst comes first.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Loss {
+    Volumes,
+    Deployed,
+    State,
+    Address,
+    /// Whatever a controller does before it lets the object go.
+    Finalizer,
+}
+
+impl Loss {
+    const ALL: [Self; 5] = [
+        Self::Volumes,
+        Self::Deployed,
+        Self::State,
+        Self::Address,
+        Self::Finalizer,
+    ];
+
+    /// Whether telling them takes more than the object's metadata.
+    pub fn needs_content(id: &ObjectId) -> bool {
+        matches!(id.known_kind(), Kind::StatefulSet | Kind::Service | Kind::Ingress) || id.is_custom()
+    }
+
+    pub fn all_of(id: &ObjectId, live: &Value) -> Vec<Self> {
+        let applies = |loss: &Self| match loss {
+            Self::Volumes => deletes_volumes(live),
+            Self::Deployed => id.known_kind().is_argocd_resource(),
+            Self::State => id.is(Kind::StatefulSet),
+            Self::Address => {
+                (id.is(Kind::Service) && live.text("/spec/type") == "LoadBalancer")
+                    || !live.items("/status/loadBalancer/ingress").is_empty()
+                    || !live.items("/status/addresses").is_empty()
+            }
+            Self::Finalizer => !live.items("/metadata/finalizers").is_empty(),
+        };
+        Self::ALL.into_iter().filter(applies).collect()
+    }
+
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Volumes => "and its retention policy deletes its volumes",
+            Self::Deployed => "which can delete what it deployed",
+            Self::State => "and it may hold data",
+            Self::Address => "and its load balancer's address is lost",
+            Self::Finalizer => "and its finalizer may delete what it stands for",
+        }
+    }
 }
 
 /// Why an object is ours to delete.
@@ -58,7 +110,7 @@ impl Warrant {
             id: id.clone(),
             claim,
             allows_marks: true,
-            allows_volume_loss: true,
+            accepted: Loss::ALL.into_iter().filter(|loss| *loss != Loss::Volumes).collect(),
         }
     }
 
@@ -71,16 +123,25 @@ impl Warrant {
             id: id.clone(),
             claim,
             allows_marks,
-            allows_volume_loss: false,
+            accepted: Vec::new(),
         }
     }
 
-    pub(super) fn allow_volume_loss(&mut self) {
-        self.allows_volume_loss = true;
+    /// For once the whole object has been read, and its losses are among the plan's dangers.
+    pub(super) fn accept_losses_of(&mut self, live: &Value) {
+        self.accepted.extend(Loss::all_of(&self.id, live));
     }
 
     /// Why the object, as it is, must stay.
     pub fn objection(&self, live: &Value) -> Option<&'static str> {
+        let is_agreed = Loss::all_of(&self.id, live)
+            .iter()
+            .all(|loss| self.accepted.contains(loss));
+        let of_loss = "it has changed since the plan, and deleting it could lose more than was agreed to";
+        self.objection_of_owner(live).or(Some(of_loss).filter(|_| !is_agreed))
+    }
+
+    pub(super) fn objection_of_owner(&self, live: &Value) -> Option<&'static str> {
         let is_marked = marked_by(&self.id, live).is_some();
         let is_claimed = match &self.claim {
             Claim::Ours { bootstrap, uid } => ownership::is_ours(live, bootstrap, uid.as_deref()),
@@ -93,8 +154,6 @@ impl Warrant {
             Some("Argo CD syncs it")
         } else if ownership::is_kept(&self.id, live) && !matches!(self.claim, Claim::Replaced { .. }) {
             Some("it left the config, and such objects are never pruned")
-        } else if deletes_volumes(live) && !self.allows_volume_loss {
-            Some("its retention policy has changed, and would delete its volumes")
         } else {
             None
         }
@@ -107,31 +166,30 @@ pub(super) fn leaving(facts: Facts<'_>, entry: &Entry, stays: Option<&str>) -> R
     let Some(live) = facts.snapshot.metadata(id)? else {
         return Ok(None);
     };
-    let mut warrant = Warrant {
+    let warrant = Warrant {
         id: id.clone(),
         claim: Claim::Ours {
             bootstrap: facts.bootstrap.name.clone(),
             uid: entry.uid.clone(),
         },
         allows_marks: facts.snapshot.syncing(id)? == Syncing::Ended,
-        allows_volume_loss: true,
+        accepted: Vec::new(),
     };
-    let objection = match warrant.objection(live) {
+    let objection = match warrant.objection_of_owner(live) {
         Some(SOMEBODY_ELSES) => Some(SOMEBODY_ELSES),
         other => stays.or(other),
     };
     if let Some(reason) = objection {
         return Ok(Some(Change::new(id, Action::Keep, reason)));
     }
-    // That is allowed only once the whole object has been read, and the loss put to the user.
-    warrant.allows_volume_loss = false;
     Ok(Some(Change {
         effect: Effect::Delete(warrant),
         ..Change::new(id, Action::Prune, "it left the config")
     }))
 }
 
-pub(super) fn removal_of(facts: Facts<'_>, unit: &Unit) -> Result<Removal> {
+/// The plan, as that of a unit that goes as a whole.
+pub(super) fn with_removal(mut plan: UnitPlan, facts: Facts<'_>, unit: &Unit) -> Result<UnitPlan> {
     let (mut is_whole, mut has_workload) = (true, false);
     for entry in &unit.objects {
         if facts.snapshot.exists(&entry.id)? {
@@ -142,24 +200,35 @@ pub(super) fn removal_of(facts: Facts<'_>, unit: &Unit) -> Result<Removal> {
     }
     let mut removal = Removal {
         relies_on: unit.after.clone(),
-        delete_hooks: None,
-        runs_first_hooks: is_whole || has_workload,
+        store: None,
         leftovers: Vec::new(),
     };
-    let Some(record) = &unit.release else {
-        return Ok(removal);
-    };
-    if let Some(store) = record.delete_hooks.as_ref().filter(|store| unit.entry(store).is_some())
-        && facts.snapshot.exists(store)?
-    {
-        removal.delete_hooks = Some(store.clone());
+    if let Some(record) = &unit.release {
+        if let Some(id) = record.delete_hooks.as_ref().filter(|id| unit.entry(id).is_some())
+            && let Some(store) = facts.snapshot.whole(id)?
+        {
+            removal.store = Some(id.clone());
+            plan.hooks = hook::from_store(store)?;
+        }
+        let bootstrap = &facts.bootstrap.name;
+        removal.leftovers.extend(
+            record
+                .hooks
+                .iter()
+                .map(|id| Warrant::for_teardown(bootstrap, id, None, true)),
+        );
+        removal.leftovers.extend(
+            plan.hooks
+                .iter()
+                .map(|hook| Warrant::for_teardown(bootstrap, &hook.id, None, false)),
+        );
     }
-    for id in &record.hooks {
-        removal
-            .leftovers
-            .push(Warrant::for_teardown(&facts.bootstrap.name, id, None, true));
-    }
-    Ok(removal)
+    plan.events = HookEvent::DELETE.into();
+    // On a second try, the first hooks have done their work, and what they need may be gone.
+    plan.events
+        .retain(|event| is_whole || has_workload || !event.is_before_objects());
+    plan.removal = Some(removal);
+    Ok(plan)
 }
 
 #[cfg(test)]
@@ -187,6 +256,8 @@ mod tests {
             .as_ref()
             .and_then(Change::warrant)
             .ok_or_else(|| anyhow::anyhow!("it isn't pruned"))?;
+        let mut of_prune = of_prune.clone();
+        of_prune.accept_losses_of(&planned);
         let of_down = Warrant::for_teardown("default", &id, Some("1".into()), true);
 
         let tracked = "app:apps/StatefulSet:argocd/a";
@@ -210,14 +281,14 @@ mod tests {
                 &["spec", "persistentVolumeClaimRetentionPolicy"],
                 "whenDeleted",
                 "Delete",
-                [false, true],
+                [false, false],
             ),
         ];
         for (path, key, value, expected) in cases {
             let mut live = planned.clone();
             map_at(&mut live, path).insert(key.into(), json!(value));
             assert_eq!(
-                [of_prune, &of_down].map(|warrant| warrant.objection(&live).is_none()),
+                [&of_prune, &of_down].map(|warrant| warrant.objection(&live).is_none()),
                 expected,
                 "{key}"
             );

@@ -3,43 +3,58 @@
 use anyhow::{Result, bail};
 use serde_json::Value;
 
-use super::{Action, Change, Effect, Facts, Plan, UnitPlan, Warrant, consent, prune};
-use crate::argocd::set_id;
+use super::consent::clusters::at_risk_without;
+use super::prune::{self, Loss};
+use super::{Action, Change, Effect, Facts, Plan, UnitPlan, Warrant};
+use crate::argocd::{Apps, set_id};
 use crate::error::with_hint;
 use crate::json::Fields;
-use crate::live::ownership;
-use crate::state::State;
+use crate::live::{Snapshot, ownership};
+use crate::object::{Kind, ObjectId};
 
 /// It deletes whatever is in the inventory, still ours, and not of a kind that is kept.
 pub fn plan(facts: Facts<'_>) -> Result<Plan> {
-    let mut units = Vec::new();
+    let (mut units, mut dangers) = (Vec::new(), Vec::new());
     for (id, unit) in &facts.previous.units {
-        let mut plan = UnitPlan::empty(id, &facts.previous.label(id));
-        plan.removal = Some(prune::removal_of(facts, unit)?);
+        let mut plan = prune::with_removal(UnitPlan::empty(id, &facts.previous.label(id)), facts, unit)?;
         for entry in &unit.objects {
-            let Some(live) = facts.snapshot.metadata(&entry.id)? else {
-                continue;
+            let (id, snapshot) = (&entry.id, facts.snapshot);
+            let live = if id.is(Kind::StatefulSet) {
+                snapshot.whole(id)?
+            } else {
+                snapshot.metadata(id)?
             };
-            let warrant = Warrant::for_teardown(
-                &facts.bootstrap.name,
-                &entry.id,
-                entry.uid.clone(),
-                unit.release.is_some(),
-            );
-            match warrant.objection(live) {
-                None => plan.changes.push(Change {
-                    effect: Effect::Delete(warrant),
-                    ..Change::new(&entry.id, Action::Prune, "")
-                }),
-                Some(reason) if ownership::is_kept(&entry.id, live) => {
-                    plan.changes.push(Change::new(&entry.id, Action::Keep, reason));
+            let Some(live) = live else { continue };
+            let mut warrant =
+                Warrant::for_teardown(&facts.bootstrap.name, id, entry.uid.clone(), unit.release.is_some());
+            if let Some(reason) = warrant.objection_of_owner(live) {
+                if ownership::is_kept(id, live) {
+                    plan.changes.push(Change::new(id, Action::Keep, reason));
                 }
-                Some(_) => {}
+                continue;
             }
+            if prune::deletes_volumes(live) {
+                dangers.push(format!("{id} is removed, {}", Loss::Volumes.words()));
+            }
+            warrant.accept_losses_of(live);
+            plan.changes.push(Change {
+                effect: Effect::Delete(warrant),
+                ..Change::new(id, Action::Prune, "")
+            });
         }
         units.push(plan);
     }
-    Ok(Plan::new(facts, facts.previous.clone(), units))
+    Ok(Plan {
+        dangers,
+        ..Plan::new(facts, facts.previous.clone(), units)
+    })
+}
+
+impl Plan {
+    pub fn deletes(&self, id: &ObjectId) -> bool {
+        self.changes()
+            .any(|change| change.id == *id && change.action == Action::Prune)
+    }
 }
 
 /// Groups units so that each goes before those that it relies on.
@@ -65,19 +80,22 @@ pub fn waves<'u>(mut units: Vec<&'u UnitPlan>) -> Vec<Vec<&'u UnitPlan>> {
     waves
 }
 
-/// Somebody else's Argo CD keeps running, and deletes its Applications for a cluster whose secret goes. For any other
-/// cluster that orphans the workloads. Its own, which `secret` registers, it can still reach.
-pub fn refuse_if_selected(state: &State, secret: &Value, sets: &[Value]) -> Result<()> {
-    for set in sets {
-        let is_harmless = state
-            .entry(&set_id(set.text("/metadata/namespace"), set.name()))
-            .is_some()
-            || set.at("/spec/syncPolicy/preserveResourcesOnDeletion") == true;
-        if !is_harmless && consent::selects(set.items("/spec/generators"), secret.at("/metadata/labels")) {
+/// An Argo CD that keeps running deletes its Applications for a cluster whose secret goes. For any other cluster that
+/// orphans the workloads. Its own it can still reach.
+pub fn refuse_if_selected(plan: &Plan, snapshot: &Snapshot, mut sets: Vec<Value>, apps: &Apps) -> Result<()> {
+    sets.retain(|set| {
+        !plan.deletes(&set_id(set.text("/metadata/namespace"), set.name()))
+            && set.at("/spec/syncPolicy/preserveResourcesOnDeletion") != true
+    });
+    for Warrant { id, .. } in plan.changes().filter_map(Change::warrant) {
+        if id.is(Kind::Secret)
+            && id.namespace == plan.bootstrap.namespace
+            && let Some(secret) = snapshot.whole(id)?
+            && let Some(sets) = at_risk_without(secret, &sets, apps)
+        {
             let message = format!(
-                "Argo CD keeps running, and without the cluster {} its ApplicationSet {} deletes what it deployed",
-                secret.name(),
-                set.name()
+                "Argo CD keeps running, and without the cluster {} these ApplicationSets may delete what they deployed: {sets}",
+                id.name
             );
             bail!(with_hint(message, "if you mean that, pass --cascade"));
         }

@@ -1,5 +1,7 @@
 //! The units that aren't charts. These are cheap enough to build on each run.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, anyhow};
 
 use super::hook::Hook;
@@ -10,6 +12,7 @@ use crate::config::{Config, Manifest};
 use crate::error::with_hint;
 use crate::json::map_at;
 use crate::state::{HookEvent, UnitId};
+use crate::yaml::{Kind, Node};
 
 pub type Sections = Vec<(UnitId, Vec<Object>)>;
 
@@ -36,6 +39,33 @@ pub fn all(config: &Config, spokes: &Accesses) -> Result<Sections> {
     ];
     sections.retain(|(_, objects)| !objects.is_empty());
     Ok(sections)
+}
+
+/// The names of the files that have no object, by section.
+pub fn empty_files(config: &Config) -> BTreeMap<UnitId, Vec<String>> {
+    let manifests = config.manifests.iter().map(|file| (UnitId::Manifests, file));
+    let apps = config
+        .apps
+        .iter()
+        .flat_map(|entry| &entry.files)
+        .map(|file| (UnitId::Apps, file));
+    // kubectl prints an empty List when it finds nothing.
+    let is_empty = |node: &Node| {
+        node.is_null()
+            || node
+                .get("items")
+                .is_some_and(|items| items.is_null() || matches!(&items.kind, Kind::List(items) if items.is_empty()))
+    };
+    let mut empty: BTreeMap<UnitId, Vec<String>> = BTreeMap::new();
+    for (section, file) in manifests
+        .chain(apps)
+        .filter(|(_, file)| file.nodes.iter().all(is_empty))
+    {
+        // The rest of the path depends on where the command is run.
+        let name = file.source.name.rsplit('/').next().unwrap_or_default();
+        empty.entry(section).or_default().push(name.into());
+    }
+    empty
 }
 
 fn objects_in(manifest: Manifest) -> Result<Vec<Object>> {

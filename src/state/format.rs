@@ -19,9 +19,38 @@ pub struct State {
     /// What this cluster was bootstrapped as, to stop a config that is meant for another.
     pub cluster_name: Option<String>,
     pub environment: Option<String>,
+    /// Format 1 didn't record it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overlay: Option<Overlay>,
+    /// The config's files that had no object, to tell when another becomes empty.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub empty_files: BTreeMap<UnitId, Vec<String>>,
     pub units: BTreeMap<UnitId, Unit>,
     /// The config's `wait` entries.
     pub waits: Vec<Check>,
+}
+
+/// What was given with `-e`.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Overlay {
+    None,
+    Named(String),
+}
+
+impl Overlay {
+    pub fn of(name: Option<&str>) -> Self {
+        name.map_or(Self::None, |name| Self::Named(name.into()))
+    }
+}
+
+impl std::fmt::Display for Overlay {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::None => f.write_str("no -e"),
+            Self::Named(name) => write!(f, "`-e {name}`"),
+        }
+    }
 }
 
 /// A release, or a section of the config. Stored as the section's name, or as `NAMESPACE/NAME`.
@@ -135,6 +164,8 @@ impl State {
             key: Key::generate(),
             cluster_name: None,
             environment: None,
+            overlay: None,
+            empty_files: BTreeMap::new(),
             units: BTreeMap::new(),
             waits: Vec::new(),
         }

@@ -102,6 +102,8 @@ impl StateV1 {
             key,
             cluster_name,
             environment,
+            overlay: None,
+            empty_files: BTreeMap::new(),
             units: BTreeMap::new(),
             waits,
         };

@@ -12,7 +12,7 @@ mod store;
 
 pub use check::{Check, Depth, Rule};
 pub use fingerprint::{Probe, our_fields, placeholder_keys};
-pub use format::{Entry, Lifecycle, State, Unit, UnitId};
+pub use format::{Entry, Lifecycle, Overlay, State, Unit, UnitId};
 pub use key::Key;
 pub use lock::Lock;
 pub use release::{Answers, ChartPin, HookEvent, ReleaseId, ReleaseRecord, SeedUse, SharedObject};

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::format::FORMAT;
 use super::migrate::StateV1;
-use super::{Lock, ReleaseId, State};
+use super::{Lifecycle, Lock, ReleaseId, State};
 use crate::cluster::{Api, Detail, Gate, Precondition, Propagation};
 use crate::error::with_hint;
 use crate::json::{self, Fields};
@@ -127,7 +127,8 @@ impl State {
     /// Checked before any write, so that a run never ends unable to record what it did.
     pub fn check_size(&self) -> Result<()> {
         let hint = "split it into bootstraps with different `name`s";
-        let count = self.entries().count();
+        let staying = || self.entries().filter(|entry| entry.life != Lifecycle::Leaving);
+        let count = staying().count();
         ensure!(
             count <= MAX_OBJECTS,
             with_hint(
@@ -135,7 +136,7 @@ impl State {
                 hint
             )
         );
-        let unwritten = self.entries().filter(|entry| entry.is_unfinished()).count();
+        let unwritten = staying().filter(|entry| entry.is_unfinished()).count();
         ensure!(
             pack(self)?.len() + unwritten * BYTES_PER_WRITE <= MAX_BYTES,
             with_hint("the inventory wouldn't fit in one Secret", hint)

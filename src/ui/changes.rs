@@ -52,16 +52,28 @@ fn summary(report: &Report, is_done: bool) -> String {
 
 fn by_unit(report: &Report, is_verbose: bool, describe: impl Fn(&[&ObjectReport]) -> String) -> String {
     let mut text = String::new();
-    for objects in report.objects.chunk_by(|a, b| a.unit == b.unit) {
-        let unit = &objects[0].unit;
+    // A chart may have nothing but hooks.
+    let mut units: Vec<&String> = Vec::new();
+    for unit in report
+        .objects
+        .iter()
+        .map(|object| &object.unit)
+        .chain(report.hooks.iter().map(|hook| &hook.unit))
+    {
+        if !units.contains(&unit) {
+            units.push(unit);
+        }
+    }
+    let shows_all_hooks = is_verbose || report.result == Outcome::Planned;
+    for unit in units {
+        let objects = report.objects.iter().filter(|object| object.unit == *unit);
         let shown: Vec<&ObjectReport> = objects
-            .iter()
             .filter(|object| is_verbose || object.action < Action::HandedOver)
             .collect();
         let hooks = report
             .hooks
             .iter()
-            .filter(|hook| hook.unit == *unit && (is_verbose || crate::render::hook::runs(&hook.id)));
+            .filter(|hook| hook.unit == *unit && (shows_all_hooks || crate::render::hook::runs(&hook.id)));
         let hooks: String = hooks
             .map(|hook| format!("  {} {} ({})\n", style("* hook     ").cyan(), hook.id, hook.event))
             .collect();
@@ -121,6 +133,9 @@ pub fn plan_text(report: &Report, is_verbose: bool) -> Output {
             printable(danger)
         )
     }));
+    if let Some(mismatch) = &report.mismatch {
+        text += &format!("{} {}\n", style("needs --rename:").red(), printable(mismatch));
+    }
     let verdict = if report.changed { "Plan" } else { "No changes" };
     Output::masked(&format!(
         "{text}{}: {}{}",
@@ -209,5 +224,11 @@ pub fn removal_text(removal: &Removed) -> Output {
     let verdict = style(format!("Removed {} objects", removal.removed.len()))
         .green()
         .bold();
-    Output::masked(&format!("{kept}{verdict}. Namespaces, CRDs and volumes stay.\n"))
+    if removal.dangers.is_empty() {
+        return Output::masked(&format!("{kept}{verdict}. Namespaces, CRDs and volumes stay.\n"));
+    }
+    let lost = removal.dangers.join("\n  ");
+    Output::masked(&format!(
+        "{kept}{verdict}. Namespaces and CRDs stay, but not every volume:\n  {lost}\n"
+    ))
 }

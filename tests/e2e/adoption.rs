@@ -65,6 +65,8 @@ fn adopt(cluster: &Cluster, project: &mut Project, repository: &ChartRepository)
             .run("up")
             .exits(1)
             .says("it belongs to the Helm release argo-cd");
+    });
+    cluster.audit.assert_only_dry_runs(|| {
         project
             .edit("argoboot.yaml", "release: argo-cd", "release: other")
             .run("up --adopt")

@@ -146,17 +146,27 @@ fn a_rename_or_a_lost_label_needs_consent_and_names_the_application_sets() {
         );
     };
     project.edit("argoboot.yaml", "enable_keda: true", "enable_keda: false");
-    stopped("these ApplicationSets delete their Applications for it: keda");
+    stopped("these ApplicationSets may delete their Applications for it: keda (keda-green)");
     project
         .edit("argoboot.yaml", "enable_keda: false", "enable_keda: true")
         .edit("argoboot.yaml", "name: green", "name: blue");
-    stopped("the cluster green is removed or renamed, so these ApplicationSets delete their Applications for it: keda");
-    stopped("bootstrapped with the name `green`, and the config says `blue`");
+    let mismatch = "bootstrapped with the name `green`, and the config says `blue`";
+    let danger =
+        "the cluster green is removed or renamed, so these ApplicationSets may delete their Applications for it: keda";
+    project.run("plan").exits(0).says(mismatch).says(danger);
+    hub.audit.assert_no_writes(|| {
+        project
+            .run("up --allow-destroy")
+            .exits(1)
+            .says(mismatch)
+            .says("--rename");
+        project.run("up --rename").exits(1).says(danger).says("--allow-destroy");
+    });
     project
         .run("down --yes")
         .exits(1)
         .says("bootstrapped with the name `green`");
-    project.run("up --allow-destroy").exits(0);
+    project.run("up --rename --allow-destroy").exits(0);
     assert_eq!(cluster_secrets(&hub), ["blue"]);
 }
 

@@ -288,7 +288,7 @@ fn a_guests_down_does_not_make_a_running_argocd_delete_workloads() {
         guest
             .run("down --yes")
             .exits(1)
-            .says("its ApplicationSet keda deletes what it deployed");
+            .says("these ApplicationSets may delete what they deployed: keda");
     });
     guest.run("down --yes --cascade").exits(0);
 }

@@ -37,7 +37,7 @@ fn an_object_follows_its_namespace_and_crd_from_any_chart() {
         json!({"metadata": {"name": "v1beta1.metrics.k8s.io"}, "spec": broken}),
     );
 
-    cluster.audit.assert_no_writes(|| {
+    cluster.audit.assert_only_dry_runs(|| {
         drop(
             project
                 .run("plan")
@@ -232,7 +232,7 @@ fn crds_are_upgraded_and_never_pruned_however_large() {
     assert!(
         cluster
             .audit
-            .changed_during(|| drop(project.run("up").exits(1).says("storedVersions")))
+            .changed_during(|| drop(project.run("up --allow-destroy").exits(1).says("storedVersions")))
             .is_empty()
     );
     std::fs::remove_dir_all(project.path("c/crds")).unwrap();

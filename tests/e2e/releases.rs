@@ -71,7 +71,8 @@ fn a_release_that_moves_or_is_all_gone_is_installed() {
 
     project
         .edit("argoboot.yaml", "namespace: one", "namespace: two")
-        .up()
+        .run("up --allow-destroy")
+        .exits(0)
         .says("(pre-install)");
     assert_eq!(cluster.get("configmaps/two/settings")["data"]["install"], "true");
     for plural in ["secrets", "configmaps", "jobs"] {
@@ -95,7 +96,7 @@ fn the_redis_chart_can_move_to_another_namespace() {
     project.run("up --no-wait").exits(0);
     project
         .edit("argoboot.yaml", "namespace: one", "namespace: two")
-        .run("up --no-wait")
+        .run("up --no-wait --allow-destroy")
         .exits(0);
     assert!(cluster.find("secrets/one/redis").is_none() && cluster.find("secrets/two/redis").is_some());
     cluster
@@ -188,7 +189,9 @@ fn an_object_that_two_charts_render_stays_when_either_leaves() {
             &format!("  {leaving}: {{chart: ./{leaving}, namespace: both}}\n"),
             "",
         );
-        let changed = cluster.audit.changed_during(|| drop(project.up()));
+        let changed = cluster
+            .audit
+            .changed_during(|| drop(project.run("up --allow-destroy").exits(0)));
         assert!(
             changed.contains(&format!("jobs/both/farewell-{leaving}")),
             "{changed:?}"

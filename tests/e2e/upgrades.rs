@@ -111,9 +111,13 @@ fn only_what_is_listed_and_still_ours_is_pruned() {
         json!({"metadata": {"name": "labelled", "labels": {"argoboot/bootstrap": "test"}}}),
     );
     assert_eq!(
-        cluster
-            .audit
-            .changed_during(|| drop(project.write("m.yaml", "").up().says("1 pruned, 4 kept"))),
+        cluster.audit.changed_during(|| drop(
+            project
+                .write("m.yaml", "")
+                .run("up --allow-destroy")
+                .exits(0)
+                .says("1 pruned, 4 kept")
+        )),
         ["configmaps/argocd/gone"]
     );
     cluster.audit.assert_no_writes(|| drop(project.up()));
@@ -144,14 +148,19 @@ fn a_chart_that_leaves_the_config_runs_its_delete_hooks() {
 
     std::fs::remove_dir_all(project.path("c")).unwrap();
     cluster.behave(|behaviour| behaviour.pod_status = Some(("after", json!({"phase": "Failed"}))));
-    let writes = cluster
-        .audit
-        .writes_during(|| drop(project.write("argoboot.yaml", NO_ARGOCD).run("up").exits(1)));
+    let writes = cluster.audit.writes_during(|| {
+        drop(
+            project
+                .write("argoboot.yaml", NO_ARGOCD)
+                .run("up --allow-destroy")
+                .exits(1),
+        )
+    });
     cluster.behave(|behaviour| behaviour.pod_status = None);
     assert!(
         !cluster
             .audit
-            .writes_during(|| drop(project.up()))
+            .writes_during(|| drop(project.run("up --allow-destroy").exits(0)))
             .iter()
             .any(|write| write.verb == "patch" && write.object == "jobs/c/before")
     );

@@ -116,6 +116,14 @@ impl Audit {
         changed.into_iter().collect()
     }
 
+    /// For `plan`.
+    #[track_caller]
+    pub fn assert_only_dry_runs(&self, action: impl FnOnce()) {
+        let mut writes = self.writes_during(action);
+        writes.retain(|write| !write.is_dry_run);
+        assert!(writes.is_empty(), "expected only dry runs, but there were: {writes:#?}");
+    }
+
     #[track_caller]
     pub fn assert_no_writes(&self, action: impl FnOnce()) {
         let writes = self.writes_during(action);

@@ -1,0 +1,96 @@
+//! What the garbage collector would delete along with an object, as far as that holds data or an address.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use futures::future::try_join_all;
+use serde_json::Value;
+
+use crate::cluster::{Api, ApiResult, Detail};
+use crate::json::Fields;
+use crate::object::{Kind, ObjectId};
+
+const HOLDERS: [(&str, &str); 4] = [
+    ("v1", "PersistentVolumeClaim"),
+    ("apps/v1", "StatefulSet"),
+    ("v1", "Service"),
+    ("networking.k8s.io/v1", "Ingress"),
+];
+
+#[derive(Default)]
+pub struct Dependents {
+    /// By the UID of each owner, however far up.
+    pub holders: BTreeMap<String, ObjectId>,
+    /// True if this identity may not look.
+    pub is_unknown: bool,
+}
+
+impl Dependents {
+    /// An empty namespace stands for all of them, in which a cluster-scoped object can have dependents.
+    pub async fn read(api: &Api, namespaces: &BTreeSet<String>) -> Result<Self> {
+        match read_holders(api, namespaces).await {
+            Ok(holders) => Ok(Self {
+                holders,
+                is_unknown: false,
+            }),
+            Err(error) if error.is_refusal() => Ok(Self {
+                is_unknown: true,
+                ..Self::default()
+            }),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+async fn read_holders(api: &Api, namespaces: &BTreeSet<String>) -> ApiResult<BTreeMap<String, ObjectId>> {
+    let mut kinds = Vec::new();
+    for namespace in namespaces {
+        kinds.extend(HOLDERS.map(|(api_version, kind)| ObjectId::all(api_version, kind, namespace)));
+    }
+    let detail = |all: &ObjectId| {
+        if all.is(Kind::Service) {
+            Detail::Full
+        } else {
+            Detail::Metadata
+        }
+    };
+    let lists = try_join_all(kinds.iter().map(|all| api.list(all, "", detail(all)))).await?;
+
+    // Each holder, and the object whose owners are to be noted next.
+    let mut level: Vec<(ObjectId, Value)> = Vec::new();
+    for (all, objects) in kinds.iter().zip(lists) {
+        for object in objects {
+            if !all.is(Kind::Service) || object.text("/spec/type") == "LoadBalancer" {
+                let id = ObjectId::new(
+                    &all.api_version,
+                    &all.kind,
+                    object.text("/metadata/namespace"),
+                    object.name(),
+                );
+                level.push((id, object));
+            }
+        }
+    }
+    let (discovery, mut holders) = (api.discovery(), BTreeMap::new());
+    while !level.is_empty() {
+        let mut owners: Vec<(ObjectId, ObjectId)> = Vec::new();
+        for (holder, object) in &level {
+            for owner in object.items("/metadata/ownerReferences") {
+                let mut id = ObjectId::new(owner.text("/apiVersion"), owner.text("/kind"), "", owner.text("/name"));
+                if discovery.find(&id).is_some_and(|resource| resource.is_namespaced) {
+                    id.namespace = holder.namespace.clone();
+                }
+                if holders.insert(owner.text("/uid").to_owned(), holder.clone()).is_none() {
+                    owners.push((holder.clone(), id));
+                }
+            }
+        }
+        let found = try_join_all(owners.iter().map(|(_, id)| api.get(id, Detail::Metadata))).await?;
+        level = owners
+            .into_iter()
+            .zip(found)
+            .filter_map(|((holder, _), owner)| Some((holder, owner?)))
+            .collect();
+    }
+    Ok(holders)
+}

@@ -1,0 +1,81 @@
+//! The deletions that may lose something.
+
+use anyhow::Result;
+
+use crate::json::Fields;
+use crate::live::Dependents;
+use crate::object::{Kind, ObjectId};
+use crate::plan::prune::Loss;
+use crate::plan::{Action, Change, Facts, Plan, UnitPlan};
+use crate::state::UnitId;
+
+const MAX_NAMED: usize = 5;
+
+pub fn dangers(plan: &Plan, facts: Facts<'_>, dependents: &Dependents) -> Result<Vec<String>> {
+    let mut dangers = Vec::new();
+    for unit in &plan.units {
+        dangers.extend(of_whole_unit(plan, unit, facts));
+        for Change { id, .. } in unit.with(Action::Prune) {
+            let live = if Loss::needs_content(id) {
+                facts.snapshot.whole(id)?
+            } else {
+                facts.snapshot.metadata(id)?
+            };
+            let Some(live) = live else { continue };
+            if let Some(loss) = Loss::all_of(id, live).first() {
+                dangers.push(format!("{id} is removed, {}", loss.words()));
+            } else if let Some(holder) = dependents
+                .holders
+                .get(live.uid())
+                .filter(|_| !id.known_kind().is_workload())
+            {
+                dangers.push(format!("{id} is removed, and {holder}, which it owns, goes with it"));
+            } else if dependents.is_unknown && id.is_custom() {
+                dangers.push(format!("{id} is removed, and this identity can't tell what it owns"));
+            }
+        }
+    }
+    Ok(dangers)
+}
+
+fn of_whole_unit(plan: &Plan, unit: &UnitPlan, facts: Facts<'_>) -> Option<String> {
+    let mut pruned: Vec<&ObjectId> = unit.with(Action::Prune).map(|change| &change.id).collect();
+    let newly_empty = |id: &UnitId| {
+        let mut now = plan.next.empty_files.get(id).cloned().unwrap_or_default();
+        for name in facts.previous.empty_files.get(id).into_iter().flatten() {
+            if let Some(index) = now.iter().position(|other| other == name) {
+                now.remove(index);
+            }
+        }
+        now
+    };
+    let cause = if unit.has_left && unit.id.is_release() {
+        let hooks = if unit.due_hooks().next().is_some() {
+            ", with its delete hooks"
+        } else {
+            ""
+        };
+        format!("the release {} is removed, renamed or moved{hooks}", unit.id)
+    } else if unit.id == UnitId::Recovered {
+        let is_of_chart = |id: &ObjectId| {
+            facts
+                .snapshot
+                .if_read(id)
+                .is_none_or(|live| live.label("app.kubernetes.io/managed-by") == Some("Helm"))
+        };
+        if plan.next.empty_files.is_empty() {
+            pruned.retain(|id| !id.is(Kind::ConfigMap) || is_of_chart(id));
+        }
+        "the state was lost, and what the config doesn't have may be a whole release or file".into()
+    } else {
+        format!("{} is now empty", newly_empty(&unit.id).first()?)
+    };
+    if pruned.is_empty() {
+        return None;
+    }
+    let mut names: Vec<String> = pruned.iter().take(MAX_NAMED).map(ToString::to_string).collect();
+    if pruned.len() > MAX_NAMED {
+        names.push(format!("and {} more", pruned.len() - MAX_NAMED));
+    }
+    Some(format!("{cause}, so these are deleted: {}", names.join(", ")))
+}

@@ -1,0 +1,222 @@
+//! The updates that make Kubernetes, or a cloud, throw something away.
+
+use anyhow::Result;
+use serde_json::Value;
+
+use crate::json::Fields;
+use crate::live::Snapshot;
+use crate::object::{Kind, ObjectId};
+use crate::plan::{Action, Plan, diff};
+use crate::render::Object;
+
+const MAX_NAMED: usize = 5;
+/// A load balancer is made anew, at another address, when one of these changes.
+const ADDRESS_FIELDS: [&str; 7] = [
+    "/spec/type",
+    "/spec/loadBalancerIP",
+    "-load-balancer-internal",
+    "-load-balancer-name",
+    "-load-balancer-scheme",
+    "-load-balancer-type",
+    "~1load-balancer-type",
+];
+
+/// Whether an update to such an object is judged, which takes the whole of the live one.
+pub fn is_judged(id: &ObjectId) -> bool {
+    matches!(id.known_kind(), Kind::Service | Kind::StatefulSet | Kind::Crd)
+}
+
+pub fn dangers(plan: &Plan, snapshot: &Snapshot) -> Result<Vec<String>> {
+    let mut dangers = Vec::new();
+    for change in plan.changes().filter(|change| is_judged(&change.id)) {
+        let Some(object) = change.object() else { continue };
+        if let Some(live) = snapshot.whole(&change.id)?
+            && let Some(harm) = harm(object, live, change.action == Action::Adopt)
+        {
+            dangers.push(format!("{} {harm}", change.id));
+        }
+    }
+    Ok(dangers)
+}
+
+fn harm(object: &Object, live: &Value, adopts: bool) -> Option<String> {
+    match object.id.known_kind() {
+        Kind::Service if live.text("/spec/type") == "LoadBalancer" => {
+            let changes = diff::fields(object, live, adopts, &[]);
+            let change = changes
+                .iter()
+                .find(|change| ADDRESS_FIELDS.iter().any(|field| change.pointer.ends_with(field)))?;
+            Some(format!(
+                "loses its load balancer's address, because {} changes",
+                change.path
+            ))
+        }
+        Kind::StatefulSet => deleted_claims(object, live, adopts),
+        Kind::Crd => dropped_from_crd(&object.body, live),
+        _ => None,
+    }
+}
+
+fn deleted_claims(object: &Object, live: &Value, adopts: bool) -> Option<String> {
+    let removed = diff::removed_pointers(object, live, adopts);
+    let after = |pointer: &str| match object.body.at(pointer) {
+        Value::Null if !removed.iter().any(|gone| pointer.starts_with(gone)) => live.at(pointer),
+        given => given,
+    };
+    let ordinals = |start: &Value, replicas: &Value| {
+        let start = start.as_i64().unwrap_or(0);
+        start..start.saturating_add(replicas.as_i64().unwrap_or(1))
+    };
+    let was = ordinals(live.at("/spec/ordinals/start"), live.at("/spec/replicas"));
+    let is = ordinals(after("/spec/ordinals/start"), after("/spec/replicas"));
+    let loses_pods = !was.is_empty() && (is.start > was.start || is.end < was.end);
+    if !loses_pods || after("/spec/persistentVolumeClaimRetentionPolicy/whenScaled") != "Delete" {
+        return None;
+    }
+    let (from, to) = (was.end - was.start, is.end - is.start);
+    Some(format!(
+        "goes from {from} replicas to {to}, and its retention policy deletes the claims of those that go"
+    ))
+}
+
+fn dropped_from_crd(wanted: &Value, live: &Value) -> Option<String> {
+    let mut dropped = Vec::new();
+    for version in live
+        .items("/spec/versions")
+        .iter()
+        .filter(|version| version["served"] == true)
+    {
+        let name = version.text("/name");
+        match wanted
+            .items("/spec/versions")
+            .iter()
+            .find(|other| other["name"] == name && other["served"] == true)
+        {
+            None => dropped.push(format!("the version {name}")),
+            Some(other) => {
+                collect_dropped(
+                    version.at("/schema/openAPIV3Schema"),
+                    other.at("/schema/openAPIV3Schema"),
+                    name,
+                    &mut dropped,
+                );
+            }
+        }
+    }
+    if dropped.is_empty() {
+        return None;
+    }
+    // The shortest paths are the ones that people know.
+    dropped.sort_by_key(String::len);
+    let more = if dropped.len() > MAX_NAMED {
+        format!(" and {} more", dropped.len() - MAX_NAMED)
+    } else {
+        String::new()
+    };
+    dropped.truncate(MAX_NAMED);
+    Some(format!(
+        "drops {}{more}, which existing objects then lose",
+        dropped.join(", ")
+    ))
+}
+
+/// The fields that the server would prune under `now`, and kept under `was`.
+fn collect_dropped(was: &Value, now: &Value, path: &str, dropped: &mut Vec<String>) {
+    let keeps_unknown = |schema: &Value| schema["x-kubernetes-preserve-unknown-fields"] == true;
+    let takes_any_key = |schema: &Value| keeps_unknown(schema) || !schema["additionalProperties"].is_null();
+    if takes_any_key(was) && !takes_any_key(now) {
+        dropped.push(format!("{path}.*"));
+    }
+    for (key, inner) in was.entries("/properties") {
+        let path = format!("{path}.{key}");
+        match [&now["properties"][key], &now["additionalProperties"]]
+            .into_iter()
+            .find(|schema| schema.is_object())
+        {
+            Some(kept) => collect_dropped(inner, kept, &path, dropped),
+            // The server keeps these whatever the schema says.
+            None if path.matches('.').count() == 1 && ["apiVersion", "kind", "metadata"].contains(&key.as_str()) => {}
+            None if !takes_any_key(now) => dropped.push(path),
+            None => {}
+        }
+    }
+    for key in ["items", "additionalProperties"] {
+        if was[key].is_object() && now[key].is_object() {
+            collect_dropped(&was[key], &now[key], &format!("{path}[]"), dropped);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::plan::examples::{applied, body};
+
+    fn is_harmful(api_version: &str, kind: &str, before: Value, after: Value) -> bool {
+        let [before, after] = [before, after].map(|spec| {
+            let mut object = body(api_version, kind, "a");
+            object["spec"] = spec;
+            object
+        });
+        harm(&Object::new(after, "a test"), &applied(&before), false).is_some()
+    }
+
+    #[test]
+    fn a_service_or_a_stateful_set_is_harmed_only_by_what_discards_something() {
+        let service = |before: Value, after: Value| is_harmful("v1", "Service", before, after);
+        let balancer = json!({"type": "LoadBalancer"});
+        assert!(service(balancer.clone(), json!({"type": "ClusterIP"})) && service(balancer.clone(), json!({})));
+        assert!(!service(
+            balancer.clone(),
+            json!({"type": "LoadBalancer", "selector": {"a": "b"}})
+        ));
+        assert!(!service(json!({"type": "ClusterIP"}), balancer));
+
+        let set = |replicas: Value, policy: &str| {
+            crate::json::without_zeros(
+                &json!({"replicas": replicas, "persistentVolumeClaimRetentionPolicy": {"whenScaled": policy}}),
+            )
+        };
+        let cases = [
+            (json!(1), "Delete", true),
+            (Value::Null, "Delete", true),
+            (json!(4), "Delete", false),
+            (json!(1), "Retain", false),
+        ];
+        for (replicas, policy, expected) in cases {
+            assert_eq!(
+                is_harmful("apps/v1", "StatefulSet", set(json!(3), "Delete"), set(replicas, policy)),
+                expected
+            );
+        }
+    }
+
+    #[test]
+    fn a_crd_is_harmed_by_what_the_server_would_prune() {
+        let crd = |spec: &Value| json!({"versions": [{"name": "v1", "served": true, "schema": {"openAPIV3Schema": {"properties": {"spec": spec}}}}]});
+        let (one, two) = (
+            json!({"properties": {"a": {}}}),
+            json!({"properties": {"a": {}, "b": {}}}),
+        );
+        let anything = json!({"x-kubernetes-preserve-unknown-fields": true});
+        let cases = [
+            (crd(&one), crd(&two), false),
+            (crd(&two), crd(&one), true),
+            (crd(&json!({"items": two})), crd(&json!({"items": one})), true),
+            (crd(&two), crd(&anything), false),
+            (crd(&anything), crd(&two), true),
+            (crd(&one), json!({"versions": [{"name": "v1", "served": false}]}), true),
+        ];
+        for (before, after, expected) in cases {
+            let found = is_harmful(
+                "apiextensions.k8s.io/v1",
+                "CustomResourceDefinition",
+                before.clone(),
+                after.clone(),
+            );
+            assert_eq!(found, expected, "{before} to {after}");
+        }
+    }
+}
