@@ -13,6 +13,7 @@ mod chart_sources;
 mod clusters;
 mod config;
 mod connecting;
+mod consent;
 mod crashes;
 mod diagnoses;
 mod docs;
@@ -86,6 +87,13 @@ fn hook_job(name: &str, annotations: &str) -> String {
     format!(
         "---\napiVersion: batch/v1\nkind: Job\nmetadata: {{name: {name}, annotations: {{{annotations}}}}}\nspec: {{backoffLimit: 0, template: {{spec: {pod}}}}}\n"
     )
+}
+
+/// `plan` names the danger, and `up` refuses it and sends no write at all.
+#[track_caller]
+fn assert_needs_consent(audit: &testbed::Audit, project: &Project, message: &str) {
+    project.run("plan").exits(0).says("needs a yes").says(message);
+    audit.assert_no_writes(|| drop(project.run("up").exits(1).says(message).says("--allow-destroy")));
 }
 
 fn rendered(project: &Project, flags: &str) -> Vec<Value> {
