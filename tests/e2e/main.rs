@@ -14,6 +14,7 @@ mod clusters;
 mod config;
 mod connecting;
 mod consent;
+mod consent_for_sets;
 mod crashes;
 mod diagnoses;
 mod docs;
