@@ -35,6 +35,7 @@ mod reruns;
 mod secrets;
 mod up;
 mod upgrades;
+mod wrong_config;
 
 use serde_json::Value;
 use testbed::{Cluster, Project, corpus_chart, fixture};
