@@ -29,6 +29,7 @@ mod limits;
 mod lock;
 mod order;
 mod output;
+mod plan_truth;
 mod released_state;
 mod releases;
 mod reruns;
