@@ -12,9 +12,9 @@ use crate::cluster::{Api, Detail};
 use crate::config::Config;
 use crate::error::with_hint;
 use crate::json::Fields;
-use crate::live::{Snapshot, Syncing, Wanted, detail_for, recovery};
+use crate::live::{Dependents, Snapshot, Syncing, Wanted, detail_for, recovery};
 use crate::object::ObjectId;
-use crate::plan::{Action, Facts, Intent, Plan, consent, teardown};
+use crate::plan::{Action, Facts, Intent, Plan, UnitPlan, consent, teardown};
 use crate::state::{Lock, State, Unit};
 
 pub struct Down<'d> {
@@ -36,6 +36,8 @@ pub struct Removed {
     pub server: String,
     pub removed: Vec<ObjectId>,
     pub kept: Vec<ObjectId>,
+    /// The delete hooks that run.
+    pub hooks: Vec<ObjectId>,
     /// The volumes that go with it.
     pub dangers: Vec<String>,
 }
@@ -126,16 +128,18 @@ impl Down<'_> {
             };
             wanted.push((entry.id.clone(), detail));
         }
-        snapshot.read(api, wanted).await?;
+        let namespaces = state.entries().map(|entry| entry.id.namespace.clone()).collect();
+        let ((), dependents) = tokio::try_join!(snapshot.read(api, wanted), Dependents::read(api, &namespaces))?;
         let intent = Intent::default();
-        let plan = teardown::plan(Facts {
+        let facts = Facts {
             bootstrap: &bootstrap,
             previous: &state,
             has_stored_state,
             snapshot: &snapshot,
             intent,
             overlay,
-        })?;
+        };
+        let plan = teardown::plan(facts, &dependents)?;
         Ok((plan, snapshot, has_stored_state))
     }
 
@@ -212,6 +216,12 @@ fn describe(api: &Api, plan: &Plan, spared: &Spared) -> Removed {
         server: api.endpoint.server.clone(),
         removed,
         kept,
+        hooks: plan
+            .units
+            .iter()
+            .flat_map(UnitPlan::due_hooks)
+            .map(|hook| hook.id.clone())
+            .collect(),
         dangers: plan.dangers.clone(),
     }
 }

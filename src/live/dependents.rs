@@ -1,15 +1,18 @@
 //! What the garbage collector would delete along with an object, as far as that holds data or an address.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use anyhow::Result;
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use serde_json::Value;
+use tokio::time::timeout;
 
 use crate::cluster::{Api, ApiResult, Detail};
 use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
 
+const OWNER_PATIENCE: Duration = Duration::from_secs(5);
 const HOLDERS: [(&str, &str); 4] = [
     ("v1", "PersistentVolumeClaim"),
     ("apps/v1", "StatefulSet"),
@@ -19,9 +22,9 @@ const HOLDERS: [(&str, &str); 4] = [
 
 #[derive(Default)]
 pub struct Dependents {
-    /// By the UID of each owner, however far up.
+    /// By the UID of each owner, however far up. Of several, a claim is the one that is kept.
     pub holders: BTreeMap<String, ObjectId>,
-    /// True if this identity may not look.
+    /// True if some of them, or of their owners, couldn't be read.
     pub is_unknown: bool,
 }
 
@@ -29,20 +32,16 @@ impl Dependents {
     /// An empty namespace stands for all of them, in which a cluster-scoped object can have dependents.
     pub async fn read(api: &Api, namespaces: &BTreeSet<String>) -> Result<Self> {
         match read_holders(api, namespaces).await {
-            Ok(holders) => Ok(Self {
-                holders,
-                is_unknown: false,
-            }),
             Err(error) if error.is_refusal() => Ok(Self {
                 is_unknown: true,
                 ..Self::default()
             }),
-            Err(error) => Err(error.into()),
+            read => Ok(read?),
         }
     }
 }
 
-async fn read_holders(api: &Api, namespaces: &BTreeSet<String>) -> ApiResult<BTreeMap<String, ObjectId>> {
+async fn read_holders(api: &Api, namespaces: &BTreeSet<String>) -> ApiResult<Dependents> {
     let mut kinds = Vec::new();
     for namespace in namespaces {
         kinds.extend(HOLDERS.map(|(api_version, kind)| ObjectId::all(api_version, kind, namespace)));
@@ -71,7 +70,7 @@ async fn read_holders(api: &Api, namespaces: &BTreeSet<String>) -> ApiResult<BTr
             }
         }
     }
-    let (discovery, mut holders) = (api.discovery(), BTreeMap::new());
+    let (discovery, mut found) = (api.discovery(), Dependents::default());
     while !level.is_empty() {
         let mut owners: Vec<(ObjectId, ObjectId)> = Vec::new();
         for (holder, object) in &level {
@@ -80,17 +79,28 @@ async fn read_holders(api: &Api, namespaces: &BTreeSet<String>) -> ApiResult<BTr
                 if discovery.find(&id).is_some_and(|resource| resource.is_namespaced) {
                     id.namespace = holder.namespace.clone();
                 }
-                if holders.insert(owner.text("/uid").to_owned(), holder.clone()).is_none() {
+                let known = found.holders.get(owner.text("/uid"));
+                if known.is_none_or(|known| holder.is(Kind::VolumeClaim) && !known.is(Kind::VolumeClaim)) {
+                    found.holders.insert(owner.text("/uid").to_owned(), holder.clone());
                     owners.push((holder.clone(), id));
                 }
             }
         }
-        let found = try_join_all(owners.iter().map(|(_, id)| api.get(id, Detail::Metadata))).await?;
-        level = owners
-            .into_iter()
-            .zip(found)
-            .filter_map(|((holder, _), owner)| Some((holder, owner?)))
-            .collect();
+        // An operator that is broken mustn't stop a run that has nothing to do with it.
+        let reads = join_all(
+            owners
+                .iter()
+                .map(|(_, id)| timeout(OWNER_PATIENCE, api.get(id, Detail::Metadata))),
+        )
+        .await;
+        level.clear();
+        for ((holder, _), read) in owners.into_iter().zip(reads) {
+            match read {
+                Ok(Ok(Some(owner))) => level.push((holder, owner)),
+                Ok(Ok(None)) => {}
+                _ => found.is_unknown = true,
+            }
+        }
     }
-    Ok(holders)
+    Ok(found)
 }

@@ -9,11 +9,11 @@ use super::{Action, Change, Effect, Facts, Plan, UnitPlan, Warrant};
 use crate::argocd::{Apps, set_id};
 use crate::error::with_hint;
 use crate::json::Fields;
-use crate::live::{Snapshot, ownership};
+use crate::live::{Dependents, Snapshot, ownership};
 use crate::object::{Kind, ObjectId};
 
 /// It deletes whatever is in the inventory, still ours, and not of a kind that is kept.
-pub fn plan(facts: Facts<'_>) -> Result<Plan> {
+pub fn plan(facts: Facts<'_>, dependents: &Dependents) -> Result<Plan> {
     let (mut units, mut dangers) = (Vec::new(), Vec::new());
     for (id, unit) in &facts.previous.units {
         let mut plan = prune::with_removal(UnitPlan::empty(id, &facts.previous.label(id)), facts, unit)?;
@@ -35,6 +35,14 @@ pub fn plan(facts: Facts<'_>) -> Result<Plan> {
             }
             if prune::deletes_volumes(live) {
                 dangers.push(format!("{id} is removed, {}", Loss::Volumes.words()));
+            } else if let Some(claim) = dependents
+                .holders
+                .get(live.uid())
+                .filter(|holder| holder.is(Kind::VolumeClaim) && !id.known_kind().is_workload())
+            {
+                dangers.push(format!("{id} is removed, and {claim}, which it owns, goes with it"));
+            } else if dependents.is_unknown && id.is_custom() && !id.known_kind().is_argocd_resource() {
+                dangers.push(format!("{id} is removed, and argoboot can't tell what it owns"));
             }
             warrant.accept_losses_of(live);
             plan.changes.push(Change {
@@ -84,8 +92,10 @@ pub fn waves<'u>(mut units: Vec<&'u UnitPlan>) -> Vec<Vec<&'u UnitPlan>> {
 /// orphans the workloads. Its own it can still reach.
 pub fn refuse_if_selected(plan: &Plan, snapshot: &Snapshot, mut sets: Vec<Value>, apps: &Apps) -> Result<()> {
     sets.retain(|set| {
-        !plan.deletes(&set_id(set.text("/metadata/namespace"), set.name()))
-            && set.at("/spec/syncPolicy/preserveResourcesOnDeletion") != true
+        // A finalizer in the template is kept whatever the policy says.
+        let spares_workloads = set.at("/spec/syncPolicy/preserveResourcesOnDeletion") == true
+            && set.items("/spec/template/metadata/finalizers").is_empty();
+        !spares_workloads && !plan.deletes(&set_id(set.text("/metadata/namespace"), set.name()))
     });
     for Warrant { id, .. } in plan.changes().filter_map(Change::warrant) {
         if id.is(Kind::Secret)

@@ -224,8 +224,19 @@ pub fn removal_text(removal: &Removed) -> Output {
     let verdict = style(format!("Removed {} objects", removal.removed.len()))
         .green()
         .bold();
+    let hooks: String = removal.hooks.iter().map(|id| format!("  * hook {id}\n")).collect();
+    let (kept, caveat) = (
+        kept + &hooks,
+        if hooks.is_empty() {
+            ""
+        } else {
+            ", unless a hook deleted them"
+        },
+    );
     if removal.dangers.is_empty() {
-        return Output::masked(&format!("{kept}{verdict}. Namespaces, CRDs and volumes stay.\n"));
+        return Output::masked(&format!(
+            "{kept}{verdict}. Namespaces, CRDs and volumes stay{caveat}.\n"
+        ));
     }
     let lost = removal.dangers.join("\n  ");
     Output::masked(&format!(

@@ -129,6 +129,10 @@ fn deleting_what_holds_data_or_an_address() {
         cluster.audit.changed_during(|| drop(project.up())),
         ["configmaps/argocd/c", "widgets/argocd/plain"]
     );
+    let message = "PersistentVolumeClaim argocd/data, which it owns";
+    cluster
+        .audit
+        .assert_no_writes(|| drop(project.run("down --yes").exits(1).says(message)));
 }
 
 #[test]

@@ -31,7 +31,7 @@ pub fn dangers(plan: &Plan, facts: Facts<'_>, dependents: &Dependents) -> Result
             {
                 dangers.push(format!("{id} is removed, and {holder}, which it owns, goes with it"));
             } else if dependents.is_unknown && id.is_custom() {
-                dangers.push(format!("{id} is removed, and this identity can't tell what it owns"));
+                dangers.push(format!("{id} is removed, and argoboot can't tell what it owns"));
             }
         }
     }
