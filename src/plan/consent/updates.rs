@@ -6,24 +6,36 @@ use serde_json::Value;
 use crate::json::Fields;
 use crate::live::Snapshot;
 use crate::object::{Kind, ObjectId};
+use crate::plan::prune::Loss;
 use crate::plan::{Action, Plan, diff};
 use crate::render::Object;
 
 const MAX_NAMED: usize = 5;
 /// A load balancer is made anew, at another address, when one of these changes.
-const ADDRESS_FIELDS: [&str; 7] = [
+const ADDRESS_FIELDS: [&str; 5] = [
     "/spec/type",
     "/spec/loadBalancerIP",
-    "-load-balancer-internal",
-    "-load-balancer-name",
-    "-load-balancer-scheme",
-    "-load-balancer-type",
-    "~1load-balancer-type",
+    "/spec/ingressClassName",
+    "/spec/gatewayClassName",
+    "/spec/addresses",
 ];
+/// And so it is for an annotation whose name ends in one of these.
+const ADDRESS_ANNOTATIONS: &str = "scheme load-balancer-internal load-balancer-name load-balancer-type group.name \
+    ingress.class loadBalancerIPs ~1ips ipv4 ipv6 pip-name eip-allocations static-ip-name address-pool ip-addresses";
 
 /// Whether an update to such an object is judged, which takes the whole of the live one.
 pub fn is_judged(id: &ObjectId) -> bool {
-    matches!(id.known_kind(), Kind::Service | Kind::StatefulSet | Kind::Crd)
+    matches!(
+        id.known_kind(),
+        Kind::Service | Kind::Ingress | Kind::StatefulSet | Kind::Crd
+    ) || id.kind == "Gateway"
+}
+
+fn decides_address(pointer: &str) -> bool {
+    if pointer.starts_with("/metadata/annotations/") {
+        return ADDRESS_ANNOTATIONS.split(' ').any(|end| pointer.ends_with(end));
+    }
+    ADDRESS_FIELDS.iter().any(|field| pointer.starts_with(field))
 }
 
 pub fn dangers(plan: &Plan, snapshot: &Snapshot) -> Result<Vec<String>> {
@@ -41,11 +53,9 @@ pub fn dangers(plan: &Plan, snapshot: &Snapshot) -> Result<Vec<String>> {
 
 fn harm(object: &Object, live: &Value, adopts: bool) -> Option<String> {
     match object.id.known_kind() {
-        Kind::Service if live.text("/spec/type") == "LoadBalancer" => {
+        _ if Loss::all_of(&object.id, live).contains(&Loss::Address) => {
             let changes = diff::fields(object, live, adopts, &[]);
-            let change = changes
-                .iter()
-                .find(|change| ADDRESS_FIELDS.iter().any(|field| change.pointer.ends_with(field)))?;
+            let change = changes.iter().find(|change| decides_address(&change.pointer))?;
             Some(format!(
                 "loses its load balancer's address, because {} changes",
                 change.path
@@ -190,6 +200,24 @@ mod tests {
                 is_harmful("apps/v1", "StatefulSet", set(json!(3), "Delete"), set(replicas, policy)),
                 expected
             );
+        }
+    }
+
+    #[test]
+    fn an_ingress_with_an_address_keeps_it_unless_its_load_balancer_is_replaced() {
+        for (key, expected) in [
+            ("alb.ingress.kubernetes.io/scheme", true),
+            ("cert-manager.io/issuer", false),
+        ] {
+            let [before, after] = ["a", "b"].map(|value| {
+                let mut ingress = body("networking.k8s.io/v1", "Ingress", "a");
+                ingress["metadata"]["annotations"] = json!({key: value});
+                ingress
+            });
+            let (mut live, object) = (applied(&before), Object::new(after, "a test"));
+            assert_eq!(harm(&object, &live, false), None);
+            live["status"] = json!({"loadBalancer": {"ingress": [{"hostname": "lb"}]}});
+            assert_eq!(harm(&object, &live, false).is_some(), expected, "{key}");
         }
     }
 
