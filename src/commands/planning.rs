@@ -171,7 +171,7 @@ impl Survey {
     }
 
     async fn read_surroundings(&mut self, api: &Api, draft: &Plan) -> Result<Surroundings> {
-        let (wanted, needs_sets) = (draft.wanted(self.facts())?, draft.changes_clusters(self.facts())?);
+        let (wanted, needs_sets) = (draft.wanted(self.facts())?, draft.may_affect_sets(self.facts())?);
         // With no namespace there is no Argo CD, and so no set.
         let needs_sets = needs_sets && !self.snapshot.is_absent(&ObjectId::namespace(&self.bootstrap.namespace));
         let pruned_namespaces = draft.pruned_namespaces();

@@ -11,7 +11,7 @@ use crate::argocd::Input;
 use crate::cluster::Detail;
 use crate::config::Config;
 use crate::live::{Dependents, Wanted};
-use crate::object::ObjectId;
+use crate::object::{Kind, ObjectId};
 use crate::state::UnitId;
 
 /// What taking over from other tools adds to a plan.
@@ -27,7 +27,7 @@ pub struct Adoption {
 #[derive(Default)]
 pub struct Surroundings {
     pub adoption: Adoption,
-    /// The ApplicationSets that can delete Applications, if a cluster secret changes.
+    /// The ApplicationSets that can delete Applications, if a cluster secret or a set changes.
     pub sets: Vec<Value>,
     /// Of the objects that are pruned.
     pub dependents: Dependents,
@@ -54,9 +54,11 @@ impl Plan {
     }
 
     /// Whether `Surroundings::sets` has to be read.
-    pub fn changes_clusters(&self, facts: Facts<'_>) -> Result<bool> {
+    pub fn may_affect_sets(&self, facts: Facts<'_>) -> Result<bool> {
         for change in self.changes() {
-            if consent::clusters::is_affected(change, facts.snapshot)? {
+            let changes_set =
+                change.id.is(Kind::ApplicationSet) && change.action.applies() && facts.snapshot.exists(&change.id)?;
+            if changes_set || consent::clusters::is_affected(change, facts.snapshot)? {
                 return Ok(true);
             }
         }

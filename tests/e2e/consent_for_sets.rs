@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::assert_needs_consent;
 use crate::gitops::{application, list_set};
-use crate::testbed::{Cluster, GitServer, Project, eventually, fixture};
+use crate::testbed::{Cluster, GitServer, Project, Tenant, eventually, fixture};
 
 fn await_applications(cluster: &Cluster, expected: &[&str]) {
     eventually(&format!("the Applications {expected:?}"), || {
@@ -109,4 +109,29 @@ fn down_is_refused_while_a_controller_would_outlive_it() {
     );
     project.run("down --yes").exits(0);
     await_applications(&cluster, &["all-green"]);
+}
+
+#[test]
+fn dropping_an_element_from_a_root_set() {
+    let Tenant {
+        name,
+        project,
+        git,
+        audit,
+        ..
+    } = &Tenant::new();
+    git.commit(&[("a/README", ""), ("b/README", "")]);
+    let with = |paths: &[&str]| {
+        project.write(
+            "root.yaml",
+            list_set(name, &application("", git, "", name), paths).to_string(),
+        )
+    };
+    with(&["a"]).up();
+    with(&["a", "b"]).up();
+    assert_needs_consent(
+        audit,
+        with(&["b"]),
+        &format!("may delete Applications: {name} ({name}-a, {name}-b)"),
+    );
 }

@@ -3,16 +3,15 @@
 use anyhow::Result;
 use serde_json::Value;
 
+use super::first_few;
 use super::generators::{Parameters, Transition, may_lose_applications};
 use crate::argocd::clusters::is_cluster_secret;
-use crate::argocd::{Apps, IN_CLUSTER, application_id};
+use crate::argocd::{Apps, IN_CLUSTER, application_id, set_id};
 use crate::json::Fields;
 use crate::live::Snapshot;
 use crate::object::{Kind, ObjectId};
 use crate::plan::{Action, Change, Plan, diff};
 use crate::render::Object;
-
-const MAX_APPS_NAMED: usize = 10;
 
 fn parameters(secret: &Value) -> Parameters {
     let mut parameters = Parameters::new();
@@ -171,27 +170,29 @@ fn at_risk(sets: &[Value], transition: &Transition, apps: &Apps) -> Option<Strin
         };
         ![field(cluster, "name"), field(cluster, "server")].contains(&application.spec.destination.address())
     };
-    let mut words = Vec::new();
-    for set in sets.iter().filter(|set| may_lose_applications(set, transition)) {
-        let namespace = set.text("/metadata/namespace");
-        let mut children = apps.children(&crate::argocd::set_id(namespace, set.name()));
-        children.extend(
-            set.items("/status/resources")
-                .iter()
-                .map(|app| application_id(namespace, app.text("/name"))),
-        );
-        if !children.iter().all(is_elsewhere) {
-            children.retain(|id| !is_elsewhere(id));
-        }
-        let mut names: Vec<String> = children.iter().take(MAX_APPS_NAMED).map(|id| id.name.clone()).collect();
-        if children.len() > MAX_APPS_NAMED {
-            names.push(format!("and {} more", children.len() - MAX_APPS_NAMED));
-        }
-        words.push(if names.is_empty() {
-            set.name().into()
-        } else {
-            format!("{} ({})", set.name(), names.join(", "))
-        });
-    }
+    let at_risk = sets.iter().filter(|set| may_lose_applications(set, transition));
+    let words: Vec<String> = at_risk.map(|set| describe_set(set, apps, is_elsewhere)).collect();
     if words.is_empty() { None } else { Some(words.join(", ")) }
+}
+
+/// Its name and its Applications, less those that are spared unless that is all of them.
+pub(super) fn describe_set(set: &Value, apps: &Apps, is_spared: impl Fn(&ObjectId) -> bool) -> String {
+    let namespace = set.text("/metadata/namespace");
+    let mut children = apps.children(&set_id(namespace, set.name()));
+    children.extend(
+        set.items("/status/resources")
+            .iter()
+            .map(|app| application_id(namespace, app.text("/name"))),
+    );
+    if !children.iter().all(&is_spared) {
+        children.retain(|id| !is_spared(id));
+    }
+    if children.is_empty() {
+        return set.name().into();
+    }
+    format!(
+        "{} ({})",
+        set.name(),
+        first_few(children.iter().map(|id| id.name.clone()).collect())
+    )
 }

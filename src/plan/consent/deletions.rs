@@ -2,14 +2,13 @@
 
 use anyhow::Result;
 
+use super::first_few;
 use crate::json::Fields;
 use crate::live::Dependents;
 use crate::object::{Kind, ObjectId};
 use crate::plan::prune::Loss;
 use crate::plan::{Action, Change, Facts, Plan, UnitPlan};
 use crate::state::UnitId;
-
-const MAX_NAMED: usize = 5;
 
 pub fn dangers(plan: &Plan, facts: Facts<'_>, dependents: &Dependents) -> Result<Vec<String>> {
     let mut dangers = Vec::new();
@@ -73,9 +72,6 @@ fn of_whole_unit(plan: &Plan, unit: &UnitPlan, facts: Facts<'_>) -> Option<Strin
     if pruned.is_empty() {
         return None;
     }
-    let mut names: Vec<String> = pruned.iter().take(MAX_NAMED).map(ToString::to_string).collect();
-    if pruned.len() > MAX_NAMED {
-        names.push(format!("and {} more", pruned.len() - MAX_NAMED));
-    }
-    Some(format!("{cause}, so these are deleted: {}", names.join(", ")))
+    let names = first_few(pruned.iter().map(ToString::to_string).collect());
+    Some(format!("{cause}, so these are deleted: {names}"))
 }

@@ -44,6 +44,15 @@ struct Requirement<'r> {
 }
 
 pub fn may_lose_applications(set: &Value, transition: &Transition) -> bool {
+    readings(set).iter().any(|reading| reading.may_lose(transition))
+}
+
+/// The template expressions and keys that decide which Applications a set generates.
+pub fn deciding_expressions(set: &Value) -> Vec<String> {
+    readings(set).into_iter().flat_map(|reading| reading.deciding).collect()
+}
+
+fn readings(set: &Value) -> Vec<Reading<'_>> {
     let mut names = expressions(set.at("/spec/template/metadata/name"));
     let patch = set.at("/spec/templatePatch");
     if ["metadata:", "metadata\":"]
@@ -52,14 +61,16 @@ pub fn may_lose_applications(set: &Value, transition: &Transition) -> bool {
     {
         names.extend(expressions(patch));
     }
-    set.items("/spec/generators").iter().any(|generator| {
+    let mut readings = Vec::new();
+    for generator in set.items("/spec/generators") {
         let mut reading = Reading {
             deciding: names.clone(),
             ..Reading::default()
         };
         reading.add(generator, &[], None);
-        reading.may_lose(transition)
-    })
+        readings.push(reading);
+    }
+    readings
 }
 
 impl<'s> Reading<'s> {
@@ -264,7 +275,7 @@ fn reads_any(expressions: &[String], parameters: &BTreeSet<String>) -> bool {
 }
 
 /// An expression reads a parameter if it names it, or takes a whole map that has it.
-fn reads(expression: &str, parameter: &str) -> bool {
+pub fn reads(expression: &str, parameter: &str) -> bool {
     let is_word = |letter: char| letter.is_alphanumeric() || "_-".contains(letter);
     let followers = |word: &str| -> Vec<&str> {
         let found = expression

@@ -4,6 +4,7 @@ pub(super) mod clusters;
 mod deletions;
 mod generators;
 mod identity;
+mod set_specs;
 mod updates;
 
 use anyhow::Result;
@@ -18,7 +19,19 @@ pub(super) fn dangers(plan: &Plan, facts: Facts<'_>, surroundings: &Surroundings
     let mut dangers = deletions::dangers(plan, facts, &surroundings.dependents)?;
     dangers.extend(updates::dangers(plan, facts.snapshot)?);
     dangers.extend(clusters::dangers(plan, facts.snapshot, &surroundings.sets)?);
+    dangers.extend(set_specs::dangers(plan, &surroundings.sets, &facts.snapshot.apps));
     Ok(dangers)
+}
+
+fn first_few(mut names: Vec<String>) -> String {
+    const MAX_NAMED: usize = 8;
+    let rest = names.len().saturating_sub(MAX_NAMED);
+    names.truncate(MAX_NAMED);
+    if rest > 0 {
+        format!("{} and {rest} more", names.join(", "))
+    } else {
+        names.join(", ")
+    }
 }
 
 #[cfg(test)]

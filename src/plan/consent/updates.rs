@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde_json::Value;
 
+use super::first_few;
 use crate::json::Fields;
 use crate::live::Snapshot;
 use crate::object::{Kind, ObjectId};
@@ -10,7 +11,6 @@ use crate::plan::prune::Loss;
 use crate::plan::{Action, Plan, diff};
 use crate::render::Object;
 
-const MAX_NAMED: usize = 5;
 /// A load balancer is made anew, at another address, when one of these changes.
 const ADDRESS_FIELDS: [&str; 5] = [
     "/spec/type",
@@ -118,15 +118,9 @@ fn dropped_from_crd(wanted: &Value, live: &Value) -> Option<String> {
     }
     // The shortest paths are the ones that people know.
     dropped.sort_by_key(String::len);
-    let more = if dropped.len() > MAX_NAMED {
-        format!(" and {} more", dropped.len() - MAX_NAMED)
-    } else {
-        String::new()
-    };
-    dropped.truncate(MAX_NAMED);
     Some(format!(
-        "drops {}{more}, which existing objects then lose",
-        dropped.join(", ")
+        "drops {}, which existing objects then lose",
+        first_few(dropped)
     ))
 }
 
