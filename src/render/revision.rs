@@ -10,11 +10,12 @@ use serde_json::json;
 use super::{ConfiguredRelease, Memory, Object, Role};
 use crate::helm::Seed;
 use crate::json::{Fields, base64};
-use crate::live::Seen;
 use crate::object::ObjectId;
 use crate::state::{HookEvent, Key, SeedUse, Unit};
 
 const SEED_KEY: &str = "seed";
+/// Marks a seed that is used as it stands, for when the state that says so is lost.
+const INHERITED_KEY: &str = "inherited";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Occasion {
@@ -55,14 +56,11 @@ impl Revision {
     }
 
     pub fn next(memory: &Memory<'_>, release: &ConfiguredRelease<'_>, digest: &str) -> Result<Self> {
-        let stored = match memory.snapshot.seen(&memory.bootstrap.seed(&release.release_id())) {
-            // It is read whole if the inventory has it.
-            Seen::NotRead | Seen::Absent | Seen::Metadata(_) => None,
-            Seen::Whole(secret) => secret
-                .secret_bytes(SEED_KEY)
-                .and_then(|bytes| bytes.try_into().ok())
-                .map(Key::from_bytes),
-        };
+        // It is read whole if the inventory has it.
+        let live = memory.snapshot.if_whole(&memory.bootstrap.seed(&release.release_id()));
+        let stored = live
+            .and_then(|secret| secret.secret_bytes(SEED_KEY)?.try_into().ok())
+            .map(Key::from_bytes);
         let mut revision = Self::first(release, digest, stored.clone().unwrap_or_else(Key::generate));
         let Some((unit, record)) = memory
             .state
@@ -73,6 +71,9 @@ impl Revision {
             // What is running already, under Helm or under a state that was lost, is upgraded and not installed.
             if memory.running.contains(&release.id) {
                 (revision.number, revision.occasion) = (2, Occasion::Upgrade);
+            }
+            if live.is_some_and(|secret| secret.secret_bytes(INHERITED_KEY).is_some()) {
+                (revision.seed.key, revision.seed_use) = (revision.secret.bytes(), SeedUse::Inherited);
             }
             return Ok(revision);
         };
@@ -120,11 +121,14 @@ impl Revision {
 
     /// It goes before the hooks, so that no value is ever in use without the seed that it came from.
     pub fn seed_secret(&self, id: &ObjectId) -> Object {
-        let body = json!({
+        let mut body = json!({
             "apiVersion": "v1", "kind": "Secret", "type": "argoboot/seed",
             "metadata": {"name": id.name, "namespace": id.namespace},
             "data": {SEED_KEY: base64(self.secret.bytes())},
         });
+        if self.seed_use != SeedUse::Mixed {
+            body["data"][INHERITED_KEY] = base64("true").into();
+        }
         Object {
             role: Role::Prerequisite,
             ..Object::new(body, "the chart's seed")

@@ -73,3 +73,15 @@ fn what_was_lost_before_that_run_comes_back_as_it_was() {
     assert_eq!(cluster.get(root)["spec"]["syncPolicy"]["automated"]["enabled"], false);
     cluster.audit.assert_no_writes(|| drop(project.up()));
 }
+
+#[test]
+fn a_password_from_44c2533_outlives_a_lost_state() {
+    let (cluster, project) = installed_by_44c2533();
+    let password = || cluster.get("secrets/db/db")["data"]["password"].clone();
+    let before = password();
+    project.up();
+    cluster.delete("secrets/argocd/argoboot-default");
+    project.run("up --allow-destroy").exits(0);
+    assert_eq!(password(), before);
+    cluster.audit.assert_no_writes(|| drop(project.up()));
+}
