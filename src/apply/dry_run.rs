@@ -24,6 +24,8 @@ pub struct Findings {
     pub recreations: Recreations,
     /// What this identity may not write, with the server's words.
     pub forbidden: Vec<(ObjectId, String)>,
+    /// What the server refuses now, and may accept once the earlier steps are done.
+    pub doubts: Vec<String>,
 }
 
 /// Fails on what can't be applied at all.
@@ -43,6 +45,7 @@ pub async fn check(api: &Api, plan: &Plan, facts: Facts<'_>, extent: Extent) -> 
     for found in try_join_all(checks).await? {
         findings.recreations.extend(found.recreations);
         findings.forbidden.extend(found.forbidden);
+        findings.doubts.extend(found.doubts);
     }
     Ok(findings)
 }
@@ -57,6 +60,10 @@ async fn check_object(api: &Api, object: &Object, exists: bool, lacks_namespace:
         }
         return match api.dry_run_create(&ObjectId::of(&body), &body).await {
             Err(error) if error.is_invalid() => reject(object, &error),
+            Err(error) if !lacks_namespace && matches!(error.kind, ErrorKind::Denied | ErrorKind::NotAdmitted) => {
+                findings.doubts.push(doubt(object, &error));
+                Ok(findings)
+            }
             _ => Ok(findings),
         };
     }
@@ -72,10 +79,19 @@ async fn check_object(api: &Api, object: &Object, exists: bool, lacks_namespace:
         ErrorKind::Forbidden => findings.forbidden.push((id.clone(), error.message)),
         ErrorKind::Denied if exists => return reject(object, &error),
         _ if error.is_invalid() => return reject(object, &error),
-        // These may well pass once the earlier steps are done.
+        ErrorKind::Denied | ErrorKind::NotAdmitted => findings.doubts.push(doubt(object, &error)),
+        // It lacks something that an earlier step makes, or takes no dry run.
         _ => {}
     }
     Ok(findings)
+}
+
+fn doubt(object: &Object, error: &ApiError) -> String {
+    let reason = object.scrub(&error.message);
+    format!(
+        "the API server refuses {} now, so `up` fails unless an earlier step changes that: {reason}",
+        object.id
+    )
 }
 
 fn reject(object: &Object, error: &ApiError) -> Result<Findings> {

@@ -196,7 +196,12 @@ impl Survey {
 
     /// Asks the API server about each change, which may turn some into recreations. Also returns what this identity may
     /// not write, with the server's words.
-    pub async fn try_out(&mut self, api: &Api, plan: Plan, extent: Extent) -> Result<(Plan, Vec<(ObjectId, String)>)> {
+    pub async fn try_out(
+        &mut self,
+        api: &Api,
+        mut plan: Plan,
+        extent: Extent,
+    ) -> Result<(Plan, Vec<(ObjectId, String)>)> {
         // Both finish, so that the secrets in the live objects are known before any rejection is printed.
         let (details, findings) = tokio::join!(
             self.read_details(api, &plan, extent == Extent::Everything),
@@ -206,8 +211,10 @@ impl Survey {
         let Findings {
             mut recreations,
             forbidden,
+            doubts,
         } = findings?;
         if extent == Extent::Everything {
+            plan.notes.extend(doubts);
             let foreseen = immutable::foresee(&plan, &self.snapshot)?.into_iter();
             recreations.extend(foreseen.filter(|(id, _)| forbidden.iter().any(|(other, _)| other == id)));
         }

@@ -17,7 +17,8 @@ use crate::plan::{self, Action, Change, Facts, NotMade, Plan, UnitPlan, order};
 use crate::progress::Pending;
 use crate::ready::tree::Tree;
 use crate::render::hook;
-use crate::state::{HookEvent, ReleaseRecord, State, UnitId};
+use crate::state::secret_location::SecretLocation;
+use crate::state::{HookEvent, Lifecycle, ReleaseRecord, State, UnitId};
 
 /// Past this, a CRD's changes are counted and not listed.
 const MAX_CRD_FIELDS: usize = 8;
@@ -136,6 +137,18 @@ impl Report {
             for change in &unit.changes {
                 report.objects.push(object(plan, facts, &unit.label, change, result));
             }
+            for warrant in unit.removal.iter().flat_map(|removal| &removal.leftovers) {
+                let is_due = unit.due_hooks().any(|hook| hook.id == warrant.id);
+                if !is_due
+                    && facts
+                        .snapshot
+                        .metadata(&warrant.id)?
+                        .is_some_and(|live| warrant.objection(live).is_none())
+                {
+                    let change = Change::new(&warrant.id, Action::Prune, "a hook left it behind");
+                    report.objects.push(object(plan, facts, &unit.label, &change, result));
+                }
+            }
             for event in &unit.events {
                 for (hook, _) in hook::for_event(&unit.hooks, *event) {
                     let (label, release) = (unit.label.clone(), unit.id.clone());
@@ -212,7 +225,17 @@ fn object(plan: &Plan, facts: Facts<'_>, unit: &str, change: &Change, result: Ou
     if let Some((object, live)) = change.object().zip(facts.snapshot.if_whole(&change.id))
         && (result == Outcome::Planned || change.action == Action::Repair)
     {
-        let old_secrets = facts.previous.entry(&change.id).map_or(&[][..], |entry| &entry.secrets);
+        let anywhere = ["/data", "/spec"].map(|pointer| SecretLocation {
+            pointer: pointer.into(),
+            start: 0,
+            end: 0,
+        });
+        let old_secrets = match facts.previous.entry(&change.id) {
+            // The record of where its secrets are went with the state.
+            Some(entry) if entry.life == Lifecycle::Recovered => &anywhere[..],
+            Some(entry) => &entry.secrets,
+            None => &[],
+        };
         fields = diff::fields(object, live, change.action == Action::Adopt, old_secrets);
         if change.action == Action::Adopt {
             diff::drop_formalities(&mut fields, object, live, plan.declared.get(&change.id));

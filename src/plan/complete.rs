@@ -40,6 +40,14 @@ impl Plan {
         for name in namespaces::in_doubt(self, facts).keys() {
             wanted.push((ObjectId::namespace(name), Detail::Metadata));
         }
+        for removal in self.units.iter().filter_map(|unit| unit.removal.as_ref()) {
+            wanted.extend(
+                removal
+                    .leftovers
+                    .iter()
+                    .map(|warrant| (warrant.id.clone(), Detail::Metadata)),
+            );
+        }
         for change in self.changes() {
             let is_judged = match change.effect {
                 Effect::Delete(_) => Loss::needs_content(&change.id),

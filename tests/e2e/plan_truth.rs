@@ -66,7 +66,9 @@ fn the_plan_is_what_the_audit_log_then_shows() {
     let project = mini(&cluster);
     let secret =
         "---\n{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: '{{ randAlphaNum 9 }}'}}\n";
-    let hooks = hook_job("before", "helm.sh/hook: pre-delete") + &hook_job("after", "helm.sh/hook: post-delete");
+    let hooks = hook_job("before", "helm.sh/hook: pre-delete")
+        + &hook_job("after", "helm.sh/hook: post-delete")
+        + &config_map("left, annotations: {helm.sh/hook: pre-install}", "{}");
     project.chart("db", "1.0.0", &(hooks + secret));
     project.chart(
         "only",
@@ -111,7 +113,8 @@ fn the_plan_is_what_the_audit_log_then_shows() {
         .run("plan")
         .exits(0)
         .says("Job db/before (pre-delete)")
-        .says("Job db/after (post-delete)");
+        .says("Job db/after (post-delete)")
+        .says("ConfigMap db/left (a hook left it behind)");
     assert_plan_is_true(&cluster, &project);
     assert_eq!(assert_plan_is_true(&cluster, &project)["changed"], false);
 }
@@ -201,4 +204,33 @@ fn objects_that_are_leaving_do_not_count_toward_the_limit() {
         json!({"create": 5000, "prune": 2})
     );
     with("new", 5001).run("plan").exits(1).says("past the limit of 5000");
+}
+
+#[test]
+fn the_plan_notes_a_refusal_by_admission_and_hides_what_a_lost_state_knew_to_be_secret() {
+    let cluster = Cluster::start();
+    let mut project = Project::on(
+        &cluster,
+        &format!("{NO_ARGOCD}secrets: {{token: {{env: TOKEN}}}}\nmanifests: [m.yaml.tera]"),
+    );
+    project
+        .set("TOKEN", "first-93ab11")
+        .write("m.yaml.tera", config_map("c", "\n  k: {{ secrets.token }}"))
+        .up();
+    cluster.delete("secrets/argocd/argoboot-test");
+    project.write("m.yaml.tera", config_map("c", "{k: plain}"));
+    project.run("plan").exits(0).says("data.k").never_says("first-93ab11");
+
+    let enforced = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
+    cluster.patch("namespaces/default", "someone", enforced);
+    let spec = "{containers: [{name: a, image: registry.invalid/a}]}";
+    project.append(
+        "m.yaml.tera",
+        &format!("---\napiVersion: v1\nkind: Pod\nmetadata: {{name: p, namespace: default}}\nspec: {spec}\n"),
+    );
+    project
+        .run("plan")
+        .exits(0)
+        .says("the API server refuses Pod default/p now")
+        .says("PodSecurity");
 }
