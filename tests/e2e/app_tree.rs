@@ -56,7 +56,8 @@ fn a_generated_application_with_a_missing_path_is_not_ready() {
 
     project
         .write("root.yaml", list_set(name, &template, &[]).to_string())
-        .up()
+        .run("up --allow-destroy")
+        .exits(0)
         .says("generates no Applications");
     project.run("status").exits(0).says("it generates no Applications");
 }
