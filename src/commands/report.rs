@@ -302,19 +302,13 @@ fn unvalidated_note(plan: &Plan, discovery: &Discovery) -> Option<String> {
     let waiting = plan
         .changes()
         .filter(|change| change.action.applies() && order::awaits_crd(plan, &change.id, discovery));
-    let mut names: Vec<String> = waiting.map(|change| change.id.to_string()).collect();
+    let names: Vec<String> = waiting.map(|change| change.id.to_string()).collect();
     if names.is_empty() {
         return None;
     }
-    let more = if names.len() > MAX_NAMED {
-        format!(" and {} more", names.len() - MAX_NAMED)
-    } else {
-        String::new()
-    };
-    names.truncate(MAX_NAMED);
+    let names = plan::first_of(names, MAX_NAMED);
     Some(format!(
-        "these can't be validated until their CRDs are applied: {}{more}",
-        names.join(", ")
+        "these can't be validated until their CRDs are applied: {names}"
     ))
 }
 

@@ -23,3 +23,14 @@ pub use decide::drift;
 pub use draft::draft;
 pub use model::{Action, Change, Effect, Facts, Intent, NotMade, Plan, Removal, Retirement, UnitPlan};
 pub use prune::Warrant;
+
+/// At most `limit` of the names, and how many more there are.
+pub fn first_of(mut names: Vec<String>, limit: usize) -> String {
+    let rest = names.len().saturating_sub(limit);
+    names.truncate(limit);
+    if rest > 0 {
+        format!("{} and {rest} more", names.join(", "))
+    } else {
+        names.join(", ")
+    }
+}

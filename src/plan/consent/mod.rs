@@ -23,15 +23,8 @@ pub(super) fn dangers(plan: &Plan, facts: Facts<'_>, surroundings: &Surroundings
     Ok(dangers)
 }
 
-fn first_few(mut names: Vec<String>) -> String {
-    const MAX_NAMED: usize = 8;
-    let rest = names.len().saturating_sub(MAX_NAMED);
-    names.truncate(MAX_NAMED);
-    if rest > 0 {
-        format!("{} and {rest} more", names.join(", "))
-    } else {
-        names.join(", ")
-    }
+fn first_few(names: Vec<String>) -> String {
+    super::first_of(names, 8)
 }
 
 #[cfg(test)]
