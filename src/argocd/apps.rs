@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use futures::future::{select_all, try_join_all};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::application::Destination;
 use super::{Application, ApplicationSet, Component, IN_CLUSTER, Metadata, SyncStatus, application_id, set_id};
-use crate::cluster::{Api, Detail};
+use crate::cluster::{Api, ApiResult, Detail};
 use crate::config::Config;
 use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
@@ -80,21 +81,29 @@ async fn list<T: DeserializeOwned>(api: &Api, all: &ObjectId) -> Result<(Vec<T>,
     }
 }
 
+/// The workloads of Argo CD's components.
+pub async fn workloads(api: &Api, namespace: &str) -> ApiResult<Vec<(ObjectId, Component, Value)>> {
+    let kinds = ["Deployment", "StatefulSet"].map(|kind| ObjectId::all("apps/v1", kind, namespace));
+    let lists = try_join_all(kinds.iter().map(|all| api.list(all, Component::SELECTOR, Detail::Full))).await?;
+    let mut found = Vec::new();
+    for (all, listed) in kinds.iter().zip(lists) {
+        for workload in listed {
+            if let Some(component) = Component::of(&workload) {
+                found.push((all.named(workload.name()), component, workload));
+            }
+        }
+    }
+    Ok(found)
+}
+
 /// Those that run, and those that are stopped. An identity that may not see the workloads learns nothing of them.
 async fn components(api: &Api, namespace: &str) -> (BTreeSet<Component>, BTreeMap<Component, ObjectId>) {
-    let kinds = ["Deployment", "StatefulSet"].map(|kind| ObjectId::all("apps/v1", kind, namespace));
-    let lists = try_join_all(kinds.iter().map(|all| api.list(all, Component::SELECTOR, Detail::Full))).await;
     let (mut stopped, mut running) = (BTreeMap::new(), BTreeSet::new());
-    for (all, workloads) in kinds.iter().zip(lists.unwrap_or_default()) {
-        for workload in workloads {
-            let Some(component) = Component::of(&workload) else {
-                continue;
-            };
-            if workload.number("/spec/replicas") > 0 && workload.number("/status/readyReplicas") > 0 {
-                running.insert(component);
-            } else {
-                stopped.insert(component, all.named(workload.name()));
-            }
+    for (id, component, workload) in workloads(api, namespace).await.unwrap_or_default() {
+        if workload.number("/spec/replicas") > 0 && workload.number("/status/readyReplicas") > 0 {
+            running.insert(component);
+        } else {
+            stopped.insert(component, id);
         }
     }
     stopped.retain(|component, _| !running.contains(component));

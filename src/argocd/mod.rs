@@ -16,7 +16,7 @@ pub mod spoke;
 
 pub use application::{Application, Health, Phase, Resource, SyncStatus};
 pub use application_set::ApplicationSet;
-pub use apps::{Apps, Home};
+pub use apps::{Apps, Home, workloads};
 pub use component::Component;
 pub use hand_over::{SYNC_MANAGER, TRACKING_ANNOTATION, marked_by};
 pub use input::{Input, Registration};

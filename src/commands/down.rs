@@ -7,11 +7,10 @@ use serde::Serialize;
 
 use super::{Asker, Session};
 use crate::apply::{self, Spared, Writer, prepare};
-use crate::argocd::{Component, Home};
+use crate::argocd::{self, Home};
 use crate::cluster::{Api, Detail};
 use crate::config::Config;
 use crate::error::with_hint;
-use crate::json::Fields;
 use crate::live::{Dependents, Snapshot, Syncing, Wanted, detail_for, recovery};
 use crate::object::ObjectId;
 use crate::plan::{Action, Facts, Intent, Plan, UnitPlan, consent, teardown};
@@ -180,22 +179,16 @@ impl Down<'_> {
 
 /// Whether Argo CD may go on running after the plan. One that isn't the bootstrap's, or can't be seen, may.
 async fn leaves_a_controller(api: &Api, plan: &Plan) -> Result<bool> {
+    let workloads = match argocd::workloads(api, &plan.bootstrap.namespace).await {
+        Err(error) if error.is_refusal() => return Ok(true),
+        listed => listed?,
+    };
     let mut deletes_one = false;
-    for kind in ["Deployment", "StatefulSet"] {
-        let all = ObjectId::all("apps/v1", kind, &plan.bootstrap.namespace);
-        let workloads = match api.list(&all, Component::SELECTOR, Detail::Full).await {
-            Err(error) if error.is_refusal() => return Ok(true),
-            listed => listed?,
-        };
-        for workload in workloads
-            .iter()
-            .filter(|workload| Component::of(workload).is_some_and(Component::is_controller))
-        {
-            if !plan.deletes(&all.named(workload.name())) {
-                return Ok(true);
-            }
-            deletes_one = true;
+    for (id, ..) in workloads.iter().filter(|(_, component, _)| component.is_controller()) {
+        if !plan.deletes(id) {
+            return Ok(true);
         }
+        deletes_one = true;
     }
     Ok(!deletes_one && plan.next.argocd().is_none())
 }
