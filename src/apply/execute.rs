@@ -14,7 +14,7 @@ use super::tree_wait::TreeWait;
 use super::{Spared, Writer, runner, take_fields};
 use crate::cluster::{Api, Detail, Propagation};
 use crate::json::Fields;
-use crate::live::{Seen, Snapshot, detail_for};
+use crate::live::{Snapshot, detail_for};
 use crate::object::{Kind, ObjectId};
 use crate::plan::order::{self, Step};
 use crate::plan::{Action, Change, Effect, Plan, UnitPlan, Warrant};
@@ -205,10 +205,8 @@ impl Executor<'_> {
 
     async fn run_hooks(&self, writer: Writer<'_>, unit: &UnitPlan, event: HookEvent) -> Result<()> {
         // Adoption replaces nothing that it can take over as it stands.
-        let is_adopted = |id: &ObjectId| {
-            let exists = matches!(self.snapshot.seen(id), Seen::Metadata(_) | Seen::Whole(_));
-            self.plan.intent.adopts && !hook::runs(id) && exists
-        };
+        let is_adopted =
+            |id: &ObjectId| self.plan.intent.adopts && !hook::runs(id) && self.snapshot.if_read(id).is_some();
         let ids = hook::for_event(&unit.hooks, event)
             .into_iter()
             .map(|(object, _)| &object.id);
