@@ -1,10 +1,11 @@
 //! Child processes that can't outlive the test.
 
 use std::fs::File;
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
+
+use tokio::net::TcpSocket;
 
 use super::tools;
 
@@ -75,10 +76,15 @@ impl Drop for Daemon {
 /// From below the range of outgoing connections, so that none takes the port before the program does.
 pub fn free_port() -> u16 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
-    let candidates =
-        std::iter::repeat_with(|| 10_000 + (std::process::id() * 997 + NEXT.fetch_add(1, Ordering::Relaxed)) % 20_000);
-    candidates
-        .map(|port| port as u16)
-        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
-        .unwrap()
+    loop {
+        let offset = (std::process::id() * 997 + NEXT.fetch_add(1, Ordering::Relaxed)) % 20_000;
+        let port = 10_000 + offset as u16;
+        // The probe must not listen: a child that another thread is just starting holds a copy of it until `exec`,
+        // and a copy that listens would keep the port's real user out.
+        let probe = TcpSocket::new_v4().unwrap();
+        probe.set_reuseaddr(true).unwrap();
+        if probe.bind(([127, 0, 0, 1], port).into()).is_ok() {
+            return port;
+        }
+    }
 }
