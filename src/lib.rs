@@ -42,6 +42,7 @@ pub mod config;
 // Shared by every layer.
 mod aws;
 mod error;
+mod field_set;
 mod json;
 mod masking;
 mod object;

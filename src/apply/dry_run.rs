@@ -1,7 +1,10 @@
 //! Asks the API server about each change before any is made, so that what it would reject leaves nothing half done.
 
+use std::borrow::Cow;
+
 use anyhow::{Result, bail};
 use futures::future::try_join_all;
+use serde_json::Value;
 
 use crate::cluster::{Api, ApiError, ErrorKind};
 use crate::object::{Kind, ObjectId};
@@ -38,7 +41,8 @@ pub async fn check(api: &Api, plan: &Plan, facts: Facts<'_>, extent: Extent) -> 
         let is_worth_it = exists || extent == Extent::Everything || (facts.has_stored_state && !id.is(Kind::Crd));
         if is_worth_it && !order::awaits_crd(plan, id, &discovery) {
             let lacks_namespace = facts.snapshot.is_absent(&ObjectId::namespace(&id.namespace));
-            checks.push(check_object(api, object, exists, lacks_namespace));
+            let live = facts.snapshot.if_read(id).filter(|_| exists);
+            checks.push(check_object(api, object, live, lacks_namespace));
         }
     }
     let mut findings = Findings::default();
@@ -50,8 +54,8 @@ pub async fn check(api: &Api, plan: &Plan, facts: Facts<'_>, extent: Extent) -> 
     Ok(findings)
 }
 
-async fn check_object(api: &Api, object: &Object, exists: bool, lacks_namespace: bool) -> Result<Findings> {
-    let (id, mut findings) = (&object.id, Findings::default());
+async fn check_object(api: &Api, object: &Object, live: Option<&Value>, lacks_namespace: bool) -> Result<Findings> {
+    let (id, exists, mut findings) = (&object.id, live.is_some(), Findings::default());
     // A hook is made anew, whatever is there.
     if lacks_namespace || object.hook().is_some() {
         let mut body = object.body.clone();
@@ -67,7 +71,12 @@ async fn check_object(api: &Api, object: &Object, exists: bool, lacks_namespace:
             _ => Ok(findings),
         };
     }
-    let Err(error) = api.dry_run(id, &object.body).await else {
+    // A dry run can't first let go of an ignored field, so it would try to remove it.
+    let mut body = Cow::Borrowed(&object.body);
+    for pattern in &object.ignored {
+        pattern.fill_everywhere(body.to_mut(), live.unwrap_or(&Value::Null));
+    }
+    let Err(error) = api.dry_run(id, &body).await else {
         return Ok(findings);
     };
     match &error.kind {

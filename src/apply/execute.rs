@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
@@ -11,7 +11,7 @@ use super::prepare::{namespace_object, retire};
 use super::refresh::Refresher;
 use super::remove::Remover;
 use super::tree_wait::TreeWait;
-use super::{Spared, Writer, runner, take_fields};
+use super::{Spared, Writer, runner};
 use crate::cluster::{Api, Detail, Propagation};
 use crate::json::Fields;
 use crate::live::{Snapshot, detail_for};
@@ -150,9 +150,7 @@ impl Executor<'_> {
 
     async fn apply(&self, writer: Writer<'_>, change: &Change, object: &Object) -> Result<()> {
         let id = &change.id;
-        if change.action == Action::Adopt {
-            self.take_fields(writer, id).await?;
-        } else if change.action == Action::Recreate
+        if change.action == Action::Recreate
             && let Some(live) = self.snapshot.whole(id)?
         {
             // A StatefulSet's pods can pass to its successor, and go on running, if the selector still finds them.
@@ -170,7 +168,14 @@ impl Executor<'_> {
         } else {
             detail_for(id, &self.plan.bootstrap)
         };
-        let applied = writer.apply(object, detail).await?;
+        let applied = match self.snapshot.if_read(id) {
+            Some(live) if change.action != Action::Recreate => {
+                writer
+                    .update(object, live, change.action == Action::Adopt, detail)
+                    .await?
+            }
+            _ => writer.apply(object, detail).await?,
+        };
 
         let mut state = self.ledger.state.borrow_mut();
         if let Some(entry) = state.entry_mut(id)
@@ -179,6 +184,7 @@ impl Executor<'_> {
         {
             let probe = probe.clone();
             let fingerprint = probe.fingerprint(&self.plan.next.key, &applied);
+            entry.fields = probe.field_names(&applied);
             entry.life = Lifecycle::Applied {
                 hash: hash.clone(),
                 probe,
@@ -194,23 +200,17 @@ impl Executor<'_> {
         Ok(())
     }
 
-    async fn take_fields(&self, writer: Writer<'_>, id: &ObjectId) -> Result<()> {
-        let edit = |live: &Value| Some(json!({"metadata": take_fields::metadata_patch(id, live)?}));
-        writer
-            .writes()
-            .edit(id, self.snapshot.if_read(id), edit)
-            .await
-            .with_context(|| format!("can't adopt {id}"))
-    }
-
     async fn run_hooks(&self, writer: Writer<'_>, unit: &UnitPlan, event: HookEvent) -> Result<()> {
         // Adoption replaces nothing that it can take over as it stands.
         let is_adopted =
             |id: &ObjectId| self.plan.intent.adopts && !hook::runs(id) && self.snapshot.if_read(id).is_some();
-        let ids = hook::for_event(&unit.hooks, event)
-            .into_iter()
-            .map(|(object, _)| &object.id);
-        try_join_all(ids.filter(|id| is_adopted(id)).map(|id| self.take_fields(writer, id))).await?;
+        let mut adoptions = Vec::new();
+        for (object, _) in hook::for_event(&unit.hooks, event) {
+            if let Some(live) = self.snapshot.if_read(&object.id).filter(|_| is_adopted(&object.id)) {
+                adoptions.push(writer.take_fields(object, live, true));
+            }
+        }
+        try_join_all(adoptions).await?;
         let is_first = unit.events.first() == Some(&event);
         writer
             .run_hooks(&unit.hooks, event, |id| {

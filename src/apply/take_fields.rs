@@ -1,12 +1,14 @@
-//! Moves the fields of an installer, or of Argo CD's syncs, into our `managedFields` entry.
+//! Rewrites an object's `managedFields` before it is applied.
 
 use serde_json::{Map, Value, json};
 
-use crate::argocd::{ARGOCD_SECRET, SIGNING_KEY, SYNC_MANAGER, TRACKING_ANNOTATION};
+use crate::argocd::{ARGOCD_SECRET, SIGNING_KEY, TRACKING_ANNOTATION};
+use crate::field_set;
 use crate::json::Fields;
-use crate::live::ownership::is_installer;
-use crate::object::{Kind, MANAGER, ObjectId};
-use crate::state::our_fields;
+use crate::live::ownership::is_replaced_by_adoption;
+use crate::object::{Kind, MANAGER};
+use crate::plan::dropped::{self, SPARED_MANAGER};
+use crate::render::Object;
 
 /// What argocd-server puts in its Secret.
 const GENERATED_KEYS: [&str; 5] = [
@@ -17,65 +19,47 @@ const GENERATED_KEYS: [&str; 5] = [
     "tls.key",
 ];
 
-/// A metadata patch that moves the installers' fields into our entry, so that what leaves the config later really goes.
-/// What Argo CD synced is adopted only to reclaim it, so its fields move too. Controllers keep theirs: taking
-/// argocd-server's would delete `server.secretkey`.
-pub fn metadata_patch(id: &ObjectId, live: &Value) -> Option<Value> {
-    let is_taken = |entry: &Value| {
-        let manager = entry.text("/manager");
-        entry["subresource"].is_null() && (is_installer(manager) || manager == SYNC_MANAGER)
-    };
-    let entries = live.items("/metadata/managedFields");
-    let is_tracked = live.annotation(TRACKING_ANNOTATION).is_some();
-    if !entries.iter().any(is_taken) && !is_tracked {
-        return None;
+/// The merge patch that `live` needs before the object is applied, if any.
+pub fn patch(object: &Object, live: &Value, adopts: bool) -> Option<Value> {
+    let before = live.items("/metadata/managedFields");
+    let mut managers = dropped::managers_for(object, live, adopts).unwrap_or_else(|| before.to_vec());
+    if adopts {
+        managers = adopted(object, managers);
     }
-    let (ours, mut fields) = (our_fields(live), json!({}));
-    let (moved, kept): (Vec<&Value>, Vec<&Value>) = entries.iter().partition(|entry| is_taken(entry) || *entry == ours);
-    for entry in moved {
-        unite(&mut fields, &entry["fieldsV1"]);
+    let mut metadata = Map::new();
+    if managers != before {
+        metadata.insert("managedFields".into(), managers.into());
     }
-    crate::json::remove_pointer(&mut fields, "/f:status");
-    // A restored argocd-secret has these under the installer's name. With no manager at all, they would go too.
-    let mut generated = Map::new();
-    if id.is(Kind::Secret) && id.name == ARGOCD_SECRET {
-        for key in GENERATED_KEYS {
-            if let Some(field) = crate::json::remove_pointer(&mut fields, &format!("/f:data/f:{key}")) {
-                generated.insert(format!("f:{key}"), field);
-            }
-        }
+    if adopts && live.annotation(TRACKING_ANNOTATION).is_some() {
+        metadata.insert("annotations".into(), json!({TRACKING_ANNOTATION: null}));
     }
-    let entry = |manager: &str, operation: &str, fields: Value| {
-        let version = &id.api_version;
-        json!({"manager": manager, "operation": operation, "apiVersion": version, "fieldsType": "FieldsV1", "fieldsV1": fields})
-    };
-    let mut managers: Vec<Value> = kept.into_iter().cloned().collect();
-    managers.push(entry(MANAGER, "Apply", fields));
-    if !generated.is_empty() {
-        managers.push(entry("argoboot-spared", "Update", json!({"f:data": generated})));
-    }
-    let mut patch = json!({"managedFields": managers});
-    if is_tracked {
-        patch["annotations"] = json!({TRACKING_ANNOTATION: null});
-    }
-    Some(patch)
+    (!metadata.is_empty()).then(|| json!({"metadata": metadata}))
 }
 
-/// In a field set, `{}` is a member with no children, and `.` marks one that has children too.
-fn unite(set: &mut Value, other: &Value) {
-    let Value::Object(members) = set else { return };
-    for (key, incoming) in other.entries("") {
-        match members.get_mut(key) {
-            None => {
-                members.insert(key.clone(), incoming.clone());
-            }
-            Some(present) if *present == *incoming => {}
-            Some(present) => {
-                if *present == json!({}) || *incoming == json!({}) {
-                    unite(present, &json!({".": {}}));
-                }
-                unite(present, incoming);
+/// Moves the installers' fields into our entry, so that what leaves the config later really goes. What Argo CD synced
+/// is adopted only to reclaim it, so its fields move too. Controllers keep theirs: taking argocd-server's would delete
+/// `server.secretkey`.
+fn adopted(object: &Object, managers: Vec<Value>) -> Vec<Value> {
+    let (mut kept, mut fields) = (Vec::new(), json!({}));
+    for entry in managers {
+        if is_replaced_by_adoption(&entry) {
+            field_set::unite(&mut fields, &entry["fieldsV1"]);
+        } else {
+            kept.push(entry);
+        }
+    }
+    field_set::remove(&mut fields, &["f:status".into()]);
+    // A restored argocd-secret has these under the installer's name. With no manager at all, they would go too.
+    let mut generated = json!({});
+    if object.id.is(Kind::Secret) && object.id.name == ARGOCD_SECRET {
+        for key in GENERATED_KEYS {
+            let path = ["f:data".to_owned(), format!("f:{key}")];
+            if let Some(members) = field_set::remove(&mut fields, &path) {
+                field_set::insert(&mut generated, &path, &members);
             }
         }
     }
+    dropped::add_fields(&mut kept, object, (MANAGER, "Apply"), fields);
+    dropped::add_fields(&mut kept, object, (SPARED_MANAGER, "Update"), generated);
+    kept
 }

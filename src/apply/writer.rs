@@ -2,13 +2,17 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
+use super::take_fields;
 use crate::argocd::HOOK_FINALIZER;
 use crate::cluster::{Api, Deletion, Detail, ErrorKind, Gate, Precondition, Propagation, Writes};
+use crate::error::with_hint;
+use crate::field_set;
 use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
+use crate::plan::dropped;
 use crate::ready;
 use crate::render::Object;
 use crate::retry::Backoff;
@@ -54,6 +58,38 @@ impl Writer<'_> {
                 bail!("{}: can't apply {}: {message}", object.source, object.id);
             }
         }
+    }
+
+    /// Applies the object over `live`, and checks that what it drops is gone.
+    pub async fn update(&self, object: &Object, live: &Value, adopts: bool, detail: Detail) -> Result<Value> {
+        self.take_fields(object, live, adopts).await?;
+        let applied = self.apply(object, detail).await?;
+        let survivors = dropped::survivors(object, live, &applied);
+        if field_set::is_leaf(&survivors) {
+            return Ok(applied);
+        }
+        // Somebody has laid claim to them since the object was read.
+        let again = Object {
+            claimed_fields: Some(survivors),
+            ..object.clone()
+        };
+        self.take_fields(&again, &applied, false).await?;
+        let reapplied = self.apply(&again, detail).await?;
+        let survivors = dropped::survivors(&again, &applied, &reapplied);
+        ensure!(
+            field_set::is_leaf(&survivors),
+            with_hint(
+                format!("{} keeps fields that the config has dropped: {survivors}", object.id),
+                "something puts them back; list them under `ignore`, or stop it"
+            )
+        );
+        Ok(reapplied)
+    }
+
+    pub async fn take_fields(&self, object: &Object, live: &Value, adopts: bool) -> Result<()> {
+        let patch = |live: &Value| take_fields::patch(object, live, adopts);
+        let edited = self.writes().edit(&object.id, Some(live), patch).await;
+        edited.with_context(|| format!("can't change the field managers of {}", object.id))
     }
 
     /// `edit` sees the object's metadata, and returns a merge patch, or `None` if there is nothing to do.

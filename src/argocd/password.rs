@@ -10,9 +10,9 @@ use crate::helm::Seed;
 use crate::json::{Fields, base64, map_at};
 use crate::object::MANAGER;
 
-const HASH: &str = "admin.password";
+pub const HASH: &str = "admin.password";
 /// Argo CD rejects every session from before this time.
-const CHANGED_AT: &str = "admin.passwordMtime";
+pub const CHANGED_AT: &str = "admin.passwordMtime";
 /// Argo CD's own cost.
 const COST: u32 = 10;
 

@@ -36,6 +36,12 @@ pub fn is_installer(manager: &str) -> bool {
     NAMES.contains(&manager) || manager.starts_with("terraform-provider-")
 }
 
+/// Whether `--adopt` and `--reclaim` take over the fields in this entry of `managedFields`.
+pub fn is_replaced_by_adoption(entry: &Value) -> bool {
+    let manager = entry.text("/manager");
+    entry["subresource"].is_null() && (is_installer(manager) || manager == crate::argocd::SYNC_MANAGER)
+}
+
 /// Words for who made an object that isn't ours.
 pub fn describe_owner(live: &Value) -> String {
     match (

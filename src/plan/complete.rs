@@ -49,9 +49,9 @@ impl Plan {
             );
         }
         for change in self.changes() {
-            let is_judged = match change.effect {
+            let is_judged = match &change.effect {
                 Effect::Delete(_) => Loss::needs_content(&change.id),
-                Effect::Apply(..) => consent::is_judged(&change.id),
+                Effect::Apply(object, _) => consent::is_judged(&change.id) || !object.ignored.is_empty(),
                 Effect::None | Effect::SetKeys(_) => false,
             };
             if is_judged || consent::clusters::is_affected(change, facts.snapshot)? {
@@ -81,6 +81,22 @@ impl Plan {
             .collect()
     }
 
+    /// Leaving a field out of a list that is replaced whole would delete it.
+    fn keep_ignored_values(&mut self, facts: Facts<'_>) -> Result<()> {
+        for change in self.units.iter_mut().flat_map(|unit| &mut unit.changes) {
+            if let Effect::Apply(object, _) = &mut change.effect
+                && !object.ignored.is_empty()
+                && let Some(live) = facts.snapshot.whole(&change.id)?
+            {
+                let held = crate::field_set::held_in(live);
+                for pattern in &object.ignored {
+                    pattern.fill_whole_values(&mut object.body, live, &held);
+                }
+            }
+        }
+        Ok(())
+    }
+
     pub fn complete(mut self, config: &Config, facts: Facts<'_>, mut surroundings: Surroundings) -> Result<Self> {
         self.next.check_size()?;
         let Adoption {
@@ -92,6 +108,7 @@ impl Plan {
         if let Some(clusters) = self.units.iter_mut().find(|unit| unit.id == UnitId::Clusters) {
             clusters.changes.extend(replaced);
         }
+        self.keep_ignored_values(facts)?;
         let namespaces = namespaces::to_make(&self, facts)?;
         consent::refuse_unnamed_guest(&self, config)?;
         let mismatch = consent::identity_mismatch(facts.previous, config).filter(|_| !self.intent.renames);

@@ -5,11 +5,12 @@ use serde_json::Value;
 
 use super::{Action, Change, Effect, Facts};
 use crate::error::with_hint;
-use crate::json::{Fields, child_pointer, map_at, remove_pointer};
+use crate::json::{Fields, child_pointer, map_at};
 use crate::live::{Syncing, ownership};
 use crate::object::{Kind, MANAGER, OVERLAY_ANNOTATION, ObjectId};
 use crate::render::Object;
-use crate::state::{Entry, Lifecycle, Probe, placeholder_keys, secret_location};
+use crate::render::ignore::Pattern;
+use crate::state::{Entry, Lifecycle, Probe, our_fields, placeholder_keys, secret_location};
 
 pub struct Decision {
     pub change: Change,
@@ -140,7 +141,12 @@ pub fn object(facts: Facts<'_>, mut object: Object, unit: Circumstances<'_>) -> 
     };
 
     let change = Change::new(&id, action, reason);
-    if let Some(entry) = intact.filter(|_| action == Action::Unchanged) {
+    if let Some(mut entry) = intact.filter(|_| action == Action::Unchanged) {
+        if entry.fields.is_none()
+            && let Some(live) = presence.live()
+        {
+            entry.fields = Probe::of(&id, &object.body).field_names(live);
+        }
         return Ok(Decision {
             change,
             entry: Entry {
@@ -158,6 +164,7 @@ pub fn object(facts: Facts<'_>, mut object: Object, unit: Circumstances<'_>) -> 
     }
     if let Some(live) = presence.live() {
         yield_placeholders(&mut object, live);
+        object.claimed_fields = before.and_then(|before| forgotten_fields(before, live));
     }
     let change = Change {
         effect: Effect::Apply(Box::new(object), probe),
@@ -204,6 +211,16 @@ fn if_intact(facts: Facts<'_>, entry: &Entry, object: &Object) -> Result<Option<
     Ok(Some(Entry { life, ..entry.clone() }))
 }
 
+/// The fields that we set, where others may hold them without having changed them: in an object that was restored, and
+/// in one that Argo CD rewrites.
+fn forgotten_fields(before: &Entry, live: &Value) -> Option<Value> {
+    let is_restored = before.uid.as_deref() != Some(live.uid()) || our_fields(live).is_null();
+    if !is_restored && !before.id.known_kind().is_argocd_resource() {
+        return None;
+    }
+    serde_json::from_str(before.fields.as_deref()?).ok()
+}
+
 fn new_entry(object: &Object, uid: Option<String>, life: Lifecycle) -> Entry {
     let expires = object.id.is(Kind::Job) && !object.body.at("/spec/ttlSecondsAfterFinished").is_null();
     Entry {
@@ -219,6 +236,7 @@ fn pending_entry(object: &Object, hash: String, before: Option<&Entry>) -> Entry
         before.and_then(|before| before.uid.clone()),
         Lifecycle::Pending { hash },
     );
+    entry.fields = before.and_then(|before| before.fields.clone());
     // Until the write succeeds, the live object still has its secrets where they were.
     entry.secrets = before.map(|before| before.secrets.clone()).unwrap_or_default();
     for location in secret_location::find(&object.id, &object.body) {
@@ -260,7 +278,9 @@ fn yield_placeholders(object: &mut Object, live: &Value) {
             |entry: &Value| entry["manager"] != MANAGER && !entry["fieldsV1"]["f:data"][format!("f:{key}")].is_null();
         // An installer's value would go with its fields when they are adopted.
         if ownership::main_entries(live).any(|entry| fills(entry) && !ownership::is_installer(entry.text("/manager"))) {
-            remove_pointer(&mut object.body, &child_pointer("/data", &key));
+            let placeholder = Pattern::new(&child_pointer("/data", &key));
+            placeholder.remove_from(&mut object.body);
+            object.ignored.push(placeholder);
         }
     }
 }

@@ -5,9 +5,9 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::argocd::SYNC_MANAGER;
+use crate::field_set::{has_key, item_key};
 use crate::json::{Fields, child_pointer, map_at, without_zeros};
-use crate::live::ownership::is_installer;
+use crate::live::ownership::is_replaced_by_adoption;
 use crate::masking::{self, MASK};
 use crate::object::{Kind, MANAGER, OVERLAY_ANNOTATION, OWNER_LABEL};
 use crate::render::Object;
@@ -56,15 +56,17 @@ pub fn removed_pointers(object: &Object, live: &Value, adopts: bool) -> Vec<Stri
 
 /// With `adopts`, the installers' fields count as ours. `old_secrets` is where the live object holds secrets.
 pub fn fields(object: &Object, live: &Value, adopts: bool, old_secrets: &[SecretLocation]) -> Vec<FieldChange> {
-    let holders = live
-        .items("/metadata/managedFields")
+    let settled = super::dropped::managers_for(object, live, adopts);
+    let holders = settled
+        .as_deref()
+        .unwrap_or(live.items("/metadata/managedFields"))
         .iter()
         .filter(|entry| entry["subresource"] != "status")
         .map(|entry| {
             let name = entry.text("/manager");
             Holder {
                 name,
-                is_ours: name == MANAGER || (adopts && (is_installer(name) || name == SYNC_MANAGER)),
+                is_ours: name == MANAGER || (adopts && is_replaced_by_adoption(entry)),
                 fields: &entry["fieldsV1"],
             }
         });
@@ -122,17 +124,6 @@ fn below<'h>(holders: &[Holder<'h>], pick: impl Fn(&str) -> bool) -> Vec<Holder<
             .map(|(_, fields)| Holder { fields, ..*holder }),
     };
     holders.iter().filter_map(step).collect()
-}
-
-/// The key in a set member such as `k:{"name":"server"}`.
-fn item_key(member: &str) -> Option<Value> {
-    serde_json::from_str(member.strip_prefix("k:")?).ok()
-}
-
-/// A key's field that `item` leaves out, as a port does its protocol, is a default.
-fn has_key(item: &Value, key: &Value) -> bool {
-    key.entries("")
-        .all(|(field, value)| item[field] == *value || item[field].is_null())
 }
 
 impl Walk<'_> {

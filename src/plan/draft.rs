@@ -85,7 +85,7 @@ pub fn draft(config: &Config, desired: Desired, facts: Facts<'_>, unregistered: 
     for (id, after) in order::reliance(&units, &next, &desired.discovery) {
         next.units.entry(id).and_modify(|unit| unit.after = after);
     }
-    let changes_state = !facts.has_stored_state || without_answers(facts.previous) != without_answers(&next);
+    let changes_state = !facts.has_stored_state || worth_saving(facts.previous) != worth_saving(&next);
     let plan = Plan {
         changes_state,
         unregistered,
@@ -368,9 +368,10 @@ fn refuse_conflicts(conflicts: &[String]) -> Result<()> {
     ))
 }
 
-/// An answer that changed, and changed no object, isn't worth a write.
-fn without_answers(state: &State) -> State {
+/// An answer that changed, and changed no object, isn't worth a write. Nor are the names of fields.
+fn worth_saving(state: &State) -> State {
     let mut state = state.clone();
+    state.forget_field_names();
     for record in state.units.values_mut().filter_map(|unit| unit.release.as_mut()) {
         record.answers.lookups.clear();
         record.answers.api_list = None;

@@ -6,6 +6,7 @@ pub mod consent;
 mod decide;
 pub mod diff;
 mod draft;
+pub mod dropped;
 #[cfg(test)]
 mod examples;
 pub mod graph;

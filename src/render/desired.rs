@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 use serde_json::Value;
 
+use super::ignore::Pattern;
 use super::pipeline::{Against, Output, Progress};
 use super::prepare::{Setting, prepare};
 use super::release::name_generated_hook;
 use super::sections::Sections;
 use super::{ConfiguredRelease, Memory, Object, Occasion, hook};
-use crate::argocd::{ARGOCD_SECRET, Component, password};
+use crate::argocd::{ARGOCD_SECRET, Component, SIGNING_KEY, password};
 use crate::cluster::{Detail, Discovery};
 use crate::config::spec::AppWait;
 use crate::config::{ARGOCD, Config};
@@ -188,12 +189,15 @@ impl Desired {
                 ..
             }) = &mut unit.content
             {
-                let secret = objects
+                let mut secret = objects
                     .iter_mut()
                     .find(|object| object.id.is(Kind::Secret) && object.id.name == ARGOCD_SECRET);
                 let wanted = config.spec.argocd.admin_password.as_deref();
-                let settled = password::settle(secret.map(|secret| &mut secret.body), wanted, live, *seed);
+                let settled = password::settle(secret.as_mut().map(|secret| &mut secret.body), wanted, live, *seed);
                 config.at(&[ARGOCD, "admin_password"], settled)?;
+                if let Some(secret) = secret {
+                    spare_start_up_keys(secret);
+                }
             }
         }
         Ok(())
@@ -219,6 +223,15 @@ impl Desired {
             }
         }
         wanted
+    }
+}
+
+/// Argo CD makes these only when it starts, so they stay when the config stops setting them.
+fn spare_start_up_keys(secret: &mut Object) {
+    for key in [SIGNING_KEY, password::HASH, password::CHANGED_AT] {
+        if secret.body["data"][key].is_null() {
+            secret.ignored.push(Pattern::new(&format!("/data/{key}")));
+        }
     }
 }
 

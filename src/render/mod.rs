@@ -5,6 +5,7 @@ pub mod checks;
 pub mod cluster_view;
 mod desired;
 pub mod hook;
+pub mod ignore;
 mod lint;
 mod object;
 mod pipeline;

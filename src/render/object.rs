@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::hook::Hook;
+use super::ignore::Pattern;
 use crate::config::spec::AppWait;
 use crate::json::Fields;
 use crate::object::ObjectId;
@@ -18,6 +19,10 @@ pub struct Object {
     pub role: Role,
     /// What has to hold for it to count as ready.
     pub checks: Vec<Check>,
+    /// The fields that are left to a controller, and so keep their live values.
+    pub ignored: Vec<Pattern>,
+    /// A set of fields that count as ours though `managedFields` may not say so. Those that the body lacks are removed.
+    pub claimed_fields: Option<Value>,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -37,6 +42,8 @@ impl Object {
             source: source.into(),
             role: Role::Resource,
             checks: Vec::new(),
+            ignored: Vec::new(),
+            claimed_fields: None,
         }
     }
 

@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 use serde_json::{Map, Value};
 
+use super::ignore::Pattern;
 use super::{Object, checks};
 use crate::cluster::Discovery;
 use crate::config::spec::Ignore;
@@ -92,15 +93,18 @@ pub fn prepare(object: &mut Object, setting: &Setting<'_>) -> Result<()> {
     if kind == Kind::Secret {
         fold_string_data(body);
     }
-    leave_to_controllers(body, kind);
+    object.ignored = leave_to_controllers(body, kind);
     for rule in setting.ignored {
         if rule.kind.as_ref().is_none_or(|kind| *kind == id.kind)
             && rule.name.as_ref().is_none_or(|name| *name == id.name)
         {
-            for field in &rule.fields {
-                remove_matching(body, &path_of(field));
-            }
+            object
+                .ignored
+                .extend(rule.fields.iter().map(|field| Pattern::new(field)));
         }
+    }
+    for pattern in &object.ignored {
+        pattern.remove_from(body);
     }
     match kind {
         Kind::Crd => drop_nulls(&mut body["metadata"]),
@@ -171,20 +175,12 @@ fn fold_string_data(secret: &mut Value) {
     }
 }
 
-fn leave_to_controllers(body: &mut Value, kind: Kind) {
+/// Removes what is no setting, and returns the fields that a controller fills.
+fn leave_to_controllers(body: &mut Value, kind: Kind) -> Vec<Pattern> {
     json::remove_pointer(body, "/status");
     let is_injected = body
         .entries("/metadata/annotations")
         .any(|(key, _)| key.starts_with("cert-manager.io/inject-"));
-    let drop_placeholder = |holder: &mut Value| {
-        let bundle = data_encoding::BASE64_MIME
-            .decode(holder.text("/caBundle").as_bytes())
-            .unwrap_or_default();
-        let is_real = holder.text("/caBundle").len() > 100 || bundle.starts_with(b"-----BEGIN");
-        if is_injected || !is_real {
-            json::remove_pointer(holder, "/caBundle");
-        }
-    };
     let left_out = match kind {
         Kind::Application => Some("/operation"),
         Kind::ClusterRole if body["aggregationRule"].is_object() => Some("/rules"),
@@ -202,48 +198,17 @@ fn leave_to_controllers(body: &mut Value, kind: Kind) {
         Kind::ApiService => vec!["/spec".into()],
         _ => Vec::new(),
     };
-    for pointer in bundle_holders {
-        if let Some(holder) = body.pointer_mut(&pointer) {
-            drop_placeholder(holder);
+    let mut filled = Vec::new();
+    for holder in bundle_holders {
+        let pointer = format!("{holder}/caBundle");
+        let text = body.text(&pointer);
+        let bundle = data_encoding::BASE64_MIME.decode(text.as_bytes()).unwrap_or_default();
+        let is_real = text.len() > 100 || bundle.starts_with(b"-----BEGIN");
+        if is_injected || (body.pointer(&pointer).is_some() && !is_real) {
+            filled.push(Pattern::new(&pointer));
         }
     }
-}
-
-fn path_of(field: &str) -> Vec<String> {
-    match field.strip_prefix('/') {
-        Some(pointer) => pointer
-            .split('/')
-            .map(|key| key.replace("~1", "/").replace("~0", "~"))
-            .collect(),
-        None => field
-            .split(['.', '[', ']'])
-            .filter(|key| !key.is_empty())
-            .map(String::from)
-            .collect(),
-    }
-}
-
-fn remove_matching(value: &mut Value, path: &[String]) {
-    let Some((step, rest)) = path.split_first() else { return };
-    match value {
-        Value::Object(entries) => {
-            // A key can hold dots itself, as `tls.crt` does.
-            entries.retain(|key, _| *key != path.join(".") && !(step == "*" && rest.is_empty()));
-            for (key, inner) in entries {
-                if step == "*" || key == step {
-                    remove_matching(inner, rest);
-                }
-            }
-        }
-        Value::Array(items) => {
-            for (index, item) in items.iter_mut().enumerate() {
-                if step == "*" || *step == index.to_string() || item["name"] == *step {
-                    remove_matching(item, rest);
-                }
-            }
-        }
-        _ => {}
-    }
+    filled
 }
 
 /// To apply, a null is a claim on the field. In chart values that an object carries, it removes a default, and stays.

@@ -26,14 +26,14 @@ pub enum Probe {
     Values(Vec<String>),
 }
 
+pub fn is_our_entry(entry: &Value) -> bool {
+    entry["manager"] == MANAGER && entry["operation"] == "Apply" && entry["subresource"].is_null()
+}
+
 /// Our entry in `managedFields`, or null.
 pub fn our_fields(live: &Value) -> &Value {
-    let is_ours =
-        |entry: &&Value| entry["manager"] == MANAGER && entry["operation"] == "Apply" && entry["subresource"].is_null();
-    live.items("/metadata/managedFields")
-        .iter()
-        .find(is_ours)
-        .unwrap_or(&Value::Null)
+    let mut entries = live.items("/metadata/managedFields").iter();
+    entries.find(|entry| is_our_entry(entry)).unwrap_or(&Value::Null)
 }
 
 /// The keys that a Secret leaves empty, which is how a chart holds a place for a controller's value.
@@ -91,6 +91,17 @@ impl Probe {
         } else {
             Self::FieldsExcept(keys)
         }
+    }
+
+    /// The names of our fields, less the placeholders. None if a name is itself a secret.
+    pub fn field_names(&self, live: &Value) -> Option<String> {
+        let mut fields = our_fields(live).get("fieldsV1")?.clone();
+        if let Self::FieldsExcept(keys) = self {
+            for key in keys {
+                crate::field_set::remove(&mut fields, &["f:data".into(), format!("f:{key}")]);
+            }
+        }
+        Some(fields.to_string()).filter(|names| crate::masking::known().find(names).is_empty())
     }
 
     pub fn is_default(&self) -> bool {

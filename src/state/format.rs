@@ -92,6 +92,9 @@ pub struct Entry {
     /// A Job that the cluster deletes once it has finished.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub expires: bool,
+    /// The set of fields that was applied, as JSON. A restore from backup takes that out of `managedFields`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fields: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -208,6 +211,13 @@ impl State {
         }
     }
 
+    /// The names of fields are a help after a restore, and nothing depends on them.
+    pub fn forget_field_names(&mut self) {
+        for entry in self.units.values_mut().flat_map(|unit| &mut unit.objects) {
+            entry.fields = None;
+        }
+    }
+
     pub fn release(&self, unit: &UnitId) -> Option<&ReleaseRecord> {
         self.units.get(unit)?.release.as_ref()
     }
@@ -272,6 +282,7 @@ impl Entry {
             checks: Vec::new(),
             secrets: Vec::new(),
             expires: false,
+            fields: None,
         }
     }
 

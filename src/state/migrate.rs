@@ -190,6 +190,7 @@ impl EntryV1 {
             checks: self.checks,
             secrets: self.secrets,
             expires: self.expires,
+            fields: None,
         }
     }
 }

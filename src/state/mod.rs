@@ -11,7 +11,7 @@ pub mod secret_location;
 mod store;
 
 pub use check::{Check, Depth, Rule};
-pub use fingerprint::{Probe, our_fields, placeholder_keys};
+pub use fingerprint::{Probe, is_our_entry, our_fields, placeholder_keys};
 pub use format::{Entry, Lifecycle, Overlay, State, Unit, UnitId};
 pub use key::Key;
 pub use lock::Lock;

@@ -120,7 +120,13 @@ impl Bootstrap {
 }
 
 fn pack(state: &State) -> Result<Vec<u8>> {
-    Ok(json::gzip(&serde_json::to_vec(state)?)?)
+    let packed = json::gzip(&serde_json::to_vec(state)?)?;
+    if packed.len() + state.entries().count() * BYTES_PER_WRITE <= MAX_BYTES {
+        return Ok(packed);
+    }
+    let mut smaller = state.clone();
+    smaller.forget_field_names();
+    Ok(json::gzip(&serde_json::to_vec(&smaller)?)?)
 }
 
 impl State {

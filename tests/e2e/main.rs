@@ -15,6 +15,7 @@ mod config;
 mod connecting;
 mod consent;
 mod consent_for_sets;
+mod convergence;
 mod crashes;
 mod diagnoses;
 mod docs;

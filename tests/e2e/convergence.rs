@@ -1,0 +1,171 @@
+//! After `up`, what the config dropped is gone from the live object, and what it gave up keeps its value.
+
+use serde_json::{Value, json};
+
+use crate::gitops::{application, await_status, documents};
+use crate::testbed::{Cluster, Project, Tenant, decoded, eventually};
+use crate::{NO_ARGOCD, config_map};
+
+const WEB: &str = "deployments/argocd/web";
+
+/// `spec` and `container` are the insides of YAML maps, each ending in a comma if it has anything.
+pub fn deployment(spec: &str, pod: &str, container: &str) -> String {
+    format!(
+        "---\napiVersion: apps/v1\nkind: Deployment\nmetadata: {{name: web}}\nspec: {{{spec} selector: {{matchLabels: {{app: web}}}}, \
+        template: {{metadata: {{labels: {{app: web}}}}, spec: {{{pod} containers: [{{{container} name: main, image: registry.invalid/web}}]}}}}}}\n"
+    )
+}
+
+pub fn with_manifests(cluster: &Cluster, manifests: &str) -> Project {
+    let project = Project::on(cluster, &format!("{NO_ARGOCD}manifests: [all.yaml]\n"));
+    project.write("all.yaml", manifests).up();
+    project
+}
+
+#[track_caller]
+pub fn assert_settled(cluster: &Cluster, project: &Project) {
+    cluster.audit.assert_no_writes(|| drop(project.up()));
+    project.run("status").exits(0);
+}
+
+/// As Velero does it: a new object, with every field under its name.
+pub fn restore_from_backup(cluster: &Cluster, name: &str) {
+    let mut object = cluster.get(name);
+    let kept = ["name", "namespace", "labels", "annotations"];
+    let metadata = object["metadata"].as_object_mut().unwrap();
+    metadata.retain(|key, _| kept.contains(&key.as_str()));
+    cluster.delete(name);
+    let (list, _) = name.rsplit_once('/').unwrap();
+    cluster.try_create(list, "velero-server", &object).unwrap();
+}
+
+#[test]
+fn a_dropped_service_account_goes_with_its_twin_field_in_one_rollout() {
+    let cluster = Cluster::start();
+    let account = "---\napiVersion: v1\nkind: ServiceAccount\nmetadata: {name: web}\n";
+    let project = with_manifests(&cluster, &(deployment("", "serviceAccountName: web,", "") + account));
+    project.write("all.yaml", deployment("", "", "args: [new],"));
+    project.run("plan").exits(0).says("serviceAccountName");
+    project.up();
+    let pod = &cluster.get(WEB)["spec"]["template"]["spec"];
+    assert_eq!([&pod["serviceAccountName"], &pod["serviceAccount"]], [&Value::Null; 2]);
+    assert_eq!(cluster.list("replicasets/argocd", "").len(), 2);
+    assert_settled(&cluster, &project);
+}
+
+#[test]
+fn a_root_app_goes_from_sources_to_source_though_argocd_holds_the_list() {
+    let tenant = Tenant::new();
+    let Tenant {
+        name,
+        project,
+        git,
+        cluster,
+        ..
+    } = &tenant;
+    git.commit(&[
+        ("old/map.yaml", &config_map("old", "{}")),
+        ("new/map.yaml", &config_map("new", "{}")),
+    ]);
+    let single = application(name, git, "new", name);
+    let mut several = single.clone();
+    several["spec"].as_object_mut().unwrap().remove("source");
+    several["spec"]["sources"] = json!([{"repoURL": git.url, "path": "old", "directory": {"recurse": false}}]);
+    project.write("root.yaml", documents(&[&several])).up();
+    let live = format!("applications/argocd/{name}");
+    eventually("Argo CD to rewrite the list", || {
+        cluster.get(&live)["spec"]["sources"][0]["directory"]["recurse"]
+            .is_null()
+            .then_some(())
+    });
+
+    project.write("root.yaml", documents(&[&single]));
+    project.run("plan").exits(0).says("spec.sources");
+    project.up();
+    assert_eq!(cluster.get(&live)["spec"]["sources"], Value::Null);
+    await_status(cluster, name, "/sync/status", "Synced");
+    cluster.get(&format!("configmaps/{name}/new"));
+}
+
+#[test]
+fn what_is_dropped_after_a_restore_goes_and_what_others_set_stays() {
+    let cluster = Cluster::start();
+    let map = "configmaps/argocd/settings";
+    let probe = "livenessProbe: {httpGet: {port: 80}},";
+    let before = deployment(
+        "",
+        "",
+        &format!("{probe} env: [{{name: A, value: a}}, {{name: B, value: b}}],"),
+    ) + &config_map("settings", "{a: a, b: b}");
+    let after = deployment("", "", "env: [{name: A, value: a}],") + &config_map("settings", "{a: a}");
+    let project = with_manifests(&cluster, &before);
+    cluster.patch(map, "operator", json!({"data": {"theirs": "x"}}));
+
+    for repairs_first in [false, true] {
+        project.write("all.yaml", &before).up();
+        for name in [WEB, map, "secrets/argocd/argoboot-test"] {
+            restore_from_backup(&cluster, name);
+        }
+        if repairs_first {
+            project.up();
+        }
+        project.write("all.yaml", &after);
+        project
+            .run("plan")
+            .exits(0)
+            .says("data.b")
+            .says("env[B]")
+            .says("livenessProbe");
+        project.up();
+        assert_eq!(cluster.get(map)["data"], json!({"a": "a", "theirs": "x"}));
+        let container = &cluster.get(WEB)["spec"]["template"]["spec"]["containers"][0];
+        assert_eq!(container["env"], json!([{"name": "A", "value": "a"}]));
+        assert_eq!(container["livenessProbe"], Value::Null);
+        assert_settled(&cluster, &project);
+    }
+}
+
+#[test]
+fn the_admins_password_outlives_its_setting_after_a_restore() {
+    let cluster = Cluster::start();
+    let (project, secret) = (crate::mini(&cluster), "secrets/argocd/argocd-secret");
+    let setting = "  admin_password: correct-horse\n";
+    project.edit("argoboot.yaml", "apps: [root.yaml]\n", setting).up();
+    let before = cluster.get(secret)["data"].clone();
+    restore_from_backup(&cluster, secret);
+    project.edit("argoboot.yaml", setting, "").up();
+    assert_eq!(cluster.get(secret)["data"], before);
+}
+
+#[test]
+fn a_field_that_becomes_ignored_keeps_its_value() {
+    let cluster = Cluster::start();
+    let secret = "---\napiVersion: v1\nkind: Secret\nmetadata: {name: login}\nstringData: {password: first-one}\n";
+    let pod = "tolerations: [{key: a, value: one}],";
+    let project = Project::on(
+        &cluster,
+        &format!("{NO_ARGOCD}charts:\n  web:\n    chart: ./web\n    namespace: argocd\n"),
+    );
+    project
+        .chart("web", "1.0.0", &(deployment("replicas: 4,", pod, "") + secret))
+        .up();
+    let ignore = "[spec.replicas, data.password, 'spec.template.spec.tolerations[*].value', spec.selector]";
+    project.append("argoboot.yaml", &format!("    ignore: [{{fields: {ignore}}}]\n"));
+    project
+        .run("plan")
+        .exits(0)
+        .never_says("replicas")
+        .never_says("recreate");
+
+    // The second time round, the chart sets other values, and the object is written again.
+    for _ in 0..2 {
+        project.up();
+        let live = cluster.get(WEB);
+        assert_eq!(live["spec"]["replicas"], 4);
+        assert_eq!(live["spec"]["template"]["spec"]["tolerations"][0]["value"], "one");
+        assert_eq!(decoded(&cluster.get("secrets/argocd/login"), "password"), "first-one");
+        assert_settled(&cluster, &project);
+        let changed = deployment("replicas: 2,", &pod.replace("one", "two"), "args: [new],");
+        project.chart("web", "1.0.1", &(changed + &secret.replace("first", "second")));
+    }
+}
