@@ -6,14 +6,18 @@ use anyhow::{Result, bail};
 use futures::future::try_join_all;
 use serde_json::Value;
 
-use crate::cluster::{Api, ApiError, ErrorKind};
+use crate::cluster::{Api, ApiError, Detail, ErrorKind};
+use crate::field_set;
 use crate::object::{Kind, ObjectId};
+use crate::plan::conflicts::{self, Conflicts};
 use crate::plan::immutable::Recreations;
-use crate::plan::{Change, Facts, Plan, UnitPlan, order};
+use crate::plan::{Change, Facts, Plan, UnitPlan, dropped, order};
 use crate::render::Object;
 
 /// Stands in for a namespace that the run has yet to make.
 const ANY_NAMESPACE: &str = "default";
+/// A controller may write the object's status between our read and our dry run.
+const MAX_READS: usize = 5;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Extent {
@@ -25,6 +29,7 @@ pub enum Extent {
 #[derive(Default)]
 pub struct Findings {
     pub recreations: Recreations,
+    pub conflicts: Conflicts,
     /// What this identity may not write, with the server's words.
     pub forbidden: Vec<(ObjectId, String)>,
     /// What the server refuses now, and may accept once the earlier steps are done.
@@ -42,19 +47,26 @@ pub async fn check(api: &Api, plan: &Plan, facts: Facts<'_>, extent: Extent) -> 
         if is_worth_it && !order::awaits_crd(plan, id, &discovery) {
             let lacks_namespace = facts.snapshot.is_absent(&ObjectId::namespace(&id.namespace));
             let live = facts.snapshot.if_read(id).filter(|_| exists);
-            checks.push(check_object(api, object, live, lacks_namespace));
+            checks.push(check_object(api, plan, object, live, lacks_namespace));
         }
     }
     let mut findings = Findings::default();
     for found in try_join_all(checks).await? {
         findings.recreations.extend(found.recreations);
+        findings.conflicts.extend(found.conflicts);
         findings.forbidden.extend(found.forbidden);
         findings.doubts.extend(found.doubts);
     }
     Ok(findings)
 }
 
-async fn check_object(api: &Api, object: &Object, live: Option<&Value>, lacks_namespace: bool) -> Result<Findings> {
+async fn check_object(
+    api: &Api,
+    plan: &Plan,
+    object: &Object,
+    live: Option<&Value>,
+    lacks_namespace: bool,
+) -> Result<Findings> {
     let (id, exists, mut findings) = (&object.id, live.is_some(), Findings::default());
     // A hook is made anew, whatever is there.
     if lacks_namespace || object.hook().is_some() {
@@ -87,12 +99,43 @@ async fn check_object(api: &Api, object: &Object, live: Option<&Value>, lacks_na
         },
         ErrorKind::Forbidden => findings.forbidden.push((id.clone(), error.message)),
         ErrorKind::Denied if exists => return reject(object, &error),
+        ErrorKind::Invalid if exists => {
+            match fields_in_the_way(api, object, &body, &error, plan.intent.adopts).await? {
+                Some(fields) => findings.conflicts.push((id.clone(), fields)),
+                None => return reject(object, &error),
+            }
+        }
         _ if error.is_invalid() => return reject(object, &error),
         ErrorKind::Denied | ErrorKind::NotAdmitted => findings.doubts.push(doubt(object, &error)),
         // It lacks something that an earlier step makes, or takes no dry run.
         _ => {}
     }
     Ok(findings)
+}
+
+/// None unless the fault lies in what the live object adds to `body`, and the update would remove that.
+async fn fields_in_the_way(
+    api: &Api,
+    object: &Object,
+    body: &Value,
+    error: &ApiError,
+    adopts: bool,
+) -> Result<Option<Value>> {
+    for _ in 0..MAX_READS {
+        let Some(live) = api.get(&object.id, Detail::Full).await? else {
+            break;
+        };
+        let fields = conflicts::fields_in_the_way(body, &live, &error.blamed);
+        if field_set::is_leaf(&fields) && !adopts && dropped::managers_for(object, &live, false).is_none() {
+            break;
+        }
+        match api.dry_run_replace(&object.id, body, &live).await {
+            Ok(()) => return Ok(Some(fields)),
+            Err(error) if error.is_conflict() => {}
+            Err(_) => break,
+        }
+    }
+    Ok(None)
 }
 
 fn doubt(object: &Object, error: &ApiError) -> String {

@@ -265,6 +265,16 @@ impl Api {
             .or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
     }
 
+    /// Whether the live object could become `body`, with nothing else left of it.
+    pub async fn dry_run_replace(&self, id: &ObjectId, body: &Value, live: &Value) -> ApiResult<()> {
+        let mut body = body.clone();
+        body["metadata"]["resourceVersion"] = live.at("/metadata/resourceVersion").clone();
+        let query = query(&[("fieldManager", MANAGER), ("dryRun", "All")]);
+        self.send(Method::PUT, id, &query, Detail::Metadata, Some((JSON, &body)))
+            .await?;
+        Ok(())
+    }
+
     pub async fn log_tail(&self, pod: &ObjectId, container: &str, is_previous: bool) -> Option<String> {
         let previous = is_previous.to_string();
         let query = query(&[

@@ -9,6 +9,8 @@ pub type ApiResult<T> = Result<T, ApiError>;
 pub struct ApiError {
     pub kind: ErrorKind,
     pub message: String,
+    /// The fields that the server names as the cause.
+    pub blamed: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,6 +54,7 @@ impl ApiError {
         Self {
             kind,
             message: format!("{message:#}"),
+            blamed: Vec::new(),
         }
     }
 
@@ -64,7 +67,11 @@ impl ApiError {
         let status: Status = serde_json::from_slice(body).unwrap_or_default();
         let message = status.message.unwrap_or_else(|| code.to_string());
         let causes = status.details.and_then(|details| details.causes).unwrap_or_default();
-        Self::new(classify(code, &message, &causes), message)
+        let error = Self::new(classify(code, &message, &causes), message);
+        Self {
+            blamed: causes.into_iter().filter_map(|cause| cause.field).collect(),
+            ..error
+        }
     }
 
     pub fn is_not_found(&self) -> bool {

@@ -210,6 +210,7 @@ impl Survey {
         self.snapshot = details?;
         let Findings {
             mut recreations,
+            conflicts,
             forbidden,
             doubts,
         } = findings?;
@@ -224,6 +225,7 @@ impl Survey {
                 recreations.iter().map(|(id, _)| (id.clone(), Detail::Full)).collect(),
             )
             .await?;
+        let plan = plan.with_conflicts(&conflicts);
         Ok((plan.with_recreations(&recreations, &self.snapshot)?, forbidden))
     }
 

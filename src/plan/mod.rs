@@ -2,6 +2,7 @@
 
 pub mod cascade;
 mod complete;
+pub mod conflicts;
 pub mod consent;
 mod decide;
 pub mod diff;

@@ -67,7 +67,8 @@ fn a_root_app_goes_from_sources_to_source_though_argocd_holds_the_list() {
         ("old/map.yaml", &config_map("old", "{}")),
         ("new/map.yaml", &config_map("new", "{}")),
     ]);
-    let single = application(name, git, "new", name);
+    let mut single = application(name, git, "new", name);
+    single["spec"]["syncPolicy"]["automated"]["prune"] = true.into();
     let mut several = single.clone();
     several["spec"].as_object_mut().unwrap().remove("source");
     several["spec"]["sources"] = json!([{"repoURL": git.url, "path": "old", "directory": {"recurse": false}}]);
@@ -168,4 +169,52 @@ fn a_field_that_becomes_ignored_keeps_its_value() {
         let changed = deployment("replicas: 2,", &pod.replace("one", "two"), "args: [new],");
         project.chart("web", "1.0.1", &(changed + &secret.replace("first", "second")));
     }
+}
+
+#[test]
+fn a_default_that_conflicts_with_an_update_goes_in_place() {
+    let cluster = Cluster::start();
+    let set = |strategy: &str| deployment(strategy, "", "").replace("Deployment", "StatefulSet");
+    let variable = |source: &str| format!("env: [{{name: A, {source}}}],");
+    let project = with_manifests(
+        &cluster,
+        &(deployment("", "volumes: [{name: a}],", &variable("value: a")) + &set("")),
+    );
+    let containers = json!([{"name": "main", "image": "registry.invalid/web", "env": [{"name": "A", "value": "b"}]}]);
+    cluster.patch(
+        WEB,
+        "kubectl-set",
+        json!({"spec": {"template": {"spec": {"containers": containers}}}}),
+    );
+    let uid = cluster.get(WEB)["metadata"]["uid"].clone();
+
+    let changed = deployment(
+        "strategy: {type: Recreate},",
+        "volumes: [{name: a, configMap: {name: a}}],",
+        &variable("valueFrom: {fieldRef: {fieldPath: metadata.name}}"),
+    ) + &set("updateStrategy: {type: OnDelete},");
+    project.write("all.yaml", &changed);
+    project
+        .run("plan")
+        .exits(0)
+        .says("spec.strategy.rollingUpdate")
+        .says("emptyDir")
+        .never_says("needs a yes");
+    project.up();
+    let live = cluster.get(WEB);
+    assert_eq!(live["metadata"]["uid"], uid);
+    assert_eq!(live["spec"]["strategy"], json!({"type": "Recreate"}));
+    assert_eq!(
+        cluster.get("statefulsets/argocd/web")["spec"]["updateStrategy"],
+        json!({"type": "OnDelete"})
+    );
+    assert_settled(&cluster, &project);
+
+    project.write(
+        "all.yaml",
+        changed.replace("type: Recreate", "type: Recreate, rollingUpdate: {maxSurge: 1}"),
+    );
+    cluster
+        .audit
+        .assert_only_dry_runs(|| drop(project.run("up").exits(1).says("the API server rejects")));
 }
