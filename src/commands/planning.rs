@@ -11,7 +11,7 @@ use crate::argocd::spoke::{self, Accesses, Unregistered};
 use crate::argocd::{ARGOCD_SECRET, Home};
 use crate::cluster::{Api, Detail};
 use crate::config::Config;
-use crate::live::{Dependents, Snapshot, Wanted, recovery, sets};
+use crate::live::{Dependents, Snapshot, Wanted, autoscalers, recovery, sets};
 use crate::migrate::adopt;
 use crate::object::ObjectId;
 use crate::plan::{self, Action, Facts, Intent, Plan, Surroundings, immutable};
@@ -175,6 +175,7 @@ impl Survey {
         // With no namespace there is no Argo CD, and so no set.
         let needs_sets = needs_sets && !self.snapshot.is_absent(&ObjectId::namespace(&self.bootstrap.namespace));
         let pruned_namespaces = draft.pruned_namespaces();
+        let rescaled_namespaces = draft.rescaled_namespaces(&self.snapshot)?;
         let adoption = async {
             self.snapshot.read(api, wanted).await?;
             adopt::survey(api, draft, &mut self.snapshot).await
@@ -185,12 +186,18 @@ impl Survey {
             }
             sets::that_can_delete(api, &draft.bootstrap.namespace).await
         };
-        let (adoption, sets, dependents) = tokio::try_join!(adoption, sets, Dependents::read(api, &pruned_namespaces))?;
+        let (adoption, sets, dependents, autoscalers) = tokio::try_join!(
+            adoption,
+            sets,
+            Dependents::read(api, &pruned_namespaces),
+            autoscalers::read(api, &rescaled_namespaces)
+        )?;
         sets::read_applications(api, &sets, &mut self.snapshot.apps).await?;
         Ok(Surroundings {
             adoption,
             sets,
             dependents,
+            autoscalers,
         })
     }
 

@@ -1,5 +1,6 @@
 //! The cluster as it is, and whose each object is. Nothing here writes.
 
+pub mod autoscalers;
 mod dependents;
 mod hand_over;
 pub mod ownership;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::prune::Loss;
-use super::{Change, Effect, Facts, Plan, Retirement, consent, namespaces};
+use super::{Change, Effect, Facts, Plan, Retirement, ceded, consent, namespaces};
 use crate::argocd::Input;
 use crate::cluster::Detail;
 use crate::config::Config;
@@ -31,6 +31,8 @@ pub struct Surroundings {
     pub sets: Vec<Value>,
     /// Of the objects that are pruned.
     pub dependents: Dependents,
+    /// None if they can't be listed.
+    pub autoscalers: Option<Vec<Value>>,
 }
 
 impl Plan {
@@ -51,7 +53,11 @@ impl Plan {
         for change in self.changes() {
             let is_judged = match &change.effect {
                 Effect::Delete(_) => Loss::needs_content(&change.id),
-                Effect::Apply(object, _) => consent::is_judged(&change.id) || !object.ignored.is_empty(),
+                Effect::Apply(object, _) => {
+                    consent::is_judged(&change.id)
+                        || !object.ignored.is_empty()
+                        || ceded::may_reset_replicas(object, facts.snapshot)?
+                }
                 Effect::None | Effect::SetKeys(_) => false,
             };
             if is_judged || consent::clusters::is_affected(change, facts.snapshot)? {
@@ -81,22 +87,6 @@ impl Plan {
             .collect()
     }
 
-    /// Leaving a field out of a list that is replaced whole would delete it.
-    fn keep_ignored_values(&mut self, facts: Facts<'_>) -> Result<()> {
-        for change in self.units.iter_mut().flat_map(|unit| &mut unit.changes) {
-            if let Effect::Apply(object, _) = &mut change.effect
-                && !object.ignored.is_empty()
-                && let Some(live) = facts.snapshot.whole(&change.id)?
-            {
-                let held = crate::field_set::held_in(live);
-                for pattern in &object.ignored {
-                    pattern.fill_whole_values(&mut object.body, live, &held);
-                }
-            }
-        }
-        Ok(())
-    }
-
     pub fn complete(mut self, config: &Config, facts: Facts<'_>, mut surroundings: Surroundings) -> Result<Self> {
         self.next.check_size()?;
         let Adoption {
@@ -108,7 +98,7 @@ impl Plan {
         if let Some(clusters) = self.units.iter_mut().find(|unit| unit.id == UnitId::Clusters) {
             clusters.changes.extend(replaced);
         }
-        self.keep_ignored_values(facts)?;
+        self.keep_ceded_values(facts.snapshot, surroundings.autoscalers.as_deref())?;
         let namespaces = namespaces::to_make(&self, facts)?;
         consent::refuse_unnamed_guest(&self, config)?;
         let mismatch = consent::identity_mismatch(facts.previous, config).filter(|_| !self.intent.renames);

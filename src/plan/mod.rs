@@ -1,6 +1,7 @@
 //! What a run will do, and the decisions behind it. Nothing here does I/O.
 
 pub mod cascade;
+mod ceded;
 mod complete;
 pub mod conflicts;
 pub mod consent;

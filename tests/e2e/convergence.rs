@@ -218,3 +218,24 @@ fn a_default_that_conflicts_with_an_update_goes_in_place() {
         .audit
         .assert_only_dry_runs(|| drop(project.run("up").exits(1).says("the API server rejects")));
 }
+
+#[test]
+fn dropped_replicas_stay_if_there_is_an_autoscaler() {
+    let cluster = Cluster::start();
+    let autoscaler = json!({
+        "apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "web"},
+        "spec": {"maxReplicas": 9, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}},
+    });
+    let (fixed, open) = (deployment("replicas: 3,", "", ""), deployment("", "", ""));
+    let project = with_manifests(&cluster, &fixed);
+    let replicas_after = |manifests: &str| {
+        project.write("all.yaml", &fixed).up();
+        project.write("all.yaml", manifests).up();
+        assert_settled(&cluster, &project);
+        cluster.get(WEB)["spec"]["replicas"].clone()
+    };
+    assert_eq!(replicas_after(&(open.clone() + &documents(&[&autoscaler]))), 3);
+    assert_eq!(replicas_after(&open), 1);
+    cluster.create("horizontalpodautoscalers/argocd", autoscaler);
+    assert_eq!(replicas_after(&open), 3);
+}

@@ -16,6 +16,7 @@ pub fn path(object: &str) -> String {
     let (plural, rest) = object.split_once('/').unwrap_or((object, ""));
     let api = match plural {
         "deployments" | "statefulsets" | "daemonsets" | "replicasets" => "apis/apps/v1",
+        "horizontalpodautoscalers" => "apis/autoscaling/v2",
         "jobs" => "apis/batch/v1",
         "leases" => "apis/coordination.k8s.io/v1",
         "ingresses" | "networkpolicies" => "apis/networking.k8s.io/v1",
