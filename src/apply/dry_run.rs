@@ -11,7 +11,7 @@ use crate::field_set;
 use crate::object::{Kind, ObjectId};
 use crate::plan::conflicts::{self, Conflicts};
 use crate::plan::immutable::Recreations;
-use crate::plan::{Change, Facts, Plan, UnitPlan, dropped, order};
+use crate::plan::{Change, Facts, Plan, UnitPlan, dropped, order, reservations};
 use crate::render::Object;
 
 /// Stands in for a namespace that the run has yet to make.
@@ -68,9 +68,13 @@ async fn check_object(
     lacks_namespace: bool,
 ) -> Result<Findings> {
     let (id, exists, mut findings) = (&object.id, live.is_some(), Findings::default());
+    let mut body = Cow::Borrowed(&object.body);
+    for succession in plan.successions.iter().filter(|succession| succession.taker == *id) {
+        reservations::leave_out(body.to_mut(), |what| what == succession.what);
+    }
     // A hook is made anew, whatever is there.
     if lacks_namespace || object.hook().is_some() {
-        let mut body = object.body.clone();
+        let mut body = body.into_owned();
         if lacks_namespace {
             body["metadata"]["namespace"] = ANY_NAMESPACE.into();
         }
@@ -84,7 +88,6 @@ async fn check_object(
         };
     }
     // A dry run can't first let go of an ignored field, so it would try to remove it.
-    let mut body = Cow::Borrowed(&object.body);
     for pattern in &object.ignored {
         pattern.fill_everywhere(body.to_mut(), live.unwrap_or(&Value::Null));
     }
@@ -93,7 +96,7 @@ async fn check_object(
     };
     match &error.kind {
         // An object that is invalid in some other way too would be deleted and never come back.
-        ErrorKind::Immutable { fields } if exists => match api.dry_run_create(id, &object.body).await {
+        ErrorKind::Immutable { fields } if exists => match api.dry_run_create(id, &as_successor(object, live)).await {
             Ok(()) => findings.recreations.push((id.clone(), fields.join(", "))),
             Err(other) => return reject(object, &other),
         },
@@ -136,6 +139,16 @@ async fn fields_in_the_way(
         }
     }
     Ok(None)
+}
+
+/// The object less what it can have only once its old self is gone.
+fn as_successor<'o>(object: &'o Object, live: Option<&Value>) -> Cow<'o, Value> {
+    let mut body = Cow::Borrowed(&object.body);
+    if let Some(live) = live.filter(|_| object.id.is(Kind::Service)) {
+        let held = reservations::reserved(live);
+        reservations::leave_out(body.to_mut(), |what| held.contains(what));
+    }
+    body
 }
 
 fn doubt(object: &Object, error: &ApiError) -> String {

@@ -120,6 +120,7 @@ impl Executor<'_> {
             Step::SetKeys(id, keys) => writer.edit(id, |_| Some(json!({"data": keys}))).await?,
             Step::Hooks(unit, event) => self.run_hooks(writer, unit, *event).await?,
             Step::Prune(unit) => self.prune(remover, unit).await?,
+            Step::Displace(warrant) => remover.delete_all([*warrant], Propagation::Background).await?,
             Step::RemoveReleases => {
                 let leaving: Vec<&UnitPlan> = self.plan.units.iter().filter(|unit| unit.removal.is_some()).collect();
                 remover.remove_units(leaving.clone()).await?;

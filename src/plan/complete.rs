@@ -99,6 +99,7 @@ impl Plan {
             clusters.changes.extend(replaced);
         }
         self.keep_ceded_values(facts.snapshot, surroundings.autoscalers.as_deref())?;
+        self.successions = self.find_successions(facts.snapshot)?;
         let namespaces = namespaces::to_make(&self, facts)?;
         consent::refuse_unnamed_guest(&self, config)?;
         let mismatch = consent::identity_mismatch(facts.previous, config).filter(|_| !self.intent.renames);

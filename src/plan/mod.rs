@@ -19,6 +19,7 @@ mod namespaces;
 pub mod order;
 mod password;
 mod prune;
+pub mod reservations;
 pub mod teardown;
 
 pub use complete::{Adoption, Surroundings};

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::Warrant;
+use super::reservations::Succession;
 use crate::argocd::Input;
 use crate::live::Snapshot;
 use crate::object::ObjectId;
@@ -136,6 +137,7 @@ pub struct Plan {
     pub overruled: BTreeSet<ObjectId>,
     /// What the run changes of all that comparisons depend on, both as it was and as it will be.
     pub changed_inputs: Vec<Input>,
+    pub successions: Vec<Succession>,
 }
 
 impl Action {
@@ -236,6 +238,7 @@ impl Plan {
             unregistered: Vec::new(),
             overruled: BTreeSet::new(),
             changed_inputs: Vec::new(),
+            successions: Vec::new(),
         }
     }
 

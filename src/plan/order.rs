@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use super::graph::{Graph, NodeId};
-use super::{Action, Change, Effect, Plan, UnitPlan};
+use super::{Action, Change, Effect, Plan, UnitPlan, Warrant};
 use crate::argocd::Component;
 use crate::cluster::Discovery;
 use crate::config::ARGOCD;
@@ -22,6 +22,8 @@ pub enum Step<'p> {
     Hooks(&'p UnitPlan, HookEvent),
     Wait(Check),
     Prune(&'p UnitPlan),
+    /// Deletes an object ahead of its unit's prune, since another needs what it has.
+    Displace(&'p Warrant),
     RemoveReleases,
 }
 
@@ -183,6 +185,7 @@ pub fn graph<'p>(plan: &'p Plan, discovery: &'p Discovery, waits: bool) -> Resul
     builder.link_units()?;
     builder.link_objects()?;
     builder.link_apps();
+    builder.link_successions();
     Ok(builder.graph)
 }
 
@@ -303,6 +306,23 @@ impl<'p> Builder<'p> {
                         if has_apps(other) { stages.ready } else { stages.done },
                     );
                 }
+            }
+        }
+    }
+
+    fn link_successions(&mut self) {
+        for succession in &self.plan.successions {
+            let Some(&taker) = self.providers.get(&succession.taker) else {
+                continue;
+            };
+            let mut warrants = self.plan.changes().filter_map(Change::warrant);
+            if let Some(warrant) = warrants.find(|warrant| warrant.id == succession.holder) {
+                // As late as it can be.
+                let earlier = self.graph.steps()[taker].1.to_vec();
+                let freed = self.graph.add("", Step::Displace(warrant), earlier);
+                self.graph.prefer(taker, freed);
+            } else if let Some(&freed) = self.providers.get(&succession.holder) {
+                self.graph.prefer(taker, freed);
             }
         }
     }

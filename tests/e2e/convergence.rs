@@ -239,3 +239,35 @@ fn dropped_replicas_stay_if_there_is_an_autoscaler() {
     cluster.create("horizontalpodautoscalers/argocd", autoscaler);
     assert_eq!(replicas_after(&open), 3);
 }
+
+#[test]
+fn a_service_takes_the_node_port_of_one_that_goes_or_gives_it_up() {
+    let cluster = Cluster::start();
+    let service = |name: &str, node_port: u16| {
+        let spec = format!("{{type: NodePort, ports: [{{port: 80, nodePort: {node_port}}}]}}");
+        format!("---\napiVersion: v1\nkind: Service\nmetadata: {{name: {name}}}\nspec: {spec}\n")
+    };
+    let port_of = |name: &str| cluster.get(&format!("services/argocd/{name}"))["spec"]["ports"][0]["nodePort"].clone();
+    let project = with_manifests(&cluster, &service("old", 30080));
+
+    project.write("all.yaml", service("new", 30080));
+    let danger = "Service argocd/old is deleted before Service argocd/new is ready, which takes its node port 30080";
+    crate::assert_needs_consent(&cluster.audit, &project, danger);
+    project.run("up --allow-destroy").exits(0);
+    assert_eq!(
+        (port_of("new"), cluster.find("services/argocd/old")),
+        (json!(30080), None)
+    );
+
+    project
+        .write("all.yaml", service("another", 30080) + &service("new", 30081))
+        .up();
+    assert_eq!([port_of("another"), port_of("new")], [30080, 30081]);
+    assert_settled(&cluster, &project);
+
+    // Without the old one leaving, the port really is taken.
+    project.append("all.yaml", &service("third", 30081));
+    cluster
+        .audit
+        .assert_only_dry_runs(|| drop(project.run("up").exits(1).says("already allocated")));
+}

@@ -7,6 +7,7 @@ use crate::json::Fields;
 use crate::live::Dependents;
 use crate::object::{Kind, ObjectId};
 use crate::plan::prune::Loss;
+use crate::plan::reservations::Succession;
 use crate::plan::{Action, Change, Facts, Plan, UnitPlan};
 use crate::state::UnitId;
 
@@ -33,6 +34,11 @@ pub fn dangers(plan: &Plan, facts: Facts<'_>, dependents: &Dependents) -> Result
                 dangers.push(format!("{id} is removed, and argoboot can't tell what it owns"));
             }
         }
+    }
+    for Succession { taker, holder, what } in plan.successions.iter().filter(|it| plan.deletes(&it.holder)) {
+        dangers.push(format!(
+            "{holder} is deleted before {taker} is ready, which takes its {what}"
+        ));
     }
     Ok(dangers)
 }
