@@ -11,7 +11,7 @@ use super::prepare::{namespace_object, retire};
 use super::refresh::Refresher;
 use super::remove::Remover;
 use super::tree_wait::TreeWait;
-use super::{Spared, Writer, runner};
+use super::{Spared, Writer, runner, stuck_pods};
 use crate::cluster::{Api, Detail, Propagation};
 use crate::json::Fields;
 use crate::live::{Snapshot, detail_for};
@@ -119,6 +119,12 @@ impl Executor<'_> {
             Step::Apply(change, object) => self.apply(writer, change, object).await?,
             Step::SetKeys(id, keys) => writer.edit(id, |_| Some(json!({"data": keys}))).await?,
             Step::Hooks(unit, event) => self.run_hooks(writer, unit, *event).await?,
+            Step::ReplacePod { pod, set } => {
+                if !stuck_pods::replace(writer, pod, set).await? {
+                    let reason = "it no longer holds up its StatefulSet";
+                    self.ledger.spared.borrow_mut().insert((*pod).clone(), reason);
+                }
+            }
             Step::Prune(unit) => self.prune(remover, unit).await?,
             Step::Displace(warrant) => remover.delete_all([*warrant], Propagation::Background).await?,
             Step::RemoveReleases => {

@@ -10,6 +10,7 @@ pub mod reclaim;
 pub mod refresh;
 mod remove;
 mod runner;
+mod stuck_pods;
 mod take_fields;
 pub mod teardown;
 mod tree_wait;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use futures::future::try_join_all;
 
 use super::Session;
 use crate::apply::dry_run::{self, Extent, Findings};
@@ -11,7 +12,8 @@ use crate::argocd::spoke::{self, Accesses, Unregistered};
 use crate::argocd::{ARGOCD_SECRET, Home};
 use crate::cluster::{Api, Detail};
 use crate::config::Config;
-use crate::live::{Dependents, Snapshot, Wanted, autoscalers, recovery, sets};
+use crate::json::Fields;
+use crate::live::{Dependents, Snapshot, Wanted, autoscalers, recovery, sets, stuck_pods};
 use crate::migrate::adopt;
 use crate::object::ObjectId;
 use crate::plan::{self, Action, Facts, Intent, Plan, Surroundings, immutable};
@@ -49,6 +51,7 @@ pub async fn make_plan(session: &Session, api: &Api, config: &Config, options: &
 
     let unregistered = survey.unregistered.iter().map(|cluster| cluster.name.clone()).collect();
     let draft = plan::draft(config, desired, survey.facts(), unregistered)?;
+    let draft = survey.add_stuck_pods(api, draft).await?;
     if !draft.writes() {
         return Ok((draft, survey));
     }
@@ -168,6 +171,22 @@ impl Survey {
             ..recovery::state_of(recovered, &self.snapshot, self.overlay.as_deref())
         };
         Ok(has_found)
+    }
+
+    async fn add_stuck_pods(&mut self, api: &Api, mut draft: Plan) -> Result<Plan> {
+        let sets = draft.unready_sets(&self.snapshot);
+        let lists = try_join_all(sets.iter().map(|(id, live)| stuck_pods::pods_of(api, id, live))).await?;
+        let sets: Vec<ObjectId> = sets.into_iter().map(|(id, _)| id).collect();
+        for (set, pods) in sets.iter().zip(lists) {
+            let mut ids = Vec::new();
+            for pod in pods {
+                let id = ObjectId::new("v1", "Pod", &set.namespace, pod.name());
+                self.snapshot.set(id.clone(), Detail::Full, Some(pod));
+                ids.push(id);
+            }
+            draft = draft.with_stuck_pods(set, &ids, &self.snapshot)?;
+        }
+        Ok(draft)
     }
 
     async fn read_surroundings(&mut self, api: &Api, draft: &Plan) -> Result<Surroundings> {

@@ -194,9 +194,9 @@ impl Report {
         self.count();
     }
 
-    /// For the objects that had changed by the time they were to be pruned.
+    /// For the objects that had changed by the time they were to be deleted.
     pub fn mark_spared(&mut self, spared: &BTreeMap<ObjectId, &str>) {
-        for object in self.objects.iter_mut().filter(|object| object.action == Action::Prune) {
+        for object in &mut self.objects {
             if let Some(reason) = spared.get(&object.id) {
                 (object.action, object.reason) = (Action::Keep, (*reason).into());
             }

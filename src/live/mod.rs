@@ -8,6 +8,7 @@ mod reading;
 pub mod recovery;
 pub mod sets;
 mod snapshot;
+pub mod stuck_pods;
 
 pub use dependents::Dependents;
 pub use hand_over::Syncing;

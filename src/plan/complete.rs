@@ -58,7 +58,7 @@ impl Plan {
                         || !object.ignored.is_empty()
                         || ceded::may_reset_replicas(object, facts.snapshot)?
                 }
-                Effect::None | Effect::SetKeys(_) => false,
+                Effect::None | Effect::SetKeys(_) | Effect::ReplacePod { .. } => false,
             };
             if is_judged || consent::clusters::is_affected(change, facts.snapshot)? {
                 wanted.push((change.id.clone(), Detail::Full));

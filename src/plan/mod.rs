@@ -20,6 +20,7 @@ pub mod order;
 mod password;
 mod prune;
 pub mod reservations;
+mod stuck_pods;
 pub mod teardown;
 
 pub use complete::{Adoption, Surroundings};

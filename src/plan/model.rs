@@ -64,6 +64,10 @@ pub enum Effect {
     /// Sets these keys of a Secret that is otherwise Argo CD's.
     SetKeys(Value),
     Delete(Warrant),
+    /// Deletes a pod, which this StatefulSet then makes anew.
+    ReplacePod {
+        set: ObjectId,
+    },
 }
 
 /// A change in the config that isn't made, because Argo CD syncs what it is for.

@@ -21,6 +21,10 @@ pub enum Step<'p> {
     SetKeys(&'p ObjectId, &'p serde_json::Value),
     Hooks(&'p UnitPlan, HookEvent),
     Wait(Check),
+    ReplacePod {
+        pod: &'p ObjectId,
+        set: &'p ObjectId,
+    },
     Prune(&'p UnitPlan),
     /// Deletes an object ahead of its unit's prune, since another needs what it has.
     Displace(&'p Warrant),
@@ -229,6 +233,12 @@ impl<'p> Builder<'p> {
         )?;
         for check in of_controllers {
             waited.push(self.graph.add(name, Step::Wait(check.clone()), [controllers]));
+        }
+        for change in &unit.changes {
+            if let Effect::ReplacePod { set } = &change.effect {
+                let after = self.providers.get(set).copied().unwrap_or(workloads);
+                waited.push(self.graph.add(name, Step::ReplacePod { pod: &change.id, set }, [after]));
+            }
         }
         let webhooks = self.add_tier(unit, Tier::Webhooks, opening, controllers)?;
         let ready = self

@@ -63,7 +63,7 @@ impl Plan {
             let kept = match &change.effect {
                 Effect::Delete(_) => BTreeSet::new(),
                 Effect::Apply(object, _) => reserved(&object.body),
-                Effect::None | Effect::SetKeys(_) => continue,
+                Effect::None | Effect::SetKeys(_) | Effect::ReplacePod { .. } => continue,
             };
             for what in snapshot.whole(&change.id)?.map(reserved).unwrap_or_default() {
                 // The server keeps what it has given to a Service that stays, unless the update asks for another.

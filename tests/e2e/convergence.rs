@@ -271,3 +271,34 @@ fn a_service_takes_the_node_port_of_one_that_goes_or_gives_it_up() {
         .audit
         .assert_only_dry_runs(|| drop(project.run("up").exits(1).says("already allocated")));
 }
+
+#[test]
+fn reverting_a_stateful_sets_bad_image_replaces_the_pod_that_never_started() {
+    let cluster = Cluster::start();
+    let good = deployment("replicas: 2,", "", "").replace("Deployment", "StatefulSet");
+    let bad = good.replace("invalid/web", "invalid/web:missing");
+    let project = Project::on(&cluster, &format!("{NO_ARGOCD}manifests: [all.yaml]\n"));
+    let break_pod = |name: &str| {
+        project.write("all.yaml", &bad).run("up --no-wait").exits(0);
+        eventually("the pod that can't start", || {
+            let set = cluster.get("statefulsets/argocd/web");
+            let is_counted = set["status"]["updatedReplicas"] == 1 && set["status"]["readyReplicas"] != 2;
+            cluster
+                .find(name)
+                .filter(|pod| is_counted && pod["spec"].to_string().contains(":missing"))
+        });
+        project.write("all.yaml", &good);
+    };
+
+    // Bad from the first install, and then as an update.
+    for name in ["web-0", "web-1"] {
+        break_pod(&format!("pods/argocd/{name}"));
+        project.run("plan").exits(0).says(&format!("Pod argocd/{name}"));
+        let changed = cluster.audit.changed_during(|| drop(project.up()));
+        assert_eq!(
+            changed,
+            [format!("pods/argocd/{name}"), "statefulsets/argocd/web".into()]
+        );
+        assert_settled(&cluster, &project);
+    }
+}

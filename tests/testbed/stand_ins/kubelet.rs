@@ -1,5 +1,5 @@
 //! The kubelet. It hands the pods that can really run to `pods`. Any other starts at once, and a Job's succeeds unless
-//! its command is `false`.
+//! its command is `false`. One whose image has the tag `missing` never starts.
 
 use std::sync::{Arc, Mutex};
 
@@ -51,7 +51,10 @@ pub fn reconcile(world: &mut World) {
             if world.done.insert(format!("{} {status}", pod["metadata"]["uid"])) {
                 world.ensure(&name, "/status", "kubelet", json!({"status": status}));
             }
-        } else if !is_settled(&pod) && !world.behaviour.held_pods.iter().any(|part| name.contains(part)) {
+        } else if !is_settled(&pod)
+            && !text(&pod, "/spec/containers/0/image").ends_with(":missing")
+            && !world.behaviour.held_pods.iter().any(|part| name.contains(part))
+        {
             start(world, &name, &pod);
         }
     }
