@@ -21,12 +21,14 @@ use crate::plan::{Action, Change, Effect, Plan, UnitPlan, Warrant};
 use crate::ready::tree::Tree;
 use crate::ready::{self, Waited};
 use crate::render::{Object, hook};
-use crate::state::{Check, HookEvent, Lifecycle, Lock, State, secret_location};
+use crate::state::{Check, HookEvent, JobOutcome, Lifecycle, Lock, State, secret_location};
 
 /// What a run has really done so far.
 pub struct Ledger {
     pub state: RefCell<State>,
     pub spared: Spared,
+    /// The Jobs that were waited for.
+    pub jobs: RefCell<BTreeMap<ObjectId, JobOutcome>>,
     /// What our writes returned, which is newer than the snapshot.
     written: RefCell<BTreeMap<ObjectId, (Detail, Value)>>,
 }
@@ -45,6 +47,7 @@ impl Ledger {
         Self {
             state: RefCell::new(State::empty()),
             spared: Spared::default(),
+            jobs: RefCell::default(),
             written: RefCell::default(),
         }
     }
@@ -149,10 +152,30 @@ impl Executor<'_> {
             None if self.lock.is_some() && self.plan.next.entry(&id).is_none() => None,
             None => self.snapshot.if_whole(&id).cloned(),
         };
+        if id.is(Kind::Job) {
+            return self.wait_for_job(check, &id, seen).await;
+        }
+        self.wait_from(check, &id, seen).await
+    }
+
+    async fn wait_from(&self, check: &Check, id: &ObjectId, seen: Option<Value>) -> Result<()> {
         match ready::wait(self.api, check, seen).await? {
             Waited::Failed(reason) => bail!("{id} won't become ready by waiting: {reason}"),
             Waited::Ready | Waited::Vanished => Ok(()),
         }
+    }
+
+    async fn wait_for_job(&self, check: &Check, id: &ObjectId, mut seen: Option<Value>) -> Result<()> {
+        if seen.is_none() {
+            seen = self.api.get(id, Detail::Full).await?;
+        }
+        if seen.is_none() && self.ledger.state.borrow().counts_as_done(id) {
+            return Ok(());
+        }
+        self.ledger.jobs.borrow_mut().insert(id.clone(), JobOutcome::Unfinished);
+        self.wait_from(check, id, seen).await?;
+        self.ledger.jobs.borrow_mut().insert(id.clone(), JobOutcome::Complete);
+        Ok(())
     }
 
     async fn apply(&self, writer: Writer<'_>, change: &Change, object: &Object) -> Result<()> {
@@ -169,7 +192,7 @@ impl Executor<'_> {
             };
             writer.delete_and_wait(id, Some(live.uid()), propagation).await?;
         }
-        let is_looked_at = !object.checks.is_empty() || self.snapshot.if_whole(id).is_some();
+        let is_looked_at = !object.checks.is_empty() || id.is(Kind::Job) || self.snapshot.if_whole(id).is_some();
         let detail = if is_looked_at && !id.is(Kind::Crd) {
             Detail::Full
         } else {

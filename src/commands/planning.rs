@@ -73,10 +73,7 @@ impl Survey {
 
     /// Reads the state, and how to reach the other clusters.
     async fn open(session: &Session, api: &Api, config: &Config, options: &Options) -> Result<(Self, Accesses)> {
-        let bootstrap = Bootstrap {
-            name: config.name().into(),
-            namespace: config.namespace().into(),
-        };
+        let bootstrap = Bootstrap::of(config);
         let (stored, (spokes, unregistered)) = tokio::try_join!(
             session.open(api, &bootstrap),
             spoke::resolve(config, options.kubeconfig.as_deref(), api.progress())

@@ -240,7 +240,12 @@ fn unit_status(id: &UnitId, unit: &Unit, state: &State, live: &Snapshot, apps: &
 fn waits_status(state: &State, discovery: &Discovery, live: &Snapshot, apps: &AppReport) -> UnitStatus {
     let mut items = Vec::new();
     for check in &state.waits {
-        items.push(assess(&check.resolved(discovery).unwrap_or(check.clone()), live, apps));
+        let check = check.resolved(discovery).unwrap_or(check.clone());
+        if live.is_absent(&check.id) && state.counts_as_done(&check.id) {
+            items.push(item(&check.id, Readiness::Ready, "it has finished, and is gone"));
+        } else {
+            items.push(assess(&check, live, apps));
+        }
     }
     let (chart, version, handed_over_to) = (None, None, None);
     UnitStatus {
@@ -256,7 +261,7 @@ fn waits_status(state: &State, discovery: &Discovery, live: &Snapshot, apps: &Ap
 
 fn problem(entry: &Entry, state: &State, live: &Snapshot) -> Result<Option<Item>> {
     let (readiness, detail): (Readiness, String) = match live.metadata(&entry.id)? {
-        None if entry.expires => return Ok(None),
+        None if state.may_have_expired(entry) => return Ok(None),
         None => (Readiness::Missing, "it was deleted".into()),
         Some(object) if ownership::is_being_deleted(object) => (Readiness::Missing, "it is being deleted".into()),
         Some(_) if live.syncing(&entry.id)? == Syncing::Ended => (

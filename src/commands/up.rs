@@ -20,7 +20,7 @@ use crate::error::with_hint;
 use crate::object::ObjectId;
 use crate::plan::Plan;
 use crate::render::cluster_view;
-use crate::state::{Bootstrap, Lock};
+use crate::state::{Bootstrap, Lock, State};
 
 /// How long saving the state may take once the run itself is over.
 const WIND_DOWN: Duration = Duration::from_secs(10);
@@ -61,6 +61,11 @@ impl Up<'_> {
             self.session
                 .progress
                 .warn("couldn't save the state; the next run will repeat the steps of this one");
+        }
+        if !matches!(tokio::time::timeout(WIND_DOWN, self.note_jobs(&run)).await, Ok(Ok(()))) {
+            self.session
+                .progress
+                .warn("couldn't record how the Jobs that were waited for ended");
         }
         let report = run.report.take();
         // A later run can't print these, since Terraform's marks go as each object is adopted.
@@ -211,6 +216,37 @@ impl Up<'_> {
         }
         agreed.extend(new);
         Ok(())
+    }
+
+    /// The waits end after the lock is given back, so this takes it once more.
+    async fn note_jobs(&self, run: &Run) -> Result<()> {
+        let outcomes = run.ledger.jobs.take();
+        let note = |state: &mut State| {
+            let mut has_changed = false;
+            for (id, outcome) in &outcomes {
+                has_changed |= state.note_outcome(id, *outcome);
+            }
+            has_changed
+        };
+        let is_news = note(&mut run.ledger.state.borrow_mut());
+        let Some(api) = run.api.get().filter(|_| is_news) else {
+            return Ok(());
+        };
+        let bootstrap = Bootstrap::of(self.config);
+        let (lock, _) = Lock::acquire(api, &bootstrap).await?;
+        let saving = async {
+            if let Some(mut stored) = bootstrap.read(api).await?
+                && note(&mut stored.state)
+            {
+                bootstrap
+                    .write(api, &lock, &stored.state, Some(&stored.version))
+                    .await?;
+            }
+            Ok(())
+        };
+        let saved = saving.await;
+        lock.release().await;
+        saved
     }
 
     /// A chart may look up what this run has just made. If that changes none of its objects, the new answers are saved,

@@ -112,8 +112,10 @@ pub fn object(facts: Facts<'_>, mut object: Object, unit: Circumstances<'_>) -> 
     let mut intact = before.cloned();
     let (action, reason): (Action, String) = match (presence, before.map(|entry| (entry, &entry.life))) {
         (Presence::Absent, Some((entry, Lifecycle::Applied { hash: applied, .. }))) if *applied == hash => {
-            if entry.expires {
+            if facts.previous.may_have_expired(entry) {
                 (Action::Unchanged, String::new())
+            } else if entry.expires {
+                (Action::Repair, "it expired, and was never seen to succeed".into())
             } else {
                 (Action::Repair, "it was deleted".into())
             }

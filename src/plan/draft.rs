@@ -72,6 +72,7 @@ pub fn draft(config: &Config, desired: Desired, facts: Facts<'_>, unregistered: 
         empty_files: sections::empty_files(config),
         units: BTreeMap::new(),
         waits: checks::configured(config),
+        jobs: Vec::new(),
     };
     let mut units = Vec::new();
     for Decided { plan, mut unit } in all {
@@ -82,6 +83,7 @@ pub fn draft(config: &Config, desired: Desired, facts: Facts<'_>, unregistered: 
         units.push(plan);
     }
     next.forget_old_seeds(facts.bootstrap);
+    next.inherit_outcomes(facts.previous);
     for (id, after) in order::reliance(&units, &next, &desired.discovery) {
         next.units.entry(id).and_modify(|unit| unit.after = after);
     }

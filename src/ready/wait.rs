@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until};
 use super::{Verdict, assess, diagnose};
 use crate::cluster::{Api, Detail, Watch};
 use crate::json::Fields;
-use crate::object::ObjectId;
+use crate::object::{Kind, ObjectId};
 use crate::render::hook;
 use crate::retry::Backoff;
 use crate::state::Check;
@@ -41,11 +41,13 @@ pub async fn wait(api: &Api, check: &Check, mut seen: Option<Value>) -> Result<W
         && seen
             .as_ref()
             .is_some_and(|live| live.annotation("helm.sh/hook").is_some());
-    let mut watch = Watch::new(api, &check.id, seen.as_ref().filter(|_| is_hook));
+    // These may be deleted as soon as they finish.
+    let is_fleeting = is_hook || check.id.is(Kind::Job);
+    let mut watch = Watch::new(api, &check.id, seen.as_ref().filter(|_| is_fleeting));
     let (mut gap, mut shown) = (FIRST_DIAGNOSIS, String::new());
     let mut next_diagnosis = Instant::now() + gap;
     // What was read before the run's writes may have been put right since, so only news can be final.
-    let mut is_news = is_hook;
+    let mut is_news = is_fleeting;
     loop {
         match assess(&check, seen.as_ref()) {
             Verdict::Ready(_) => break,

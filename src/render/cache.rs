@@ -90,7 +90,7 @@ impl Memory<'_> {
     fn is_entry_in_place(&self, entry: &Entry) -> Result<bool> {
         Ok(
             match (self.snapshot.metadata(&entry.id)?, self.snapshot.syncing(&entry.id)?) {
-                (None, _) => entry.expires && matches!(entry.life, Lifecycle::Applied { .. }),
+                (None, _) => self.state.may_have_expired(entry) && matches!(entry.life, Lifecycle::Applied { .. }),
                 (Some(_), Syncing::By(_)) => !self.reclaims && !entry.is_unfinished(),
                 (Some(_), Syncing::Ended) => false,
                 (Some(live), Syncing::Never) => {

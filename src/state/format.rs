@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::secret_location::SecretLocation;
-use super::{Bootstrap, Check, Depth, Key, Probe, ReleaseId, ReleaseRecord, SeedUse};
+use super::{Bootstrap, Check, Depth, JobOutcome, Key, Probe, ReleaseId, ReleaseRecord, SeedUse};
 use crate::cluster::Discovery;
 use crate::config::ARGOCD;
 use crate::object::ObjectId;
@@ -28,6 +28,8 @@ pub struct State {
     pub units: BTreeMap<UnitId, Unit>,
     /// The config's `wait` entries.
     pub waits: Vec<Check>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub jobs: Vec<(ObjectId, JobOutcome)>,
 }
 
 /// What was given with `-e`.
@@ -171,6 +173,7 @@ impl State {
             empty_files: BTreeMap::new(),
             units: BTreeMap::new(),
             waits: Vec::new(),
+            jobs: Vec::new(),
         }
     }
 

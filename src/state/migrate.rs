@@ -99,6 +99,7 @@ impl StateV1 {
             units,
         } = self;
         let mut state = State {
+            jobs: Vec::new(),
             key,
             cluster_name,
             environment,

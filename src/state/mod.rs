@@ -3,6 +3,7 @@
 mod check;
 mod fingerprint;
 mod format;
+mod jobs;
 mod key;
 mod lock;
 mod migrate;
@@ -13,6 +14,7 @@ mod store;
 pub use check::{Check, Depth, Rule};
 pub use fingerprint::{Probe, is_our_entry, our_fields, placeholder_keys};
 pub use format::{Entry, Lifecycle, Overlay, State, Unit, UnitId};
+pub use jobs::JobOutcome;
 pub use key::Key;
 pub use lock::Lock;
 pub use release::{Answers, ChartPin, HookEvent, ReleaseId, ReleaseRecord, SeedUse, SharedObject};

@@ -7,6 +7,7 @@ use super::format::FORMAT;
 use super::migrate::StateV1;
 use super::{Lifecycle, Lock, ReleaseId, State};
 use crate::cluster::{Api, Detail, Gate, Precondition, Propagation};
+use crate::config::Config;
 use crate::error::with_hint;
 use crate::json::{self, Fields};
 use crate::object::{Kind, OWNER_LABEL, ObjectId};
@@ -35,6 +36,13 @@ pub struct Stored {
 }
 
 impl Bootstrap {
+    pub fn of(config: &Config) -> Self {
+        Self {
+            name: config.name().into(),
+            namespace: config.namespace().into(),
+        }
+    }
+
     pub fn secret(&self) -> ObjectId {
         ObjectId::secret(&self.namespace, &format!("argoboot-{}", self.name))
     }

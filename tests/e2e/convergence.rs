@@ -302,3 +302,37 @@ fn reverting_a_stateful_sets_bad_image_replaces_the_pod_that_never_started() {
         assert_settled(&cluster, &project);
     }
 }
+
+#[test]
+fn a_job_that_expires_stays_done_unless_it_failed() {
+    let cluster = Cluster::start();
+    let job = |name: &str, command: &str| {
+        crate::gitops::job(name, command, "").replace("backoffLimit", "ttlSecondsAfterFinished: 0, backoffLimit")
+    };
+    let expired = |name: &str| {
+        eventually("the Job to expire", || {
+            cluster.find(&format!("jobs/argocd/{name}")).is_none().then_some(())
+        })
+    };
+    let waits = "wait: [{kind: Job, name: ours}, {kind: Job, name: theirs}]\n";
+    let project = Project::on(&cluster, &format!("{NO_ARGOCD}manifests: [all.yaml]\n{waits}"));
+    let mut running = project.write("all.yaml", job("ours", "true")).spawn("up --timeout 1m");
+    running.wait_to_say("Job argocd/theirs");
+    project
+        .write("theirs.yaml", job("theirs", "true"))
+        .tool("kubectl", "-n argocd create -f theirs.yaml");
+    running.finish().exits(0);
+    expired("ours");
+    expired("theirs");
+    assert_settled(&cluster, &project);
+
+    project
+        .write("all.yaml", job("ours", "false"))
+        .run("up")
+        .exits(1)
+        .says("it failed");
+    expired("ours");
+    project.run("status").exits(2);
+    project.run("plan").exits(0).says("never seen to succeed");
+    project.run("up").exits(1).says("it failed");
+}
