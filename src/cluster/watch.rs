@@ -7,13 +7,17 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::SemaphorePermit;
+use tokio::time::{Instant, timeout_at};
 
-use super::api::{JSON, query};
+use super::api::{JSON, absent_as_none, query};
 use super::transport::Request;
 use super::{Api, ApiResult, ErrorKind};
 use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
 use crate::retry::Backoff;
+
+/// A proxy can hold a watch open and pass none of its events on, so silence is checked by a read.
+const LONGEST_SILENCE: Duration = Duration::from_secs(4);
 
 enum Position {
     /// From the object as it is now, which comes as the first event.
@@ -29,6 +33,7 @@ pub struct Watch<'a> {
     position: Position,
     stream: Option<(reqwest::Response, Option<SemaphorePermit<'a>>)>,
     buffer: Vec<u8>,
+    last_heard: Instant,
 }
 
 #[derive(Deserialize)]
@@ -61,11 +66,21 @@ impl<'a> Watch<'a> {
             position,
             stream: None,
             buffer: Vec::new(),
+            last_heard: Instant::now(),
         }
     }
 
-    /// The object when it next changes, or `None` when it is deleted. Nothing is lost if the future is dropped.
+    /// The object when it next changes or is read again, or `None` if it is gone. Nothing is lost if the future is dropped.
     pub async fn next(&mut self) -> ApiResult<Option<Value>> {
+        let heard = match timeout_at(self.last_heard + LONGEST_SILENCE, self.listen()).await {
+            Ok(heard) => heard,
+            Err(_) => self.read().await,
+        };
+        self.last_heard = Instant::now();
+        heard
+    }
+
+    async fn listen(&mut self) -> ApiResult<Option<Value>> {
         let mut backoff = Backoff::new(Duration::MAX);
         loop {
             if let Some(end) = memchr::memchr(b'\n', &self.buffer) {
@@ -128,7 +143,12 @@ impl<'a> Watch<'a> {
     }
 
     async fn read(&mut self) -> ApiResult<Option<Value>> {
-        let list = self.api.transport.json(&self.request(&[])?).await?;
+        let Some(list) = absent_as_none(self.api.transport.json(&self.request(&[])?).await)? else {
+            return Ok(None);
+        };
+        // What the old stream still has to say is older than this.
+        self.stream = None;
+        self.buffer.clear();
         self.position = Position::After(list.text("/metadata/resourceVersion").into());
         Ok(list.items("/items").first().cloned())
     }

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::gitops::{application, await_status, documents};
-use crate::testbed::{Cluster, Project, Tenant, decoded, eventually};
+use crate::testbed::server::Reply;
+use crate::testbed::{Cluster, Project, Tenant, decoded, eventually, proxy};
 use crate::{NO_ARGOCD, config_map};
 
 const WEB: &str = "deployments/argocd/web";
@@ -335,4 +336,32 @@ fn a_job_that_expires_stays_done_unless_it_failed() {
     project.run("status").exits(2);
     project.run("plan").exits(0).says("never seen to succeed");
     project.run("up").exits(1).says("it failed");
+}
+
+#[test]
+fn a_proxy_that_swallows_watch_events_only_slows_a_run() {
+    struct Silence;
+    impl std::io::Read for Silence {
+        fn read(&mut self, _: &mut [u8]) -> std::io::Result<usize> {
+            std::thread::sleep(std::time::Duration::from_secs(90));
+            Ok(0)
+        }
+    }
+    let cluster = Cluster::start();
+    let front = proxy::intercepting(&cluster, |request, forward| {
+        if !request.path.contains("watch=true") {
+            return forward(&request);
+        }
+        Some(Reply {
+            status: 200,
+            headers: Vec::new(),
+            body: Box::new(Silence),
+        })
+    });
+    let project = Project::new(&format!("{NO_ARGOCD}charts: {{web: {{chart: ./web}}}}\n"));
+    let hook = crate::hook_job("first", "helm.sh/hook: pre-install");
+    project
+        .chart("web", "1.0.0", &(deployment("", "", "") + &hook))
+        .aim_at(&cluster, &front.url);
+    project.up().says("Ready");
 }
