@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 
 use super::decide::{self, Circumstances};
 use super::{Action, Change, Facts, Plan, UnitPlan, hooks, order, password, prune};
+use crate::argocd::ARGOCD_SECRET;
 use crate::config::{ARGOCD, Config};
 use crate::error::with_hint;
 use crate::object::ObjectId;
@@ -267,7 +268,11 @@ impl Drafter<'_> {
     fn add_leaving(&self, decided: &mut Decided, before: &Unit) -> Result<()> {
         let facts = self.facts;
         let is_argocd = |(id, _): (&UnitId, &Unit)| *id == decided.plan.id;
-        let may_be_argocd = decided.plan.id == UnitId::Recovered || facts.previous.argocd().is_some_and(is_argocd);
+        let secret = ObjectId::secret(&facts.bootstrap.namespace, ARGOCD_SECRET);
+        let settings = ObjectId::new("v1", "ConfigMap", &facts.bootstrap.namespace, "argocd-cm");
+        let has_argocd = before.entry(&secret).or(before.entry(&settings)).is_some();
+        let may_be_argocd =
+            (decided.plan.id == UnitId::Recovered && has_argocd) || facts.previous.argocd().is_some_and(is_argocd);
         let stays = if may_be_argocd && !self.installs_argocd {
             Some("Argo CD is somebody else's now")
         } else if !facts.intent.reclaims && facts.snapshot.unit_synced_by(before)?.is_some() {
