@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::prune::Loss;
-use super::{Change, Effect, Facts, Plan, Retirement, ceded, consent, namespaces};
+use super::{Change, Effect, Facts, Plan, Retirement, ceded, consent, dropped, namespaces};
 use crate::argocd::Input;
 use crate::cluster::Detail;
 use crate::config::Config;
@@ -93,13 +93,14 @@ impl Plan {
             replaced,
             retired,
             declared,
-            notes,
+            mut notes,
         } = std::mem::take(&mut surroundings.adoption);
         if let Some(clusters) = self.units.iter_mut().find(|unit| unit.id == UnitId::Clusters) {
             clusters.changes.extend(replaced);
         }
         self.keep_ceded_values(facts.snapshot, surroundings.autoscalers.as_deref())?;
         self.successions = self.find_successions(facts.snapshot)?;
+        notes.extend(dropped::untraceable_note(&self, facts.snapshot));
         let namespaces = namespaces::to_make(&self, facts)?;
         consent::refuse_unnamed_guest(&self, config)?;
         let mismatch = consent::identity_mismatch(facts.previous, config).filter(|_| !self.intent.renames);

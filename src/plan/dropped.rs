@@ -5,8 +5,10 @@
 
 use serde_json::{Value, json};
 
+use super::{Action, Plan};
 use crate::field_set::{self, FieldPath};
 use crate::json::Fields;
+use crate::live::Snapshot;
 use crate::live::ownership::is_replaced_by_adoption;
 use crate::object::MANAGER;
 use crate::render::Object;
@@ -103,6 +105,26 @@ pub fn survivors(object: &Object, before: &Value, applied: &Value) -> Value {
         }
     }
     survivors
+}
+
+/// For the objects of which neither `managedFields` nor the state says what we set.
+pub fn untraceable_note(plan: &Plan, snapshot: &Snapshot) -> Option<String> {
+    let mut names = Vec::new();
+    for change in plan
+        .changes()
+        .filter(|change| matches!(change.action, Action::Update | Action::Repair))
+    {
+        if let Some((object, live)) = change.object().zip(snapshot.if_read(&change.id))
+            && object.claimed_fields.is_none()
+            && our_fields(live).is_null()
+        {
+            names.push(change.id.to_string());
+        }
+    }
+    (!names.is_empty()).then(|| {
+        let names = super::first_of(names, 5);
+        format!("these were restored without a record of their fields, so any that the config has dropped since then stay: {names}")
+    })
 }
 
 pub fn add_fields(managers: &mut Vec<Value>, object: &Object, (manager, operation): (&str, &str), fields: Value) {
