@@ -28,6 +28,7 @@ mod helm_parity;
 mod helm_properties;
 mod limits;
 mod lock;
+mod model;
 mod order;
 mod output;
 mod plan_truth;

@@ -27,7 +27,7 @@ pub use charts::{ChartRepository, corpus, corpus_chart, fixture, pack};
 pub use cluster::{Cluster, Settings};
 pub use git::GitServer;
 pub use hub::Tenant;
-pub use kube::{Kube, items, kubeconfig, text};
+pub use kube::{Kube, items, kubeconfig, path as api_path, text};
 pub use process::{Daemon, free_port};
 pub use project::{Outcome, Project, Running};
 pub use stand_ins::{Behaviour, Issuance};
