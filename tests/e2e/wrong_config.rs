@@ -32,10 +32,9 @@ fn a_forgotten_e_is_refused_whatever_the_environment_is_called() {
         cluster.delete("secrets/argocd/argoboot-test");
         refuses("up --allow-destroy");
         project.run("up --rename").exits(0);
-        cluster.get("configmaps/db/db");
+        assert_eq!(cluster.find("configmaps/db/db"), None);
         cluster.audit.assert_no_writes(|| drop(project.up()));
         project.run("down --yes").exits(0);
-        cluster.delete("configmaps/db/db");
     }
 }
 
