@@ -44,7 +44,7 @@ mod aws;
 mod error;
 mod field_set;
 mod json;
-mod masking;
+pub mod masking;
 mod object;
 mod progress;
 mod retry;

@@ -12,6 +12,15 @@ pub const OWNER_LABEL: &str = "argoboot/bootstrap";
 /// Holds the name given with `-e`, so that it outlives a lost state.
 pub const OVERLAY_ANNOTATION: &str = "argoboot/env";
 
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+/// The annotations in which tools keep a copy of the whole object, secrets and all.
+pub const COPIES: [&str; 4] = [
+    LAST_APPLIED,
+    "kapp.k14s.io/original",
+    "objectset.rio.cattle.io/applied",
+    "banzaicloud.com/last-applied",
+];
+
 /// Ordered and compared without its version, since one object is served under several.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use crate::masking::Masker;
+
+/// Its text is already masked.
 pub enum Event {
     Info(String),
     Warning(String),
@@ -27,6 +30,7 @@ pub trait Sink: Send + Sync {
 #[derive(Clone)]
 pub struct Progress {
     sink: Arc<dyn Sink>,
+    masker: Masker,
     /// Tells environments apart when several run at once.
     prefix: String,
     pending: Arc<Mutex<BTreeMap<u64, Pending>>>,
@@ -48,9 +52,10 @@ pub struct Task {
 }
 
 impl Progress {
-    pub fn new(sink: Arc<dyn Sink>) -> Self {
+    pub fn new(sink: Arc<dyn Sink>, masker: Masker) -> Self {
         Self {
             sink,
+            masker,
             prefix: String::new(),
             pending: Arc::default(),
         }
@@ -59,9 +64,19 @@ impl Progress {
     pub fn labelled(&self, label: &str) -> Self {
         Self {
             sink: self.sink.clone(),
+            masker: self.masker.clone(),
             prefix: format!("[{label}] "),
             pending: Arc::default(),
         }
+    }
+
+    /// What is added to it is masked in all that the command prints.
+    pub fn masker(&self) -> &Masker {
+        &self.masker
+    }
+
+    fn line(&self, text: impl std::fmt::Display) -> String {
+        format!("{}{}", self.prefix, self.masker.mask(&text.to_string()))
     }
 
     pub fn pending(&self) -> Vec<Pending> {
@@ -78,15 +93,15 @@ impl Progress {
     }
 
     pub fn info(&self, text: impl std::fmt::Display) {
-        self.sink.show(Event::Info(format!("{}{text}", self.prefix)));
+        self.sink.show(Event::Info(self.line(text)));
     }
 
     pub fn warn(&self, text: impl std::fmt::Display) {
-        self.sink.show(Event::Warning(format!("{}{text}", self.prefix)));
+        self.sink.show(Event::Warning(self.line(text)));
     }
 
     pub fn detail(&self, text: impl std::fmt::Display) {
-        self.sink.show(Event::Detail(format!("{}{text}", self.prefix)));
+        self.sink.show(Event::Detail(self.line(text)));
     }
 
     /// Shows nothing until it is given a reason.
@@ -104,7 +119,10 @@ impl Progress {
 
 impl Task {
     pub fn pending(&self, reason: impl Into<String>) {
-        let (reason, subject) = (reason.into(), format!("{}{}", self.progress.prefix, self.subject));
+        let (reason, subject) = (
+            self.progress.masker.mask(&reason.into()),
+            self.progress.line(&self.subject),
+        );
         self.progress.board().insert(
             self.id,
             Pending {

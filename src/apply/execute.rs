@@ -207,21 +207,21 @@ impl Executor<'_> {
             _ => writer.apply(object, detail).await?,
         };
 
-        let mut state = self.ledger.state.borrow_mut();
+        let (mut state, masker) = (self.ledger.state.borrow_mut(), self.api.progress().masker());
         if let Some(entry) = state.entry_mut(id)
             && let Lifecycle::Pending { hash } = &entry.life
             && let Effect::Apply(_, probe) = &change.effect
         {
             let probe = probe.clone();
             let fingerprint = probe.fingerprint(&self.plan.next.key, &applied);
-            entry.fields = probe.field_names(&applied);
+            entry.fields = probe.field_names(&applied, masker);
             entry.life = Lifecycle::Applied {
                 hash: hash.clone(),
                 probe,
                 fingerprint,
             };
             entry.uid = Some(applied.uid().into());
-            entry.secrets = secret_location::find(id, &object.body);
+            entry.secrets = secret_location::find(id, &object.body, masker);
         }
         if self.plan.bootstrap.is_seed(id) {
             state.forget_old_seeds(&self.plan.bootstrap);

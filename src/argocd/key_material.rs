@@ -4,13 +4,6 @@ use crate::error::with_hint;
 use anyhow::{Result, bail, ensure};
 use data_encoding::BASE64;
 
-/// A password or token, less the line ending that a file or `echo` gave it. It is a secret wherever it came from.
-pub fn one_line(text: &str) -> &str {
-    let line = text.trim_end_matches(['\r', '\n']);
-    crate::masking::known().add(line);
-    line
-}
-
 fn decode(text: &str) -> Option<Vec<u8>> {
     BASE64
         .decode(text.split_whitespace().collect::<String>().as_bytes())
@@ -39,7 +32,6 @@ fn as_pem(text: &str) -> String {
 
 pub fn private_key(text: &str) -> Result<String> {
     let key = as_pem(text);
-    crate::masking::known().add(&key);
     if key.contains("PUBLIC KEY") || ["ssh-", "ecdsa-", "sk-"].iter().any(|start| key.starts_with(start)) {
         bail!(with_hint(
             "this is a public key",

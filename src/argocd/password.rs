@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use crate::config::Credential;
 use crate::error::with_hint;
 use crate::helm::Seed;
 use crate::json::{Fields, base64, map_at};
@@ -17,12 +18,17 @@ pub const CHANGED_AT: &str = "admin.passwordMtime";
 const COST: u32 = 10;
 
 /// Sets the hash in `argocd-secret`, from `password` or else as the chart's values gave it, reusing what is `live`.
-pub fn settle(secret: Option<&mut Value>, password: Option<&str>, live: Option<&Value>, seed: Seed) -> Result<()> {
+pub fn settle(
+    secret: Option<&mut Value>,
+    password: Option<&Credential>,
+    live: Option<&Value>,
+    seed: Seed,
+) -> Result<()> {
     let (live_hash, live_time) = (
         live.and_then(|live| live.secret_text(HASH)),
         live.and_then(|live| live.secret_text(CHANGED_AT)),
     );
-    let Some(password) = password.map(super::key_material::one_line) else {
+    let Some(password) = password.map(Credential::expose_line) else {
         let Some((secret, (hash, time))) = secret.zip(live_hash.zip(live_time)) else {
             return Ok(());
         };
@@ -52,12 +58,12 @@ pub fn settle(secret: Option<&mut Value>, password: Option<&str>, live: Option<&
 }
 
 /// The keys to set in the live `argocd-secret`, unless `password` works already.
-pub fn rotation(password: &str, live: &Value) -> Result<Option<Value>> {
+pub fn rotation(password: &Credential, live: &Value) -> Result<Option<Value>> {
     let seed = Seed {
         key: rand::random(),
         now: Timestamp::now(),
     };
-    let (hash, time) = hash_and_time(super::key_material::one_line(password), Some(live), seed)?;
+    let (hash, time) = hash_and_time(password.expose_line(), Some(live), seed)?;
     let is_new = live.secret_text(HASH).as_ref() != Some(&hash);
     Ok(is_new.then(|| json!({HASH: base64(hash), CHANGED_AT: base64(time)})))
 }

@@ -4,9 +4,9 @@ use anyhow::{Result, ensure};
 use serde_json::{Map, Value, json};
 
 use super::TYPE_LABEL;
-use super::key_material::{one_line, private_key};
+use super::key_material::private_key;
 use crate::config::spec::{Repository, RepositoryType};
-use crate::config::{Config, Manifest};
+use crate::config::{Config, Credential, Manifest};
 use crate::error::with_hint;
 
 pub fn secrets(config: &Config) -> Result<Vec<Manifest>> {
@@ -20,7 +20,7 @@ pub fn secrets(config: &Config) -> Result<Vec<Manifest>> {
 
 fn secret(config: &Config, name: &str, repository: &Repository) -> Result<Manifest> {
     let path = ["repositories", name];
-    let key = |keys: &[&str], text: &str| config.at(&[&path, keys].concat(), private_key(text));
+    let key = |keys: &[&str], text: &Credential| config.at(&[&path, keys].concat(), private_key(text.expose()));
     config.at(&path, check(repository))?;
     let url = repository.url.trim();
     let mut data: Vec<(&str, String)> = match repository.r#type {
@@ -51,7 +51,7 @@ fn secret(config: &Config, name: &str, repository: &Repository) -> Result<Manife
     }
     if let Some((username, password)) = repository.username.as_ref().zip(repository.password.as_ref()) {
         data.push(("username", username.trim().into()));
-        data.push(("password", one_line(password).into()));
+        data.push(("password", password.expose_line().into()));
     }
     if let Some(text) = &repository.ssh_key {
         data.push(("sshPrivateKey", key(&["ssh_key"], text)?));
@@ -96,10 +96,10 @@ fn check(repository: &Repository) -> Result<()> {
         !url.is_empty() && !url.contains(char::is_whitespace),
         "`url` is empty or holds a space"
     );
-    if let Some(password) = url::Url::parse(url).ok().as_ref().and_then(url::Url::password) {
-        one_line(password);
-        anyhow::bail!(with_hint("`url` holds a password", "use `username` and `password`"));
-    }
+    ensure!(
+        url::Url::parse(url).ok().is_none_or(|url| url.password().is_none()),
+        with_hint("`url` holds a password", "use `username` and `password`")
+    );
     let ways = [ssh_key.is_some(), password.is_some(), github_app.is_some()];
     ensure!(
         ways.iter().filter(|is_given| **is_given).count() <= 1,

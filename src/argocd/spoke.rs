@@ -7,12 +7,12 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
-use super::key_material::{certificates, one_line, private_key};
+use super::key_material::{certificates, private_key};
 use crate::aws::Account;
 use crate::cluster::providers::eks;
 use crate::cluster::{Api, Detail, Endpoint, Target};
-use crate::config::Config;
 use crate::config::spec::{Eks, Spoke};
+use crate::config::{Config, Credential};
 use crate::json::{Fields, base64};
 use crate::object::ObjectId;
 use crate::progress::Progress;
@@ -119,7 +119,7 @@ async fn inspect(
     name: &str,
     target: &Target,
     progress: &Progress,
-) -> Result<(Endpoint, Option<String>, Option<Unregistered>)> {
+) -> Result<(Endpoint, Option<Credential>, Option<Unregistered>)> {
     let api = target.connect(progress).await?;
     let wanted = account_objects();
     let reads = wanted
@@ -141,7 +141,10 @@ async fn inspect(
         api,
         missing,
     });
-    Ok((endpoint, token, unregistered))
+    if let Some(token) = &token {
+        progress.masker().add(token);
+    }
+    Ok((endpoint, token.map(Credential::from), unregistered))
 }
 
 /// In the order that they must be made.
@@ -168,18 +171,18 @@ fn account_objects() -> Vec<Value> {
 }
 
 /// What the config gives wins over what was found.
-fn access(config: &Config, name: &str, spoke: &Spoke, found: Endpoint, token: Option<String>) -> Result<Access> {
-    let read = |key: &str, text: &Option<String>, parse: fn(&str) -> Result<String>| {
-        config.at(&["clusters", name, key], text.as_deref().map(parse).transpose())
+fn access(config: &Config, name: &str, spoke: &Spoke, found: Endpoint, token: Option<Credential>) -> Result<Access> {
+    let read = |key: &str, text: Option<&str>, parse: fn(&str) -> Result<String>| {
+        config.at(&["clusters", name, key], text.map(parse).transpose())
     };
     let mut settings = json!({
-        "bearerToken": spoke.token.as_ref().or(token.as_ref()).map(|token| one_line(token)),
+        "bearerToken": spoke.token.as_ref().or(token.as_ref()).map(Credential::expose_line),
         "awsAuthConfig": spoke.eks.as_ref().map(|eks| json!({"clusterName": eks.name, "roleARN": eks.role_arn})),
         "tlsClientConfig": {
             "serverName": found.server_name,
-            "caData": read("ca", &spoke.ca, certificates)?.or(found.ca_pem).map(base64),
-            "certData": read("client_cert", &spoke.client_cert, certificates)?.map(base64),
-            "keyData": read("client_key", &spoke.client_key, private_key)?.map(base64),
+            "caData": read("ca", spoke.ca.as_deref(), certificates)?.or(found.ca_pem).map(base64),
+            "certData": read("client_cert", spoke.client_cert.as_deref(), certificates)?.map(base64),
+            "keyData": read("client_key", spoke.client_key.as_ref().map(Credential::expose), private_key)?.map(base64),
         },
     });
     settings = crate::json::without_zeros(&settings);

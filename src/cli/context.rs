@@ -14,6 +14,7 @@ use crate::commands::Options;
 use crate::commands::{Asker, Session};
 use crate::config::{ARGOCD, Config, ConfigFile, Inputs, Scope};
 use crate::error::with_hint;
+use crate::masking::Masker;
 use crate::plan::Intent;
 use crate::progress::Progress;
 use crate::ui::{Display, Document, Output};
@@ -29,11 +30,11 @@ pub struct Context<'c> {
 }
 
 impl<'c> Context<'c> {
-    pub fn new(common: &'c Common, display: Arc<Display>) -> Result<Self> {
-        let inputs = Inputs::read(&common.var_file, &common.var, common.tf_outputs.as_deref())?;
+    pub fn new(common: &'c Common, display: Arc<Display>, masker: &Masker) -> Result<Self> {
+        let inputs = Inputs::read(&common.var_file, &common.var, common.tf_outputs.as_deref(), masker)?;
         Ok(Self {
             common,
-            progress: Progress::new(display.clone()),
+            progress: Progress::new(display.clone(), masker.clone()),
             inputs,
             started: Instant::now(),
             display,
@@ -133,13 +134,14 @@ impl<'c> Context<'c> {
     }
 
     pub fn asker(&self, config: Option<&Config>) -> Box<Asker> {
-        let display = self.display.clone();
+        let (display, masker) = (self.display.clone(), self.progress.masker().clone());
         let label = config
             .and_then(|config| config.chosen_environment.as_ref())
             .map(|name| format!("[{name}] "))
             .unwrap_or_default();
         Box::new(move |points, question| {
             let (display, question) = (display.clone(), format!("{label}{question}"));
+            let points: Vec<String> = points.iter().map(|point| masker.mask(point)).collect();
             Box::pin(async move {
                 tokio::task::spawn_blocking(move || display.ask(&points, &question))
                     .await
@@ -156,7 +158,7 @@ impl<'c> Context<'c> {
         text: impl FnOnce() -> Output,
     ) -> Reply {
         let body = if self.common.output == Format::Json {
-            Body::Json(Document::masked(data))
+            Body::Json(Document::masked(data, self.progress.masker()))
         } else {
             Body::Text(text())
         };

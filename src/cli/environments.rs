@@ -89,14 +89,15 @@ fn is_twin(a: &Config, b: &Config) -> bool {
 
 fn summarise(context: &Context<'_>, names: &[&str], replies: Vec<Result<Reply>>, reach: Reach) -> Result<Reply> {
     let (mut exit, mut documents, mut summary) = (Exit::Done, Vec::new(), String::new());
+    let masker = context.progress.masker();
     let width = names.iter().map(|name| name.len()).max().unwrap_or(0);
     for (name, reply) in names.iter().zip(replies) {
         let reply = reply.unwrap_or_else(|error| {
-            ui::error(Some(name), &error);
+            ui::error(Some(name), &error, masker);
             let gist = format!("error: {}", format!("{error:#}").lines().next().unwrap_or_default());
             Reply {
                 exit: Exit::Error,
-                body: Body::Json(Document::of_error(&error)),
+                body: Body::Json(Document::of_error(&error, masker)),
                 gist,
             }
         });
@@ -108,13 +109,13 @@ fn summarise(context: &Context<'_>, names: &[&str], replies: Vec<Result<Reply>>,
             reply.gist
         );
         match reply.body {
-            Body::Text(output) => ui::show(output.under_heading(name))?,
+            Body::Text(output) => ui::show(output.under_heading(name), masker)?,
             Body::Json(document) => documents.push(((*name).to_owned(), document)),
         }
     }
     let body = match context.common.output {
         Format::Json => Body::Json(Document::by_environment(documents)),
-        Format::Text => Body::Text(Output::masked(summary.trim_end()).under_heading("Summary")),
+        Format::Text => Body::Text(Output::new(summary.trim_end()).under_heading("Summary")),
     };
     Ok(Reply {
         exit,

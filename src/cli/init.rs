@@ -75,7 +75,7 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
         Exit::Done,
         "",
         &json!({"files": paths, "notes": imported.notes}),
-        || Output::masked(&text),
+        || Output::new(text),
     ))
 }
 

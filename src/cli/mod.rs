@@ -17,6 +17,7 @@ use anyhow::{Result, anyhow, ensure};
 use clap::{CommandFactory, Parser};
 
 use crate::error::with_hint;
+use crate::masking::Masker;
 use crate::ui::{self, Display, Document, Output};
 use args::{Cli, Command, Format};
 use context::Context;
@@ -48,14 +49,15 @@ pub fn command_line() -> clap::Command {
 }
 
 pub fn run() -> ExitCode {
+    let masker = Masker::default();
     let (result, wants_json) = match Cli::try_parse() {
-        Ok(cli) => (execute(&cli), cli.common.output == Format::Json),
-        Err(usage) => return report_usage(&usage),
+        Ok(cli) => (execute(&cli, &masker), cli.common.output == Format::Json),
+        Err(usage) => return report_usage(&usage, &masker),
     };
     let exit = result.unwrap_or_else(|error| {
-        ui::error(None, &error);
+        ui::error(None, &error, &masker);
         if wants_json {
-            let _ = ui::show(Document::of_error(&error));
+            let _ = ui::show(Document::of_error(&error, &masker), &masker);
         }
         Exit::Error
     });
@@ -67,7 +69,7 @@ pub fn run() -> ExitCode {
 }
 
 /// Clap exits with 2 on bad usage, which here means "not ready".
-fn report_usage(usage: &clap::Error) -> ExitCode {
+fn report_usage(usage: &clap::Error, masker: &Masker) -> ExitCode {
     let _ = usage.print();
     let words: Vec<String> = std::env::args_os().map(|word| word.to_string_lossy().into()).collect();
     let wants_json = ["-o json", "-ojson", "-o=json", "--output json", "--output=json"]
@@ -76,12 +78,12 @@ fn report_usage(usage: &clap::Error) -> ExitCode {
     if usage.use_stderr() && wants_json {
         let text = usage.render().to_string();
         let message = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
-        let _ = ui::show(Document::of_error(&anyhow!("{message}")));
+        let _ = ui::show(Document::of_error(&anyhow!("{message}"), masker), masker);
     }
     ExitCode::from(u8::from(usage.use_stderr()))
 }
 
-fn execute(cli: &Cli) -> Result<Exit> {
+fn execute(cli: &Cli, masker: &Masker) -> Result<Exit> {
     #[expect(
         deprecated,
         reason = "ring has no post-quantum key exchange, but it starts faster and is easier to build"
@@ -92,15 +94,15 @@ fn execute(cli: &Cli) -> Result<Exit> {
         .enable_all()
         .build()?;
     let display = Display::start(cli.common.verbose);
-    let result = Context::new(&cli.common, display.clone())
+    let result = Context::new(&cli.common, display.clone(), masker)
         .and_then(|context| runtime.block_on(dispatch(&cli.command, &context)));
     display.clear();
     // A prompt that was interrupted is still reading.
     runtime.shutdown_background();
     let reply = result?;
     match reply.body {
-        Body::Text(output) => ui::show(output)?,
-        Body::Json(document) => ui::show(document)?,
+        Body::Text(output) => ui::show(output, masker)?,
+        Body::Json(document) => ui::show(document, masker)?,
     }
     Ok(reply.exit)
 }
@@ -119,7 +121,7 @@ async fn dispatch(command: &Command, context: &Context<'_>) -> Result<Reply> {
     );
     let plain = |text: &str| Reply {
         exit: Exit::Done,
-        body: Body::Text(Output::masked(text)),
+        body: Body::Text(Output::new(text)),
         gist: String::new(),
     };
     match command {

@@ -26,9 +26,10 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
     for_each(context, Scope::Everything, Reach::Offline, async |config, progress| {
         let chosen = render::run(config, &flags.kube_version, &flags.only, progress).await?;
         let gist = format!("{} objects", chosen.len());
+        let masker = Some(&config.masker).filter(|_| !flags.show_secrets);
         let body = match context.common.output {
-            Format::Text => Body::Text(objects::as_yaml(chosen, flags.show_secrets)),
-            Format::Json => Body::Json(objects::as_list(chosen, flags.show_secrets)),
+            Format::Text => Body::Text(objects::as_yaml(chosen, masker)),
+            Format::Json => Body::Json(objects::as_list(chosen, masker)),
         };
         Ok(Reply {
             exit: Exit::Done,

@@ -44,7 +44,7 @@ impl Target {
             server_name: config.tls_server_name.clone(),
             is_insecure: config.accept_invalid_certs,
         };
-        let credentials = Credentials::new(provider, login);
+        let credentials = Credentials::new(provider, login, progress.masker());
         let (http, base_url) = http_client(&config, &endpoint)
             .await
             .with_context(|| format!("can't use {origin}"))?;

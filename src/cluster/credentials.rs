@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use tokio::sync::Mutex;
 
 use super::providers::Provider;
+use crate::masking::Masker;
 
 pub struct Login {
     pub header: Option<String>,
@@ -14,14 +15,18 @@ pub struct Login {
 pub struct Credentials {
     pub provider: Box<dyn Provider>,
     current: Mutex<Option<Login>>,
+    masker: Masker,
 }
 
 impl Login {
+    fn tell(&self, masker: &Masker) {
+        if let Some((_, secret)) = self.header.as_ref().and_then(|header| header.split_once(' ')) {
+            masker.add(secret);
+        }
+    }
+
     /// Renews at four fifths of the token's life, so that a short-lived token isn't renewed on every request.
     pub fn bearer(token: Option<&str>, expiry: Option<Timestamp>) -> Self {
-        if let Some(token) = token {
-            crate::masking::known().add(token);
-        }
         let now = Timestamp::now();
         let renew_at = expiry.and_then(|expiry| now.checked_add(now.duration_until(expiry) / 5 * 4).ok());
         Self {
@@ -32,10 +37,14 @@ impl Login {
 }
 
 impl Credentials {
-    pub fn new(provider: Box<dyn Provider>, login: Option<Login>) -> Self {
+    pub fn new(provider: Box<dyn Provider>, login: Option<Login>, masker: &Masker) -> Self {
+        if let Some(login) = &login {
+            login.tell(masker);
+        }
         Self {
             provider,
             current: Mutex::new(login),
+            masker: masker.clone(),
         }
     }
 
@@ -49,6 +58,7 @@ impl Credentials {
             return Ok(login.header.clone());
         }
         let login = self.provider.log_in().await?;
+        login.tell(&self.masker);
         Ok(current.insert(login).header.clone())
     }
 }

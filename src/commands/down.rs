@@ -137,6 +137,7 @@ impl Down<'_> {
             snapshot: &snapshot,
             intent,
             overlay,
+            masker: api.progress().masker(),
         };
         let plan = teardown::plan(facts, &dependents)?;
         Ok((plan, snapshot, has_stored_state))

@@ -14,6 +14,7 @@ use crate::cluster::{Api, Detail};
 use crate::config::Config;
 use crate::json::Fields;
 use crate::live::{Dependents, Snapshot, Wanted, autoscalers, recovery, sets, stuck_pods};
+use crate::masking::Masker;
 use crate::migrate::adopt;
 use crate::object::ObjectId;
 use crate::plan::{self, Action, Facts, Intent, Plan, Surroundings, immutable};
@@ -41,6 +42,7 @@ pub struct Survey {
     pub warnings: Vec<String>,
     intent: Intent,
     overlay: Option<String>,
+    masker: Masker,
 }
 
 pub async fn make_plan(session: &Session, api: &Api, config: &Config, options: &Options) -> Result<(Plan, Survey)> {
@@ -68,6 +70,7 @@ impl Survey {
             snapshot: &self.snapshot,
             intent: self.intent,
             overlay: self.overlay.as_deref(),
+            masker: &self.masker,
         }
     }
 
@@ -90,6 +93,7 @@ impl Survey {
             warnings: Vec::new(),
             intent: options.intent,
             overlay: config.chosen_environment.clone(),
+            masker: config.masker.clone(),
         };
         Ok((survey, spokes))
     }
@@ -267,7 +271,7 @@ impl Survey {
         // After drift, something else stands where the secret did.
         for change in plan.changes().filter(|change| change.action == Action::Update) {
             if let Some(live) = snapshot.if_whole(&change.id) {
-                secret_location::learn(&change.id, secrets(&change.id), live);
+                secret_location::learn(&change.id, secrets(&change.id), live, &self.masker);
             }
         }
         Ok(snapshot)

@@ -225,20 +225,19 @@ fn object(plan: &Plan, facts: Facts<'_>, unit: &str, change: &Change, result: Ou
     if let Some((object, live)) = change.object().zip(facts.snapshot.if_whole(&change.id))
         && (result == Outcome::Planned || change.action == Action::Repair)
     {
-        let anywhere = ["/data", "/spec"].map(|pointer| SecretLocation {
-            pointer: pointer.into(),
-            start: 0,
-            end: 0,
-        });
+        let anywhere = [SecretLocation::anywhere()];
         let old_secrets = match facts.previous.entry(&change.id) {
             // The record of where its secrets are went with the state.
             Some(entry) if entry.life == Lifecycle::Recovered => &anywhere[..],
             Some(entry) => &entry.secrets,
             None => &[],
         };
-        fields = diff::fields(object, live, change.action == Action::Adopt, old_secrets);
+        fields = diff::fields(object, live, change.action == Action::Adopt);
         if change.action == Action::Adopt {
             diff::drop_formalities(&mut fields, object, live, plan.declared.get(&change.id));
+        }
+        for field in &mut fields {
+            field.hide_secrets(&change.id, old_secrets, facts.masker);
         }
     }
     let managers: BTreeSet<&str> = fields.iter().filter_map(|field| field.manager.as_deref()).collect();

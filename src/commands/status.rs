@@ -297,7 +297,7 @@ async fn diagnose(api: &Api, state: &State, live: &mut Snapshot, status: &mut St
         .await?;
     for entry in holders() {
         if let Some(object) = live.if_whole(&entry.id) {
-            secret_location::learn(&entry.id, &entry.secrets, object);
+            secret_location::learn(&entry.id, &entry.secrets, object, api.progress().masker());
         }
     }
     let live = &*live;

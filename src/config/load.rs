@@ -12,6 +12,7 @@ use super::renderer::{Renderer, code_in};
 use super::source::Source;
 use super::{ARGOCD, AppFiles, Config, check, files, overlay, spec, variables};
 use crate::error::{problem, with_hint};
+use crate::masking::Masker;
 use crate::yaml::{Kind, Node, Position};
 
 /// How much of the config a command needs.
@@ -27,14 +28,23 @@ pub enum Scope {
 pub struct Inputs {
     vars: Option<Value>,
     terraform: Option<Value>,
+    masker: Masker,
 }
 
 impl Inputs {
-    pub fn read(var_files: &[PathBuf], vars: &[String], terraform_outputs: Option<&Path>) -> Result<Self> {
-        let terraform = terraform_outputs.map(variables::read_terraform_outputs).transpose()?;
+    pub fn read(
+        var_files: &[PathBuf],
+        vars: &[String],
+        terraform_outputs: Option<&Path>,
+        masker: &Masker,
+    ) -> Result<Self> {
+        let terraform = terraform_outputs
+            .map(|path| variables::read_terraform_outputs(path, masker))
+            .transpose()?;
         Ok(Self {
             vars: Some(variables::read_overrides(var_files, vars)?),
             terraform,
+            masker: masker.clone(),
         })
     }
 }
@@ -145,7 +155,7 @@ impl ConfigFile {
         }
         let app_paths = expand_apps(&mut root);
         let spec: spec::File = decode(&root).map_err(|error| self.source.error(error))?;
-        let mut config = Config::new(spec, environment, self.source.clone(), self.folder.clone(), root);
+        let mut config = Config::new(spec, environment, &renderer, root);
         check::names(&config)?;
         if scope == Scope::Everything {
             check::settings(&config)?;
@@ -163,7 +173,7 @@ impl ConfigFile {
             source.check().map_err(|error| self.source.at(node.at).error(error))?;
             unread.insert(name.clone(), node.clone());
         }
-        let mut context = super::Context::default();
+        let mut context = super::Context::new(&inputs.masker);
         context.set("env", environment.unwrap_or("dev").into());
         context.set("tf", inputs.terraform.clone().unwrap_or_else(|| json!({})));
         // Names without values, so that a misspelt one gets a suggestion. Each is read before a template uses it.

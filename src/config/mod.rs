@@ -1,6 +1,7 @@
 //! `argoboot.yaml`: environments, templates and secret sources, resolved once into checked settings.
 
 mod check;
+mod credential;
 mod decode;
 mod files;
 mod load;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+pub use credential::Credential;
 pub use files::Documents;
 pub use load::{ConfigFile, Inputs, Scope};
 pub use manifest::Manifest;
@@ -29,6 +31,9 @@ pub use schema::json_schema;
 pub use source::{Place, Source, read_file};
 pub use template::{Context, Template};
 
+use renderer::Renderer;
+
+use crate::masking::Masker;
 use crate::yaml::{Kind, Node};
 
 /// The key of Argo CD's release, and its name among the charts.
@@ -43,6 +48,8 @@ pub struct Config {
     pub values: BTreeMap<String, Vec<Documents>>,
     pub manifests: Vec<Documents>,
     pub apps: Vec<AppFiles>,
+    /// Knows every secret that went into it.
+    pub masker: Masker,
     source: Arc<Source>,
     folder: PathBuf,
     /// The rendered file, to point errors at.
@@ -55,7 +62,18 @@ pub struct AppFiles {
 }
 
 impl Config {
-    fn new(spec: spec::File, environment: Option<&str>, source: Arc<Source>, folder: PathBuf, root: Node) -> Self {
+    fn new(spec: spec::File, environment: Option<&str>, renderer: &Renderer, root: Node) -> Self {
+        let (source, folder, masker) = (
+            renderer.source.clone(),
+            renderer.folder.clone(),
+            renderer.context.masker.clone(),
+        );
+        for credential in spec.credentials() {
+            masker.add(credential.expose());
+        }
+        for secret in spec.secrets_in_urls() {
+            masker.add(&secret);
+        }
         let (values, manifests, apps) = Default::default();
         Self {
             spec,
@@ -63,6 +81,7 @@ impl Config {
             values,
             manifests,
             apps,
+            masker,
             source,
             folder,
             root,

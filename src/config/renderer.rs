@@ -74,7 +74,7 @@ impl Renderer {
         let reads = wanted.into_iter().map(|(name, mut node)| async move {
             this.render_as_is(&mut node)?;
             let source: SecretSource = decode(&node).map_err(|error| this.source.error(error))?;
-            match source.read(&this.folder, &this.account).await {
+            match source.read(&this.folder, &this.account, &this.context.masker).await {
                 Ok(text) => Ok((name, Value::from(text))),
                 Err(error) => Err(this
                     .source

@@ -11,6 +11,7 @@ use super::source::{read_file, read_text, resolve_path};
 use super::spec::SecretSource;
 use crate::aws::{self, Account};
 use crate::error::problem;
+use crate::masking::Masker;
 
 /// Long enough to unlock a password manager.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
@@ -52,7 +53,7 @@ impl SecretSource {
         Ok(())
     }
 
-    pub(super) async fn read(&self, folder: &Path, account: &Account) -> Result<String> {
+    pub(super) async fn read(&self, folder: &Path, account: &Account, masker: &Masker) -> Result<String> {
         let text = match self {
             Self { env: Some(name), .. } => {
                 // The standard error would quote a value that isn't UTF-8.
@@ -75,7 +76,7 @@ impl SecretSource {
                     .await
                     .with_context(|| format!("can't get {id} from Secrets Manager"))?
             }
-            _ => run(self.command.as_deref().unwrap_or_default(), folder).await?,
+            _ => run(self.command.as_deref().unwrap_or_default(), folder, masker).await?,
         };
         let text = match &self.key {
             Some(key) => field(&text, key)?,
@@ -83,7 +84,7 @@ impl SecretSource {
         };
         // CI systems pass a secret that doesn't exist as an empty one.
         ensure!(!text.trim().is_empty(), "it is empty");
-        crate::masking::known().add(&text);
+        masker.add(&text);
         Ok(text)
     }
 }
@@ -113,7 +114,7 @@ async fn from_secrets_manager(id: &str, account: &Account) -> Result<String> {
     }
 }
 
-async fn run(command: &[String], folder: &Path) -> Result<String> {
+async fn run(command: &[String], folder: &Path, masker: &Masker) -> Result<String> {
     let (program, arguments) = command.split_first().context("the command is empty")?;
     let path = if program.contains('/') {
         std::path::absolute(resolve_path(folder, program))?
@@ -132,7 +133,7 @@ async fn run(command: &[String], folder: &Path) -> Result<String> {
         .with_context(|| format!("can't run {program}"))?;
     let text = read_text(output.stdout.as_slice())?;
     if !output.status.success() {
-        crate::masking::known().add(&text);
+        masker.add(&text);
         bail!(
             "{program} failed ({}): {}",
             output.status,

@@ -110,7 +110,6 @@ impl Place {
             line.into()
         };
         let safe = TYPED_SECRET.as_ref()?.replace(&line, "$1$3(secret)");
-        let safe = crate::masking::known().mask(&safe);
         let column = (self.at.column as usize).clamp(1, safe.chars().count().max(1));
         let skipped = if column > SNIPPET_WIDTH {
             column - SNIPPET_WIDTH / 2

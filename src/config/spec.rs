@@ -7,6 +7,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::Credential;
 use crate::yaml::Resolved;
 
 /// Labels or annotations. Each value is kept as typed, and null leaves a key out.
@@ -111,7 +112,7 @@ pub struct Chart {
     /// For the chart repository.
     pub username: Option<String>,
     /// For the chart repository.
-    pub password: Option<String>,
+    pub password: Option<Credential>,
     /// A PEM file of CAs that the chart repository's certificate may come from.
     pub ca_file: Option<String>,
     /// The SHA-256 that the chart's archive must have.
@@ -121,7 +122,7 @@ pub struct Chart {
     /// For the chart's Applications and ApplicationSets: as `wait` under apps.
     pub wait_for_apps: Option<AppWait>,
     /// Under argocd only: the admin's password, in plain text.
-    pub admin_password: Option<String>,
+    pub admin_password: Option<Credential>,
     /// Under argocd only: false if Argo CD is somebody else's.
     pub install: Option<bool>,
 }
@@ -149,11 +150,11 @@ pub struct Repository {
     #[serde(default)]
     pub prefix: bool,
     /// An unencrypted private key.
-    pub ssh_key: Option<String>,
+    pub ssh_key: Option<Credential>,
     /// For HTTPS, with password.
     pub username: Option<String>,
     /// A password or token.
-    pub password: Option<String>,
+    pub password: Option<Credential>,
     /// A GitHub App's credentials.
     pub github_app: Option<GithubApp>,
     /// Limits the repository to one AppProject.
@@ -177,7 +178,7 @@ pub struct GithubApp {
     /// The ID of its installation.
     pub installation_id: String,
     /// Its private key.
-    pub private_key: String,
+    pub private_key: Credential,
     /// For GitHub Enterprise Server: the API's base URL.
     pub enterprise_url: Option<String>,
 }
@@ -195,11 +196,11 @@ pub struct Spoke {
     /// The server's CA, as PEM or as base64 of PEM.
     pub ca: Option<String>,
     /// A bearer token.
-    pub token: Option<String>,
+    pub token: Option<Credential>,
     /// A client certificate, with client_key.
     pub client_cert: Option<String>,
     /// The client certificate's key.
-    pub client_key: Option<String>,
+    pub client_key: Option<Credential>,
     /// Default: that of cluster.
     pub environment: Option<String>,
     /// Labels of the cluster secret.

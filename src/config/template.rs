@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 use tera::{ErrorKind, Kwargs, State, Tera};
 
 use super::tags::{self, Expression};
+use crate::masking::Masker;
 use crate::yaml::{self, Kind, Node, Position};
 
 /// Starts and ends a placeholder. It is random, so that no user's text can pass for one.
@@ -19,9 +20,18 @@ pub struct Context {
     tera: tera::Context,
     /// The same, for suggesting a name.
     names: Map<String, Value>,
+    /// Learns what templates make of secrets.
+    pub masker: Masker,
 }
 
 impl Context {
+    pub fn new(masker: &Masker) -> Self {
+        Self {
+            masker: masker.clone(),
+            ..Self::default()
+        }
+    }
+
     pub fn set(&mut self, name: &'static str, value: Value) {
         self.tera.insert(name, &value);
         self.names.insert(name.into(), value);
@@ -127,7 +137,7 @@ impl Template {
         let is_secret = |id: usize| self.expressions.get(id).is_some_and(|e| e.text.starts_with("secrets."));
         for (id, value) in &run.held {
             if is_secret(*id) {
-                crate::masking::known().add_all(value);
+                context.masker.add_all(value);
             }
         }
         Ok((rendered.map_err(|error| explain(&error))?, run.held))

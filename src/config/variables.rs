@@ -8,6 +8,7 @@ use serde_json::{Map, Number, Value};
 use super::overlay;
 use super::source::{Source, read_file, read_text};
 use crate::json::map_at;
+use crate::masking::Masker;
 use crate::yaml::{Kind, Node};
 
 /// A number or boolean only if it prints back the same, so `no`, `9.10` and `012345678901` stay text.
@@ -75,7 +76,7 @@ pub fn read_overrides(files: &[impl AsRef<Path>], assignments: &[String]) -> Res
 }
 
 /// The values in `terraform output -json`, from a file or from `-`.
-pub fn read_terraform_outputs(path: &Path) -> Result<Value> {
+pub fn read_terraform_outputs(path: &Path, masker: &Masker) -> Result<Value> {
     let text = if path == Path::new("-") {
         read_text(std::io::stdin())?
     } else {
@@ -92,7 +93,7 @@ pub fn read_terraform_outputs(path: &Path) -> Result<Value> {
     for (name, output) in document.as_object().with_context(not_outputs)? {
         ensure!(output.get("value").is_some(), not_outputs());
         if output["sensitive"] == true {
-            crate::masking::known().add_all(&output["value"]);
+            masker.add_all(&output["value"]);
         }
         values.insert(name.clone(), output["value"].clone());
     }

@@ -7,6 +7,7 @@ use super::{Action, Change, Effect, Facts};
 use crate::error::with_hint;
 use crate::json::{Fields, child_pointer, map_at};
 use crate::live::{Syncing, ownership};
+use crate::masking::Masker;
 use crate::object::{Kind, MANAGER, OVERLAY_ANNOTATION, ObjectId};
 use crate::render::Object;
 use crate::render::ignore::Pattern;
@@ -147,7 +148,7 @@ pub fn object(facts: Facts<'_>, mut object: Object, unit: Circumstances<'_>) -> 
         if entry.fields.is_none()
             && let Some(live) = presence.live()
         {
-            entry.fields = Probe::of(&id, &object.body).field_names(live);
+            entry.fields = Probe::of(&id, &object.body).field_names(live, facts.masker);
         }
         return Ok(Decision {
             change,
@@ -159,7 +160,10 @@ pub fn object(facts: Facts<'_>, mut object: Object, unit: Circumstances<'_>) -> 
             withheld_by: None,
         });
     }
-    let (entry, probe) = (pending_entry(&object, hash, before), Probe::of(&id, &object.body));
+    let (entry, probe) = (
+        pending_entry(&object, hash, before, facts.masker),
+        Probe::of(&id, &object.body),
+    );
     // Outside the hash, so that no object is written for this alone.
     if let Some(name) = facts.overlay {
         map_at(&mut object.body, &["metadata", "annotations"]).insert(OVERLAY_ANNOTATION.into(), name.into());
@@ -232,7 +236,7 @@ fn new_entry(object: &Object, uid: Option<String>, life: Lifecycle) -> Entry {
     }
 }
 
-fn pending_entry(object: &Object, hash: String, before: Option<&Entry>) -> Entry {
+fn pending_entry(object: &Object, hash: String, before: Option<&Entry>, masker: &Masker) -> Entry {
     let mut entry = new_entry(
         object,
         before.and_then(|before| before.uid.clone()),
@@ -241,7 +245,7 @@ fn pending_entry(object: &Object, hash: String, before: Option<&Entry>) -> Entry
     entry.fields = before.and_then(|before| before.fields.clone());
     // Until the write succeeds, the live object still has its secrets where they were.
     entry.secrets = before.map(|before| before.secrets.clone()).unwrap_or_default();
-    for location in secret_location::find(&object.id, &object.body) {
+    for location in secret_location::find(&object.id, &object.body, masker) {
         if !entry.secrets.contains(&location) {
             entry.secrets.push(location);
         }

@@ -8,13 +8,10 @@ use serde_json::Value;
 use crate::field_set::{has_key, item_key};
 use crate::json::{Fields, child_pointer, map_at, without_zeros};
 use crate::live::ownership::is_replaced_by_adoption;
-use crate::masking::{self, MASK};
-use crate::object::{Kind, MANAGER, OVERLAY_ANNOTATION, OWNER_LABEL};
+use crate::masking::{MASK, Masker};
+use crate::object::{COPIES, Kind, LAST_APPLIED, MANAGER, OVERLAY_ANNOTATION, OWNER_LABEL, ObjectId};
 use crate::render::Object;
 use crate::state::secret_location::SecretLocation;
-
-/// A copy of the whole object, secrets and all.
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 #[derive(Serialize)]
 pub struct FieldChange {
@@ -41,21 +38,20 @@ struct Holder<'h> {
 
 struct Walk<'w> {
     object: &'w Object,
-    old_secrets: &'w [SecretLocation],
     changes: Vec<FieldChange>,
 }
 
 /// Where applying the object removes something.
 pub fn removed_pointers(object: &Object, live: &Value, adopts: bool) -> Vec<String> {
-    let changes = fields(object, live, adopts, &[]).into_iter();
+    let changes = fields(object, live, adopts).into_iter();
     changes
         .filter(|change| change.after.is_null())
         .map(|change| change.pointer)
         .collect()
 }
 
-/// With `adopts`, the installers' fields count as ours. `old_secrets` is where the live object holds secrets.
-pub fn fields(object: &Object, live: &Value, adopts: bool, old_secrets: &[SecretLocation]) -> Vec<FieldChange> {
+/// With `adopts`, the installers' fields count as ours. Secrets are left as they are.
+pub fn fields(object: &Object, live: &Value, adopts: bool) -> Vec<FieldChange> {
     let settled = super::dropped::managers_for(object, live, adopts);
     let holders = settled
         .as_deref()
@@ -73,13 +69,43 @@ pub fn fields(object: &Object, live: &Value, adopts: bool, old_secrets: &[Secret
     let holders: Vec<Holder<'_>> = holders.collect();
     let mut walk = Walk {
         object,
-        old_secrets,
         changes: Vec::new(),
     };
     walk.compare(&object.body, live, &holders, "", "");
     walk.changes
         .retain(|change| !["apiVersion", "kind"].contains(&change.path.as_str()));
     walk.changes
+}
+
+impl FieldChange {
+    /// `old_secrets` is where the live object holds secrets, which this run may not know any more.
+    pub fn hide_secrets(&mut self, id: &ObjectId, old_secrets: &[SecretLocation], masker: &Masker) {
+        let here = format!("{}/", self.pointer);
+        // Items can move, so a secret anywhere in a list hides the old side of all of it.
+        let held_secret = old_secrets.iter().any(|location| {
+            let steps = location
+                .pointer
+                .split('/')
+                .take_while(|step| step.parse::<usize>().is_err());
+            let scope = format!("{}/", steps.collect::<Vec<&str>>().join("/"));
+            here.starts_with(&scope) || scope.starts_with(&here)
+        });
+        let is_copy = COPIES.iter().any(|key| self.path.contains(key));
+        let is_all_secret = id.is(Kind::Secret) && (self.pointer.starts_with("/data") || is_copy);
+        let hide = |value: &mut Value| {
+            if !value.is_null() {
+                *value = MASK.into();
+            }
+        };
+        if is_all_secret || is_copy || held_secret || masker.is_in(&self.after) {
+            hide(&mut self.before);
+        }
+        if is_all_secret {
+            hide(&mut self.after);
+        }
+        masker.mask_value(&mut self.before);
+        masker.mask_value(&mut self.after);
+    }
 }
 
 /// Leaves out of an adoption's changes the marks of ownership, and the removal of what was only ever the server's
@@ -94,7 +120,7 @@ pub fn drop_formalities(changes: &mut Vec<FieldChange>, object: &Object, live: &
         .filter(|_| !object.id.is(Kind::Secret));
     let real: Option<Vec<FieldChange>> = declared.map(|mut declared| {
         map_at(&mut declared, &["metadata"]).insert("managedFields".into(), live.at("/metadata/managedFields").clone());
-        fields(object, &declared, true, &[])
+        fields(object, &declared, true)
     });
     changes.retain(|change| {
         let is_mark = [
@@ -237,30 +263,11 @@ impl Walk<'_> {
     }
 
     fn record(&mut self, wanted: &Value, live: &Value, holders: &[Holder<'_>], path: &str, pointer: &str) {
-        let mut after = wanted.clone();
-        masking::known().mask_value(&mut after);
-        // Items can move, so a secret anywhere in a list hides the old side of all of it.
-        let held_secret = self.old_secrets.iter().any(|location| {
-            let list: Vec<&str> = location
-                .pointer
-                .split('/')
-                .take_while(|step| step.parse::<usize>().is_err())
-                .collect();
-            let (scope, here) = (format!("{}/", list.join("/")), format!("{pointer}/"));
-            here.starts_with(&scope) || scope.starts_with(&here)
-        });
-        let is_secret_data = self.object.id.is(Kind::Secret) && pointer.starts_with("/data");
-        let is_copy = path.contains(LAST_APPLIED);
-        let hide = |value: &Value| if value.is_null() { Value::Null } else { MASK.into() };
         self.changes.push(FieldChange {
             path: path.into(),
             pointer: pointer.into(),
-            before: if is_secret_data || is_copy || held_secret || after != *wanted {
-                hide(live)
-            } else {
-                live.clone()
-            },
-            after: if is_secret_data { hide(wanted) } else { after },
+            before: live.clone(),
+            after: wanted.clone(),
             manager: holders
                 .iter()
                 .find(|holder| holder.name != MANAGER && !live.is_null())
@@ -306,7 +313,7 @@ mod tests {
     }
 
     fn diff(wanted: Value, live: &Value) -> Vec<(String, Value, Value)> {
-        let changes = fields(&Object::new(wanted, "a test"), live, false, &[]);
+        let changes = fields(&Object::new(wanted, "a test"), live, false);
         changes
             .into_iter()
             .map(|change| (change.path, change.before, change.after))

@@ -13,6 +13,7 @@ use crate::state::{Bootstrap, Probe, State};
 pub struct Example {
     pub bootstrap: Bootstrap,
     pub state: State,
+    masker: crate::masking::Masker,
     pub snapshot: Snapshot,
     pub intent: Intent,
 }
@@ -33,6 +34,7 @@ impl Example {
         Self {
             bootstrap,
             state: State::empty(),
+            masker: Default::default(),
             snapshot,
             intent: Intent::default(),
         }
@@ -48,6 +50,7 @@ impl Example {
             state,
             snapshot,
             intent,
+            masker,
         } = self;
         Facts {
             bootstrap,
@@ -56,6 +59,7 @@ impl Example {
             snapshot,
             intent: *intent,
             overlay: None,
+            masker,
         }
     }
 

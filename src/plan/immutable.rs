@@ -64,7 +64,7 @@ pub fn foresee(plan: &Plan, snapshot: &Snapshot) -> Result<Recreations> {
         let Some(live) = snapshot.whole(&object.id)? else {
             continue;
         };
-        let changed = diff::fields(object, live, false, &[]);
+        let changed = diff::fields(object, live, false);
         let has_changed = |prefix: &&&str| changed.iter().any(|field| field.path.starts_with(**prefix));
         if let Some(prefix) = known_fields(&object.id).iter().find(has_changed) {
             recreations.push((object.id.clone(), (*prefix).to_owned()));

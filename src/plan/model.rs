@@ -9,6 +9,7 @@ use super::Warrant;
 use super::reservations::Succession;
 use crate::argocd::Input;
 use crate::live::Snapshot;
+use crate::masking::Masker;
 use crate::object::ObjectId;
 use crate::render::Object;
 use crate::state::{Bootstrap, Check, HookEvent, Probe, ReleaseId, State, UnitId};
@@ -32,6 +33,7 @@ pub struct Facts<'f> {
     pub intent: Intent,
     /// The name given with `-e`.
     pub overlay: Option<&'f str>,
+    pub masker: &'f Masker,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -4,11 +4,17 @@ use anyhow::Result;
 
 use super::{Action, Change, Effect, UnitPlan};
 use crate::argocd::{ARGOCD_SECRET, SYNC_MANAGER, password};
+use crate::config::Credential;
 use crate::live::Snapshot;
 use crate::object::ObjectId;
 
 /// Git seldom holds the password, so the config stays its source when the rest of the release is Argo CD's.
-pub fn after_hand_over(mut unit: UnitPlan, namespace: &str, wanted: &str, snapshot: &Snapshot) -> Result<UnitPlan> {
+pub fn after_hand_over(
+    mut unit: UnitPlan,
+    namespace: &str,
+    wanted: &Credential,
+    snapshot: &Snapshot,
+) -> Result<UnitPlan> {
     let id = ObjectId::secret(namespace, ARGOCD_SECRET);
     let Some((application, secret)) = unit.handed_over_to.clone().zip(snapshot.if_whole(&id)) else {
         return Ok(unit);

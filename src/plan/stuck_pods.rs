@@ -32,7 +32,7 @@ impl Plan {
             };
             let changed = change
                 .object()
-                .map(|object| diff::fields(object, live, change.action == Action::Adopt, &[]));
+                .map(|object| diff::fields(object, live, change.action == Action::Adopt));
             let template_changes = changed
                 .iter()
                 .flatten()

@@ -11,7 +11,7 @@ use super::{Verdict, pending};
 use crate::argocd::ARGOCD_SECRET;
 use crate::cluster::{Api, Detail};
 use crate::json::{Fields, visit_scalars};
-use crate::masking::Secrets;
+use crate::masking::Masker;
 use crate::object::ObjectId;
 
 /// A hook has to finish. Any other pod has to be ready.
@@ -184,7 +184,7 @@ async fn log(api: &Api, namespace: &str, pod: &Value, container: &str, is_previo
     let Ok(secrets) = futures::future::try_join_all(reads).await else {
         return "; its log is left out, since its Secrets can't be read to mask them".into();
     };
-    let mut known = Secrets::default();
+    let known = Masker::default();
     for secret in secrets.iter().flatten() {
         known.add_data_of(secret);
     }

@@ -92,7 +92,7 @@ async fn look_up(api: &Api, id: &ObjectId) -> Result<Value> {
     if id.is(Kind::Secret) {
         for text in found.entries("/data").filter_map(|(key, _)| found.secret_text(key)) {
             if text.len() >= 10 {
-                crate::masking::known().add(&text);
+                api.progress().masker().add(&text);
             }
         }
     }

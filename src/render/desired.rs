@@ -192,7 +192,7 @@ impl Desired {
                 let mut secret = objects
                     .iter_mut()
                     .find(|object| object.id.is(Kind::Secret) && object.id.name == ARGOCD_SECRET);
-                let wanted = config.spec.argocd.admin_password.as_deref();
+                let wanted = config.spec.argocd.admin_password.as_ref();
                 let settled = password::settle(secret.as_mut().map(|secret| &mut secret.body), wanted, live, *seed);
                 config.at(&[ARGOCD, "admin_password"], settled)?;
                 if let Some(secret) = secret {
@@ -272,7 +272,7 @@ fn record_of(
         hooks_hash: key.hash(&hooks.collect()),
         hooks_due: Vec::new(),
         delete_hooks: None,
-        url,
+        url: url.map(|url| release.masker.mask(&url)),
         service,
     }
 }
@@ -347,5 +347,5 @@ fn argocd_address(objects: &[Object]) -> (Option<String>, Option<String>) {
         Some(url) => Some(url.to_owned()),
     };
     let service = of_server(Kind::Service).map(|service| service.id.name.clone()).min();
-    (url.map(|url| crate::masking::known().mask(&url)), service)
+    (url, service)
 }

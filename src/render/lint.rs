@@ -119,7 +119,6 @@ fn plain_password(setting: &Setting<'_>, values: &Table) -> Option<Error> {
     (setting.path == ["configs", "secret", "argocdServerAdminPassword"]).then_some(())?;
     let effective = values.get("configs")?.text("/secret/argocdServerAdminPassword");
     (!effective.is_empty() && !effective.starts_with("$2")).then_some(())?;
-    crate::masking::known().add(effective);
     Some(with_hint(
         format!("{} takes a bcrypt hash", setting.name()),
         "for plain text, use `argocd.admin_password`",

@@ -86,7 +86,7 @@ impl Object {
 
     /// Hides what this object holds, if it is a Secret, in text that may quote it.
     pub fn scrub(&self, text: &str) -> String {
-        let mut own = crate::masking::Secrets::default();
+        let own = crate::masking::Masker::default();
         if self.id.is(crate::object::Kind::Secret) {
             own.add_data_of(&self.body);
             own.add_all(&self.body["data"]);

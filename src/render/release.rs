@@ -8,12 +8,13 @@ use sha2::{Digest, Sha256};
 
 use super::hook::Hook;
 use super::{Object, Role, lint};
-use crate::config::{ARGOCD, Config, Documents, Place, spec};
+use crate::config::{ARGOCD, Config, Credential, Documents, Place, spec};
 use crate::error::with_hint;
 use crate::helm::fetch::{Login, Pin, Remote};
 use crate::helm::values::{self, Table};
 use crate::helm::{self, Asked, Chart, ClusterView, Files, Seed};
 use crate::json::{Fields, map_at};
+use crate::masking::Masker;
 use crate::state::{HookEvent, Key, ReleaseId, ReleaseRecord, UnitId};
 
 pub const ARGO_REPOSITORY: &str = "https://argoproj.github.io/argo-helm";
@@ -31,6 +32,7 @@ pub struct ConfiguredRelease<'c> {
     values: Table,
     layers: &'c [Documents],
     place: Place,
+    pub masker: &'c Masker,
 }
 
 enum Origin {
@@ -109,6 +111,7 @@ impl<'c> ConfiguredRelease<'c> {
             values,
             layers,
             place,
+            masker: &config.masker,
         })
     }
 
@@ -152,9 +155,13 @@ impl<'c> ConfiguredRelease<'c> {
         key.hash(&self.chart_and_values(digest))
     }
 
+    fn admin_password(&self) -> Option<&str> {
+        self.spec.admin_password.as_ref().map(Credential::expose)
+    }
+
     /// Of everything from the config that the objects depend on.
     pub fn inputs_hash(&self, digest: &str, key: &Key) -> String {
-        let own_settings = json!([self.spec.ignore, self.spec.admin_password, self.is_argocd()]);
+        let own_settings = json!([self.spec.ignore, self.admin_password(), self.is_argocd()]);
         key.hash(&json!([self.chart_and_values(digest), own_settings]))
     }
 
@@ -164,7 +171,7 @@ impl<'c> ConfiguredRelease<'c> {
             return *values == self.values_hash(digest, key);
         }
         // Format 1 hashed them only together with these settings.
-        let (ignore, password) = (&self.spec.ignore, &self.spec.admin_password);
+        let (ignore, password) = (&self.spec.ignore, self.admin_password());
         record.inputs
             == key.hash(&json!([
                 digest,
@@ -231,6 +238,10 @@ impl<'c> ConfiguredRelease<'c> {
     /// The objects as Helm would give them, test hooks left out.
     pub fn render(&self, chart: Chart, revision: u32, seed: Seed, cluster: &dyn ClusterView) -> Result<Rendered> {
         let mut findings = lint::before_render(self.layers, &self.values, &chart, self.is_argocd());
+        // Plain text there is refused, and the error mustn't show it.
+        if let Some(configs) = self.values.get("configs") {
+            self.masker.add(configs.text("/secret/argocdServerAdminPassword"));
+        }
         let release = helm::Installation {
             name: self.name.into(),
             namespace: self.namespace.into(),
@@ -314,10 +325,6 @@ fn origin(config: &Config, key: &str, spec: &spec::Chart) -> Result<Origin> {
         .ok()
         .filter(|url| ["https", "http", "oci"].contains(&url.scheme()));
     let repository = repository.context("`repository` must be an https:// or oci:// URL")?;
-    // A query on a chart repository is a token or a signature.
-    for secret in repository.password().into_iter().chain(repository.query()) {
-        crate::masking::known().add(secret);
-    }
     ensure!(
         !repository.authority().contains('@'),
         with_hint("the repository's URL holds a login", "use `username` and `password`")
@@ -329,7 +336,7 @@ fn origin(config: &Config, key: &str, spec: &spec::Chart) -> Result<Origin> {
     let login = spec
         .username
         .as_deref()
-        .zip(spec.password.as_deref().map(crate::argocd::key_material::one_line));
+        .zip(spec.password.as_ref().map(Credential::expose_line));
     let ca_pem = spec
         .ca_file
         .as_deref()

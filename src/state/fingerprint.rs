@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::Key;
 use crate::json::{self, Fields};
+use crate::masking::Masker;
 use crate::object::{Kind, MANAGER, ObjectId};
 
 /// The fields of Argo CD's objects in which `false`, `0` or an empty value differs from none. It keeps these as given.
@@ -94,14 +95,14 @@ impl Probe {
     }
 
     /// The names of our fields, less the placeholders. None if a name is itself a secret.
-    pub fn field_names(&self, live: &Value) -> Option<String> {
+    pub fn field_names(&self, live: &Value, masker: &Masker) -> Option<String> {
         let mut fields = our_fields(live).get("fieldsV1")?.clone();
         if let Self::FieldsExcept(keys) = self {
             for key in keys {
                 crate::field_set::remove(&mut fields, &["f:data".into(), format!("f:{key}")]);
             }
         }
-        Some(fields.to_string()).filter(|names| crate::masking::known().find(names).is_empty())
+        Some(fields.to_string()).filter(|names| masker.find(names).is_empty())
     }
 
     pub fn is_default(&self) -> bool {

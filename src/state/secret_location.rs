@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::json::{Fields, visit_scalars};
-use crate::masking;
+use crate::masking::Masker;
 use crate::object::{Kind, ObjectId};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -13,6 +13,17 @@ pub struct SecretLocation {
     pub pointer: String,
     pub start: usize,
     pub end: usize,
+}
+
+impl SecretLocation {
+    /// For an object whose record of secrets is lost.
+    pub fn anywhere() -> Self {
+        Self {
+            pointer: String::new(),
+            start: 0,
+            end: 0,
+        }
+    }
 }
 
 fn text_at(id: &ObjectId, object: &Value, pointer: &str) -> Option<String> {
@@ -26,12 +37,12 @@ fn text_at(id: &ObjectId, object: &Value, pointer: &str) -> Option<String> {
     }
 }
 
-pub fn find(id: &ObjectId, body: &Value) -> Vec<SecretLocation> {
-    let (mut locations, mut known) = (Vec::new(), masking::known());
+pub fn find(id: &ObjectId, body: &Value, masker: &Masker) -> Vec<SecretLocation> {
+    let mut locations = Vec::new();
     if !id.is(Kind::Crd) {
         visit_scalars(body, "", &mut |pointer, _| {
             let ranges = text_at(id, body, pointer)
-                .map(|text| known.find(&text))
+                .map(|text| masker.find(&text))
                 .unwrap_or_default();
             locations.extend(ranges.into_iter().map(|range| SecretLocation {
                 pointer: pointer.into(),
@@ -43,11 +54,11 @@ pub fn find(id: &ObjectId, body: &Value) -> Vec<SecretLocation> {
     locations
 }
 
-pub fn learn(id: &ObjectId, locations: &[SecretLocation], live: &Value) {
+pub fn learn(id: &ObjectId, locations: &[SecretLocation], live: &Value, masker: &Masker) {
     for location in locations {
         let text = text_at(id, live, &location.pointer).unwrap_or_default();
         if let Some(secret) = text.get(location.start..location.end) {
-            masking::known().add(secret);
+            masker.add(secret);
         }
     }
 }

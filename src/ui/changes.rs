@@ -137,7 +137,7 @@ pub fn plan_text(report: &Report, is_verbose: bool) -> Output {
         text += &format!("{} {}\n", style("needs --rename:").red(), printable(mismatch));
     }
     let verdict = if report.changed { "Plan" } else { "No changes" };
-    Output::masked(&format!(
+    Output::new(format!(
         "{text}{}: {}{}",
         style(verdict).bold(),
         summary(report, false),
@@ -194,7 +194,7 @@ pub fn up_text(report: &Report, is_verbose: bool, seconds: f64) -> Output {
             .filter(|_| report.result != Outcome::TimedOut)
             .map(login),
     );
-    Output::masked(&text)
+    Output::new(text)
 }
 
 fn login(login: &Login) -> String {
@@ -215,7 +215,7 @@ fn login(login: &Login) -> String {
 
 pub fn removal_text(removal: &Removed) -> Output {
     if removal.removed.is_empty() && removal.kept.is_empty() {
-        return Output::masked(&format!(
+        return Output::new(format!(
             "Nothing to remove: the bootstrap `{}` has no objects here.\n",
             removal.name
         ));
@@ -234,12 +234,10 @@ pub fn removal_text(removal: &Removed) -> Output {
         },
     );
     if removal.dangers.is_empty() {
-        return Output::masked(&format!(
-            "{kept}{verdict}. Namespaces, CRDs and volumes stay{caveat}.\n"
-        ));
+        return Output::new(format!("{kept}{verdict}. Namespaces, CRDs and volumes stay{caveat}.\n"));
     }
     let lost = removal.dangers.join("\n  ");
-    Output::masked(&format!(
+    Output::new(format!(
         "{kept}{verdict}. Namespaces and CRDs stay, but not every volume:\n  {lost}\n"
     ))
 }

@@ -13,14 +13,11 @@ const INDENT: &str = "      ";
 const SHORT: usize = 60;
 const MAX_LINES: usize = 40;
 
-/// Masked before it is written out, since a secret's quoted or indented form is harder to find.
 fn text(value: &Value) -> String {
-    let mut value = value.clone();
-    crate::masking::known().mask_value(&mut value);
     match value {
         Value::Null => String::new(),
         Value::String(text) if text.contains('\n') => format!("{}\n", text.trim_end_matches('\n')),
-        other => emit(&other, Dialect::Unfolded),
+        other => emit(other, Dialect::Unfolded),
     }
 }
 

@@ -10,41 +10,54 @@ mod status;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::masking::Masker;
+
 pub use changes::{plan_text, removal_text, up_text};
 pub use print::{error, reveal, show};
 pub use progress::Display;
 pub use status::status_text;
 
-/// What a command has to say on stdout, with its secrets already dealt with.
-pub struct Output(String);
+/// What a command has to say on stdout. `show` masks it.
+pub struct Output {
+    text: String,
+    /// Whether it is printed as it is, because the user asked for the secrets or they are masked already.
+    is_final: bool,
+}
 
 /// The same, for `-o json`.
 pub struct Document(Value);
 
 impl Output {
-    pub fn masked(text: &str) -> Self {
-        Self(crate::masking::known().mask(text))
+    pub fn new(text: impl Into<String>) -> Self {
+        Self {
+            text: text.into(),
+            is_final: false,
+        }
+    }
+
+    fn verbatim(text: String) -> Self {
+        Self { text, is_final: true }
     }
 
     pub fn under_heading(self, heading: &str) -> Self {
-        Self(format!(
-            "{}\n{}\n",
-            console::style(format!("# {heading}")).bold(),
-            self.0
-        ))
+        let text = format!("{}\n{}\n", console::style(format!("# {heading}")).bold(), self.text);
+        Self { text, ..self }
     }
 }
 
 impl Document {
-    pub fn masked(value: &impl Serialize) -> Self {
+    pub fn masked(value: &impl Serialize, masker: &Masker) -> Self {
         let mut value = json!(value);
-        crate::masking::known().mask_value(&mut value);
+        masker.mask_value(&mut value);
         Self(value)
     }
 
-    pub fn of_error(error: &anyhow::Error) -> Self {
+    pub fn of_error(error: &anyhow::Error, masker: &Masker) -> Self {
         let (message, hint) = (format!("{error:#}"), crate::error::hint_of(error));
-        Self::masked(&json!({"result": "error", "error": {"message": message, "hint": hint}}))
+        Self::masked(
+            &json!({"result": "error", "error": {"message": message, "hint": hint}}),
+            masker,
+        )
     }
 
     pub fn by_environment(documents: Vec<(String, Self)>) -> Self {
@@ -56,13 +69,13 @@ impl Document {
 
 impl From<Document> for Output {
     fn from(document: Document) -> Self {
-        Self(format!("{:#}\n", document.0))
+        Self::verbatim(format!("{:#}\n", document.0))
     }
 }
 
 /// Text from a cluster, such as a log, can't be allowed to steer the terminal.
 fn printable(text: &str) -> String {
-    console::strip_ansi_codes(&crate::masking::known().mask(text)).replace(|c: char| c.is_control() && c != '\n', " ")
+    console::strip_ansi_codes(text).replace(|c: char| c.is_control() && c != '\n', " ")
 }
 
 /// Lines after the first go under it.

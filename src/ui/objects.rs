@@ -4,12 +4,12 @@ use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use super::{Document, Output};
-use crate::masking::{self, MASK};
+use crate::masking::{MASK, Masker};
 use crate::object::Kind;
 use crate::render::Object;
 use crate::yaml::{Dialect, emit};
 
-fn hide_secrets(object: &mut Object) {
+fn hide_secrets(object: &mut Object, masker: &Masker) {
     if object.id.is(Kind::Secret) {
         for key in ["data", "stringData"] {
             let Some(Value::Object(data)) = object.body.get_mut(key) else {
@@ -20,13 +20,14 @@ fn hide_secrets(object: &mut Object) {
             }
         }
     }
-    masking::known().mask_value(&mut object.body);
+    masker.mask_value(&mut object.body);
 }
 
-pub fn as_yaml(objects: Vec<Object>, shows_secrets: bool) -> Output {
+/// With no `masker`, secrets are shown.
+pub fn as_yaml(objects: Vec<Object>, masker: Option<&Masker>) -> Output {
     let documents = objects.into_par_iter().map(|mut object| {
-        if !shows_secrets {
-            hide_secrets(&mut object);
+        if let Some(masker) = masker {
+            hide_secrets(&mut object, masker);
         }
         format!(
             "---\n# Source: {}\n{}",
@@ -35,18 +36,17 @@ pub fn as_yaml(objects: Vec<Object>, shows_secrets: bool) -> Output {
         )
     });
     let text = documents.collect::<Vec<String>>().concat();
-    // A secret can be a key too.
-    if shows_secrets {
-        Output(text)
+    if masker.is_some() {
+        Output::new(text)
     } else {
-        Output::masked(&text)
+        Output::verbatim(text)
     }
 }
 
-pub fn as_list(mut objects: Vec<Object>, shows_secrets: bool) -> Document {
-    if !shows_secrets {
+pub fn as_list(mut objects: Vec<Object>, masker: Option<&Masker>) -> Document {
+    if let Some(masker) = masker {
         for object in &mut objects {
-            hide_secrets(object);
+            hide_secrets(object, masker);
         }
     }
     let mut list = json!({"apiVersion": "v1", "kind": "List"});

@@ -120,7 +120,7 @@ pub fn status_text(status: &Status, is_verbose: bool) -> Output {
     );
     text.extend(status.url.iter().map(|url| format!("URL: {url}\n")));
     let verdict = coloured(status.status, status.status.to_string()).bold();
-    Output::masked(&format!(
+    Output::new(format!(
         "{text}Status: {verdict} (bootstrap `{}` in the namespace {})\n",
         status.name, status.namespace
     ))

@@ -54,7 +54,7 @@ pub fn dangers(plan: &Plan, snapshot: &Snapshot) -> Result<Vec<String>> {
 fn harm(object: &Object, live: &Value, adopts: bool) -> Option<String> {
     match object.id.known_kind() {
         _ if Loss::all_of(&object.id, live).contains(&Loss::Address) => {
-            let changes = diff::fields(object, live, adopts, &[]);
+            let changes = diff::fields(object, live, adopts);
             let change = changes.iter().find(|change| decides_address(&change.pointer))?;
             Some(format!(
                 "loses its load balancer's address, because {} changes",
