@@ -12,6 +12,7 @@ use super::template::Engine;
 use super::template::value::{Map, MapKind, Value};
 use super::values::{Nulls, Table, coalesce};
 use super::{Asked, Chart, ClusterView, Seed, builtins, dependencies, schema};
+use crate::masking::Masker;
 use crate::yaml::{self, Numbers};
 
 /// Address space for the deepest nesting that the evaluator allows. Only what a chart uses is ever touched.
@@ -23,6 +24,8 @@ pub struct Installation {
     /// 1 for an install.
     pub revision: u32,
     pub seed: Seed,
+    /// Learns what the chart makes of secrets.
+    pub masker: Masker,
 }
 
 pub struct Document {
@@ -68,13 +71,9 @@ pub fn render(mut chart: Chart, given: &Table, release: &Installation, cluster: 
     collect_crd_files(&chart, &chart.metadata.name, &mut crd_files);
     let (crds, outputs) = std::thread::scope(|scope| {
         let run = || {
-            run_templates(
-                &chart,
-                &values,
-                release,
-                &kube_version,
-                Host::new(cluster, &mut asked, release.seed),
-            )
+            let mut host = Host::new(cluster, &mut asked, release.seed, &release.masker);
+            host.has_secrets = !release.masker.is_empty() && release.masker.is_in(&values);
+            run_templates(&chart, &values, release, &kube_version, host)
         };
         let templates = std::thread::Builder::new()
             .stack_size(STACK_BYTES)

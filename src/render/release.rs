@@ -247,6 +247,7 @@ impl<'c> ConfiguredRelease<'c> {
             namespace: self.namespace.into(),
             revision,
             seed,
+            masker: self.masker.clone(),
         };
         let rendered = helm::render(chart, &self.values, &release, cluster)
             .with_context(|| format!("can't render {}", self.key))?;

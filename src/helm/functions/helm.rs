@@ -37,6 +37,7 @@ fn lookup(call: &mut Call<'_, '_>) -> Result<Value> {
         name: name?,
     };
     call.host.spend(1_000)?;
+    call.host.has_secrets |= lookup.kind == "Secret";
     let found = match call.host.asked.lookups.entry(lookup) {
         Entry::Occupied(known) => known.into_mut(),
         Entry::Vacant(new) => {

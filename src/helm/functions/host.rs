@@ -9,6 +9,8 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha20Rng;
 use serde::{Deserialize, Serialize};
 
+use crate::masking::Masker;
+
 /// Stops a runaway loop within seconds. Every chart in the corpus stays under it.
 const MAX_STEPS: usize = 30_000_000;
 
@@ -52,6 +54,9 @@ pub struct Host<'w> {
     pub cluster: &'w dyn ClusterView,
     pub asked: &'w mut Asked,
     pub seed: Seed,
+    pub masker: &'w Masker,
+    /// Whether the chart has been given a secret, or has looked one up.
+    pub has_secrets: bool,
     /// The chart file being rendered, and the place in it or in a helper that is running.
     pub file: Rc<str>,
     pub site: (Rc<str>, u32),
@@ -61,12 +66,14 @@ pub struct Host<'w> {
 }
 
 impl<'w> Host<'w> {
-    pub fn new(cluster: &'w dyn ClusterView, asked: &'w mut Asked, seed: Seed) -> Self {
+    pub fn new(cluster: &'w dyn ClusterView, asked: &'w mut Asked, seed: Seed, masker: &'w Masker) -> Self {
         let (patterns, draws) = Default::default();
         Self {
             cluster,
             asked,
             seed,
+            masker,
+            has_secrets: false,
             file: "".into(),
             site: ("".into(), 0),
             patterns,

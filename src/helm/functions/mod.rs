@@ -17,6 +17,7 @@ mod numbers;
 mod paths;
 mod patterns;
 mod random;
+mod secrets;
 mod strings;
 mod toml_text;
 
@@ -65,6 +66,9 @@ impl Function {
             _ => value.length().unwrap_or(0) / 32,
         };
         host.spend(cost(&value) + arguments.iter().map(cost).sum::<usize>() / 4)?;
+        if host.has_secrets {
+            secrets::follow(host.masker, name(), arguments, &value);
+        }
         fits(value.length().unwrap_or(0)).map(|()| value)
     }
 }
