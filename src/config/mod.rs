@@ -1,6 +1,8 @@
 //! `argoboot.yaml`: environments, templates and secret sources, resolved once into checked settings.
 
+mod budget;
 mod check;
+mod code;
 mod credential;
 mod decode;
 mod files;
@@ -8,6 +10,7 @@ mod load;
 mod manifest;
 pub mod names;
 mod overlay;
+mod provenance;
 mod renderer;
 mod schema;
 mod secrets;

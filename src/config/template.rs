@@ -1,12 +1,16 @@
 //! Tera, with each value kept whole: a template prints placeholders, its output is parsed, and then values go in.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use serde_json::{Map, Value};
 use tera::{ErrorKind, Kwargs, State, Tera};
 
-use super::tags::{self, Expression};
-use crate::masking::Masker;
+use super::budget::{Budget, MAX_TOTAL_BYTES};
+use super::provenance::{Provenance, Secrecy};
+use super::tags::{self, Rewritten};
+use crate::json::Fields;
+use crate::masking::{MASK, Masker, SHORTEST_PART};
 use crate::yaml::{self, Kind, Node, Position};
 
 /// Starts and ends a placeholder. It is random, so that no user's text can pass for one.
@@ -20,6 +24,8 @@ pub struct Context {
     tera: tera::Context,
     /// The same, for suggesting a name.
     names: Map<String, Value>,
+    /// Roughly how many bytes each name stands for.
+    sizes: BTreeMap<&'static str, usize>,
     /// Learns what templates make of secrets.
     pub masker: Masker,
 }
@@ -34,6 +40,8 @@ impl Context {
 
     pub fn set(&mut self, name: &'static str, value: Value) {
         self.tera.insert(name, &value);
+        self.sizes
+            .insert(name, value.to_string().len() + 16 * crate::json::count_nodes(&value));
         self.names.insert(name.into(), value);
     }
 
@@ -58,17 +66,42 @@ impl Context {
     }
 }
 
+/// A value that a template has printed.
+struct Held {
+    /// The index of its expression.
+    expression: usize,
+    value: Value,
+    /// A part of a secret that is too short to be found in other text.
+    is_fragment: bool,
+}
+
 #[derive(Default)]
 struct Run {
-    /// Each printed value, with the index of its expression.
-    held: Vec<(usize, Value)>,
+    held: Vec<Held>,
     undefined: Option<usize>,
 }
 
 pub struct Template {
     tera: Tera,
-    expressions: Vec<Expression>,
+    parts: Rewritten,
     run: Arc<Mutex<Run>>,
+    budget: Budget,
+}
+
+/// Takes a template's output, up to the limit.
+struct Bounded(Vec<u8>);
+
+impl std::io::Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        if self.0.len() + bytes.len() > MAX_TOTAL_BYTES {
+            return Err(std::io::ErrorKind::StorageFull.into());
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
 }
 
 fn lock(run: &Mutex<Run>) -> MutexGuard<'_, Run> {
@@ -79,41 +112,88 @@ fn at_line(line: u32, message: impl Into<String>) -> yaml::Error {
     yaml::Error::new(Position { line, column: 1 }, message)
 }
 
+/// The text with its values in place. The error is the index of an expression whose value can't be part of a string.
+fn expand(text: &str, held: &[Held], masker: &Masker) -> Result<String, usize> {
+    let (mut out, mut has_fragment) = (String::new(), false);
+    for (position, piece) in text.split(&*MARK).enumerate() {
+        let index = piece.parse::<usize>().ok().filter(|_| position % 2 == 1);
+        let Some(held) = index.and_then(|index| held.get(index)) else {
+            out.push_str(piece);
+            continue;
+        };
+        match &held.value {
+            Value::String(text) => out.push_str(text),
+            value @ (Value::Number(_) | Value::Bool(_)) => out.push_str(&value.to_string()),
+            _ => return Err(held.expression),
+        }
+        has_fragment |= held.is_fragment;
+    }
+    if has_fragment {
+        masker.add(&out);
+    }
+    Ok(out)
+}
+
+fn add_filters(tera: &mut Tera, run: &Arc<Mutex<Run>>, budget: &Budget) {
+    for (name, holds) in [("argoboot_hold", true), ("argoboot_defined", false)] {
+        let (run, budget) = (run.clone(), budget.clone());
+        tera.register_filter(name, move |value: tera::Value, arguments: Kwargs, _: &State<'_>| {
+            let (expression, mut run) = (arguments.must_get::<usize>("id")?, lock(&run));
+            if value.is_undefined() {
+                run.undefined = Some(expression);
+                return Err(tera::Error::message("undefined"));
+            } else if !holds {
+                return Ok(value);
+            }
+            budget.keep(&value)?;
+            // What a component returns has placeholders of its own.
+            let value = match value.as_str() {
+                Some(text) => expand_early(text, &run)?.into(),
+                None => serde_json::to_value(&value).map_err(tera::Error::message)?,
+            };
+            budget.spend(0, value.text("").len())?;
+            run.held.push(Held {
+                expression,
+                value,
+                is_fragment: false,
+            });
+            Ok(format!("{0}{1}{0}", *MARK, run.held.len() - 1).into())
+        });
+    }
+    let run = run.clone();
+    tera.register_filter("argoboot_expand", move |text: &str, _: Kwargs, _: &State<'_>| {
+        expand_early(text, &lock(&run))
+    });
+    tera.register_filter("b64_encode", |text: &str, _: Kwargs, _: &State<'_>| {
+        crate::json::base64(text)
+    });
+    tera.register_filter("json_encode", |value: tera::Value, _: Kwargs, _: &State<'_>| {
+        serde_json::to_string(&value).map_err(tera::Error::message)
+    });
+}
+
+/// For text that the template has captured, and may go on to filter.
+fn expand_early(text: &str, run: &Run) -> tera::TeraResult<String> {
+    expand(text, &run.held, &Masker::default())
+        .map_err(|_| tera::Error::message("a map, a list or null can't be part of a string"))
+}
+
 impl Template {
     pub fn compile(source: &str) -> Result<Self, yaml::Error> {
-        let rewritten = tags::rewrite(source);
-        if let Some(line) = rewritten.filter_block {
-            let hint = "filter the value, as in `{{ x | upper }}`";
-            return Err(at_line(line, "`{% filter %}` blocks aren't supported").with_hint(Some(hint.into())));
+        let mut parts = tags::rewrite(source);
+        if let Some(refusal) = parts.refusal.take() {
+            return Err(refusal);
         }
         let (mut tera, run) = (Tera::default(), Arc::<Mutex<Run>>::default());
-        for (name, holds) in [("argoboot_hold", true), ("argoboot_defined", false)] {
-            let run = run.clone();
-            tera.register_filter(name, move |value: tera::Value, arguments: Kwargs, _: &State<'_>| {
-                let (id, mut run) = (arguments.must_get::<usize>("id")?, lock(&run));
-                if value.is_undefined() {
-                    run.undefined = Some(id);
-                    return Err(tera::Error::message("undefined"));
-                } else if !holds {
-                    return Ok(value);
-                }
-                run.held
-                    .push((id, serde_json::to_value(&value).map_err(tera::Error::message)?));
-                Ok(format!("{0}{1}{0}", *MARK, run.held.len() - 1).into())
-            });
-        }
-        tera.register_filter("b64_encode", |text: &str, _: Kwargs, _: &State<'_>| {
-            crate::json::base64(text)
-        });
-        tera.register_filter("json_encode", |value: tera::Value, _: Kwargs, _: &State<'_>| {
-            serde_json::to_string(&value).map_err(tera::Error::message)
-        });
-        tera.add_raw_template(NAME, &rewritten.source)
+        let budget = Budget::attach(&mut tera);
+        add_filters(&mut tera, &run, &budget);
+        tera.add_raw_template(NAME, &parts.source)
             .map_err(|error| explain(&error))?;
         Ok(Self {
             tera,
-            expressions: rewritten.expressions,
+            parts,
             run,
+            budget,
         })
     }
 
@@ -122,29 +202,81 @@ impl Template {
         let (text, held) = self.render(context)?;
         let mut documents = yaml::parse_documents(&text)?;
         for document in &mut documents {
-            document.rewrite_scalars(&mut |node| self.substitute(node, &held))?;
+            document.rewrite_scalars(&mut |node| self.substitute(node, &held, &context.masker))?;
         }
         Ok(documents)
     }
 
-    fn render(&self, context: &Context) -> Result<(String, Vec<(usize, Value)>), yaml::Error> {
-        let rendered = self.tera.render(NAME, &context.tera);
-        let run = std::mem::take(&mut *lock(&self.run));
-        if let Some(expression) = run.undefined.and_then(|id| self.expressions.get(id)) {
+    fn render(&self, context: &Context) -> Result<(String, Vec<Held>), yaml::Error> {
+        self.budget.reset(context.sizes.values().sum());
+        let mut output = Bounded(Vec::new());
+        let rendered = self.tera.render_to(NAME, &context.tera, &mut output);
+        let mut run = std::mem::take(&mut *lock(&self.run));
+        if let Some(expression) = run.undefined.and_then(|id| self.parts.expressions.get(id)) {
             return Err(context.undefined(expression.line, &expression.text));
         }
-        // What a filter makes of a secret is a secret too.
-        let is_secret = |id: usize| self.expressions.get(id).is_some_and(|e| e.text.starts_with("secrets."));
-        for (id, value) in &run.held {
-            if is_secret(*id) {
-                context.masker.add_all(value);
+        let mut error = rendered.err().map(|error| explain(&error));
+        if !context.masker.is_empty() {
+            let provenance = Provenance::new(&self.parts.bindings, &context.names, &context.masker);
+            self.learn_secrets(&mut run.held, &provenance, &context.masker);
+            if let Some(error) = &mut error {
+                self.hide_quotations(error, &provenance);
             }
         }
-        Ok((rendered.map_err(|error| explain(&error))?, run.held))
+        match error {
+            Some(error) => Err(error),
+            None => Ok((String::from_utf8_lossy(&output.0).into_owned(), run.held)),
+        }
+    }
+
+    /// Whatever is made of a secret is a secret too.
+    fn learn_secrets(&self, held: &mut [Held], provenance: &Provenance<'_>, masker: &Masker) {
+        let secrecies: Vec<Secrecy> = self
+            .parts
+            .expressions
+            .iter()
+            .map(|it| provenance.of(&it.text))
+            .collect();
+        for held in held {
+            let text = match &held.value {
+                Value::Number(number) => number.to_string(),
+                other => other.text("").to_owned(),
+            };
+            let is_short = (1..SHORTEST_PART).contains(&text.trim().len());
+            let is_secret = match secrecies.get(held.expression) {
+                Some(Secrecy::Derived) => true,
+                // An index or a loop takes a string apart into characters.
+                Some(Secrecy::Holds) => {
+                    is_short && (masker.is_in(&held.value) || held.value.text("").chars().count() == 1)
+                }
+                Some(Secrecy::Plain) | None => false,
+            };
+            if is_secret {
+                masker.add_all(&held.value);
+                held.is_fragment = is_short;
+            }
+        }
+    }
+
+    /// Tera quotes the value that a filter can't take.
+    fn hide_quotations(&self, error: &mut yaml::Error, provenance: &Provenance<'_>) {
+        let tag_line = self
+            .parts
+            .tags
+            .iter()
+            .map(|tag| tag.line)
+            .filter(|line| *line <= error.at.line)
+            .max();
+        let mut tags = self.parts.tags.iter().filter(|tag| Some(tag.line) == tag_line);
+        if tags.any(|tag| provenance.of(&tag.text) == Secrecy::Derived)
+            && let Some((first, last)) = error.message.find(['`', '"']).zip(error.message.rfind(['`', '"']))
+        {
+            error.message.replace_range(first..=last, MASK);
+        }
     }
 
     /// A scalar that is exactly one placeholder becomes the value itself, of whatever type.
-    fn substitute(&self, node: &mut Node, held: &[(usize, Value)]) -> Result<(), yaml::Error> {
+    fn substitute(&self, node: &mut Node, held: &[Held], masker: &Masker) -> Result<(), yaml::Error> {
         let Some(text) = node.text().filter(|text| text.contains(&*MARK)) else {
             return Ok(());
         };
@@ -152,33 +284,27 @@ impl Template {
             .strip_prefix(&*MARK)
             .and_then(|rest| rest.strip_suffix(&*MARK)?.parse::<usize>().ok());
         *node = match index.and_then(|index| held.get(index)) {
-            Some((_, value)) if !value.is_string() => Node::from_json(value.clone(), node.at),
+            Some(Held { value, .. }) if !value.is_string() => Node::from_json(value.clone(), node.at),
             _ => Node {
-                kind: Kind::Text(self.expand(text, held)?),
+                kind: Kind::Text(expand(text, held, masker).map_err(|expression| self.not_text(expression))?),
                 at: node.at,
             },
         };
         Ok(())
     }
 
-    fn expand(&self, text: &str, held: &[(usize, Value)]) -> Result<String, yaml::Error> {
-        let mut out = String::new();
-        for (position, piece) in text.split(&*MARK).enumerate() {
-            let index = piece.parse::<usize>().ok().filter(|_| position % 2 == 1);
-            match index.and_then(|index| Some((index, held.get(index)?))) {
-                None => out.push_str(piece),
-                // Text captured by `{% set %}` holds earlier placeholders.
-                Some((index, (_, Value::String(text)))) => out.push_str(&self.expand(text, &held[..index])?),
-                Some((_, (_, value @ (Value::Number(_) | Value::Bool(_))))) => out.push_str(&value.to_string()),
-                Some((_, (id, _))) => {
-                    let (line, text) = self.expressions.get(*id).map_or((1, ""), |e| (e.line, e.text.as_str()));
-                    let hint = "make it the whole value, or use the join or json_encode filter";
-                    let message = format!("`{text}` is a map, a list or null, so it can't be part of a string");
-                    return Err(at_line(line, message).with_hint(Some(hint.into())));
-                }
-            }
-        }
-        Ok(out)
+    fn not_text(&self, expression: usize) -> yaml::Error {
+        let (line, text) = self
+            .parts
+            .expressions
+            .get(expression)
+            .map_or((1, ""), |it| (it.line, it.text.as_str()));
+        let hint = "make it the whole value, or use the join or json_encode filter";
+        at_line(
+            line,
+            format!("`{text}` is a map, a list or null, so it can't be part of a string"),
+        )
+        .with_hint(Some(hint.into()))
     }
 }
 
@@ -198,7 +324,7 @@ pub fn render_scalar(node: &mut Node, context: &Context) -> Result<(), yaml::Err
     let template = Template::compile(source).map_err(here)?;
     let (text, held) = template.render(context).map_err(here)?;
     node.kind = Kind::Text(text);
-    template.substitute(node, &held).map_err(here)
+    template.substitute(node, &held, &context.masker).map_err(here)
 }
 
 fn explain(error: &tera::Error) -> yaml::Error {
@@ -212,6 +338,8 @@ fn explain(error: &tera::Error) -> yaml::Error {
             )
             .with_hint(Some(hint.into()))
         }
+        // Only `Bounded` fails a write.
+        ErrorKind::Io(_) => at_line(1, "its output is past the limit of 64 MiB"),
         ErrorKind::RenderingError(report) => at_line(report.span().start_line as u32, report.message()),
         _ => at_line(
             1,

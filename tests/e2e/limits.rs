@@ -110,3 +110,75 @@ fn archives_stay_within_their_limits_and_their_folder() {
             .says(message);
     }
 }
+
+#[test]
+fn tera_is_stopped_within_a_cap_on_memory_and_time() {
+    let all = "range(end=100000)";
+    let big = "{% set s = range(end=100000) | join(sep='xy') %}";
+    let repeated = |times: usize, body: &str| {
+        format!("{{% set s = 'ab' %}}{{% for i in range(end={times}) %}}{body}{{% endfor %}}")
+    };
+    let cases = [
+        (
+            format!("{{% for a in {all} %}}{{% for b in {all} %}}{{% endfor %}}{{% endfor %}}"),
+            "2 million turns",
+        ),
+        (
+            format!("{{{{ [1 for a in {all} if [1 for b in {all} if false]] }}}}"),
+            "2 million turns",
+        ),
+        (repeated(40, "{% set_global s = s ~ s %}"), "4 MiB"),
+        (repeated(40, "{% set_global s = [s, s] %}"), "4 MiB"),
+        (repeated(40, "{% set_global s %}{{ s }}{{ s }}{% endset %}"), "4 MiB"),
+        (repeated(100_000, "{% set_global s = [s] %}"), "100 levels"),
+        (repeated(100_000, &"x".repeat(10_000)), "64 MiB"),
+        (
+            format!(
+                "{{% set all %}}{}{{% endset %}}",
+                repeated(100_000, &"x".repeat(100_000))
+            ),
+            "64 MiB",
+        ),
+        (
+            format!("{big}{{% for i in {all} %}}{{{{ s }}}}{{% endfor %}}"),
+            "64 MiB",
+        ),
+        (format!("{big}{{{{ [s ~ i for i in {all}] }}}}"), "64 MiB"),
+        (format!("{big}{{{{ s | replace(from='x', to=s) }}}}"), "4 MiB"),
+        (format!("{big}{{{{ {all} | join(sep=s) }}}}"), "4 MiB"),
+        (format!("{{{{ '\"'{} }}}}", " | json_encode".repeat(60)), "4 MiB"),
+        (
+            format!("{big}{{{{ s{} }}}}", " ~ s".repeat(200)),
+            "limit of 64 in one tag",
+        ),
+        (
+            "{% component c(s) %}{{ <c s={s ~ s ~ s ~ s ~ s ~ s}/> }}{% endcomponent %}{{ <c s=\"ab\"/> }}".into(),
+            "4 MiB",
+        ),
+        (
+            format!("{{% if false %}}{}{{% endif %}}", "{% elif false %}".repeat(50_000)),
+            "limit of 500",
+        ),
+        ("{% if true %}".repeat(50_000), "template error"),
+        (
+            format!("{{{{ {}1{} }}}}", "(".repeat(50_000), ")".repeat(50_000)),
+            "too complex",
+        ),
+        (format!("{{{{ 1{} }}}}", " + 1".repeat(50_000)), "too complex"),
+        (format!("{{{{ vars{} }}}}", ".a".repeat(50_000)), "too complex"),
+    ];
+    for (template, message) in cases {
+        let project = Project::new(&format!("{NO_ARGOCD}manifests: [m.yaml.tera]"));
+        let mut capped = project.write("m.yaml.tera", &template).command("/bin/sh");
+        // 2 GiB of address space, of which the allocator reserves half, and 20 s of processor time.
+        capped
+            .args(["-c", "ulimit -v 2097152; ulimit -t 20; exec \"$0\" render"])
+            .arg(&project.binary);
+        let outcome = project.start(&mut capped).finish();
+        assert!(
+            outcome.code == Some(1) && outcome.stderr.contains(message),
+            "{template:.200}\n{:.500}",
+            outcome.to_string()
+        );
+    }
+}
