@@ -227,10 +227,11 @@ fn object(plan: &Plan, facts: Facts<'_>, unit: &str, change: &Change, result: Ou
     {
         let anywhere = [SecretLocation::anywhere()];
         let old_secrets = match facts.previous.entry(&change.id) {
+            Some(entry) if !matches!(entry.life, Lifecycle::Recovered) => &entry.secrets[..],
+            // What is adopted was somebody else's, and has to be seen to be reviewed.
+            None if change.action == Action::Adopt => &[],
             // The record of where its secrets are went with the state.
-            Some(entry) if entry.life == Lifecycle::Recovered => &anywhere[..],
-            Some(entry) => &entry.secrets,
-            None => &[],
+            _ => &anywhere,
         };
         fields = diff::fields(object, live, change.action == Action::Adopt);
         if change.action == Action::Adopt {

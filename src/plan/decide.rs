@@ -11,6 +11,7 @@ use crate::masking::Masker;
 use crate::object::{Kind, MANAGER, OVERLAY_ANNOTATION, ObjectId};
 use crate::render::Object;
 use crate::render::ignore::Pattern;
+use crate::state::secret_location::SecretLocation;
 use crate::state::{Entry, Lifecycle, Probe, our_fields, placeholder_keys, secret_location};
 
 pub struct Decision {
@@ -245,6 +246,9 @@ fn pending_entry(object: &Object, hash: String, before: Option<&Entry>, masker: 
     entry.fields = before.and_then(|before| before.fields.clone());
     // Until the write succeeds, the live object still has its secrets where they were.
     entry.secrets = before.map(|before| before.secrets.clone()).unwrap_or_default();
+    if before.is_some_and(|before| before.life == Lifecycle::Recovered) {
+        entry.secrets.push(SecretLocation::anywhere());
+    }
     for location in secret_location::find(&object.id, &object.body, masker) {
         if !entry.secrets.contains(&location) {
             entry.secrets.push(location);

@@ -13,7 +13,7 @@ use crate::state::{Bootstrap, Probe, State};
 pub struct Example {
     pub bootstrap: Bootstrap,
     pub state: State,
-    masker: crate::masking::Masker,
+    pub masker: crate::masking::Masker,
     pub snapshot: Snapshot,
     pub intent: Intent,
 }

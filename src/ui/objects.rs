@@ -4,8 +4,9 @@ use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use super::{Document, Output};
+use crate::json::child_pointer;
 use crate::masking::{MASK, Masker};
-use crate::object::Kind;
+use crate::object::{COPIES, Kind};
 use crate::render::Object;
 use crate::yaml::{Dialect, emit};
 
@@ -17,6 +18,11 @@ fn hide_secrets(object: &mut Object, masker: &Masker) {
             };
             for value in data.values_mut() {
                 *value = MASK.into();
+            }
+        }
+        for key in COPIES {
+            if let Some(copy) = object.body.pointer_mut(&child_pointer("/metadata/annotations", key)) {
+                *copy = MASK.into();
             }
         }
     }
