@@ -132,7 +132,10 @@ pub fn drop_formalities(changes: &mut Vec<FieldChange>, object: &Object, live: &
         ]
         .iter()
         .any(|key| change.path.starts_with("metadata.") && change.path.contains(key));
+        let is_default =
+            object.id.is(Kind::Secret) && change.path == "type" && change.before == "Opaque" && change.after.is_null();
         !is_mark
+            && !is_default
             && (!change.after.is_null()
                 || real
                     .as_ref()
