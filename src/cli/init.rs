@@ -31,6 +31,9 @@ pub struct Flags {
     /// With --from-cluster: Argo CD's namespace
     #[arg(short, long, default_value = ARGOCD, requires = "from_cluster")]
     namespace: String,
+    /// With --from-cluster: Terraform's state, for what it marks as sensitive [default: terraform.tfstate]
+    #[arg(long, value_name = "PATH", requires = "from_cluster")]
+    tf_state: Option<PathBuf>,
 }
 
 pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
@@ -41,6 +44,7 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
                 &*session.connect().await?,
                 &flags.namespace,
                 context.common.context.as_deref(),
+                flags.tf_state.as_deref(),
             )
             .await
         };

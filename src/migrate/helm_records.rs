@@ -25,6 +25,7 @@ pub struct Revision {
     /// The values that the user gave.
     pub config: Value,
     manifest: String,
+    hooks: Option<Vec<Value>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -86,12 +87,25 @@ impl HelmRelease {
 impl Revision {
     /// Its objects, some without a namespace, as the chart wrote them.
     pub fn objects(&self) -> Vec<Value> {
-        let bodies = self
-            .manifest
-            .split("\n---")
-            .filter_map(|text| yaml::parse_value(text, Numbers::Integer).ok());
-        bodies.filter(|body| !body.name().is_empty()).collect()
+        objects_in(&self.manifest)
     }
+
+    /// Hooks included.
+    pub fn secrets(&self) -> Vec<Value> {
+        let mut objects = self.objects();
+        for hook in self.hooks.iter().flatten() {
+            objects.extend(objects_in(hook.text("/manifest")));
+        }
+        objects.retain(|object| object["kind"] == "Secret");
+        objects
+    }
+}
+
+fn objects_in(manifest: &str) -> Vec<Value> {
+    let bodies = manifest
+        .split("\n---")
+        .filter_map(|text| yaml::parse_value(text, Numbers::Integer).ok());
+    bodies.filter(|body| !body.name().is_empty()).collect()
 }
 
 impl std::fmt::Display for HelmRelease {

@@ -1,5 +1,7 @@
 //! `init --from-cluster`: a config that describes a live install, so that adopting it changes nothing.
 
+use std::path::Path;
+
 use anyhow::{Result, bail};
 use serde_json::{Map, Value, json};
 
@@ -10,6 +12,7 @@ use crate::json::{Fields, map_at, without_zeros};
 use crate::live::ownership::{is_installer, main_entries};
 use crate::migrate::helm_records::HelmRelease;
 use crate::migrate::secret_references::{References, as_template, to_file};
+use crate::migrate::terraform;
 use crate::object::{OWNER_LABEL, ObjectId};
 use crate::yaml::{self, Dialect};
 
@@ -33,7 +36,13 @@ struct Importer<'i> {
 }
 
 /// A `context` that the user named goes into the config, so that the next command reaches the same cluster.
-pub async fn run(api: &Api, namespace: &str, context: Option<&str>) -> Result<Imported> {
+pub async fn run(
+    api: &Api,
+    namespace: &str,
+    context: Option<&str>,
+    terraform_state: Option<&Path>,
+) -> Result<Imported> {
+    let terraform_state = terraform::read_state(terraform_state)?;
     api.discover().await?;
     let (release, files, notes, references) = Default::default();
     let home = Home {
@@ -52,6 +61,10 @@ pub async fn run(api: &Api, namespace: &str, context: Option<&str>) -> Result<Im
         notes,
         references,
     };
+    match &terraform_state {
+        Some(state) => importer.references.detector.sensitive = terraform::sensitive_values(state),
+        None => importer.ask_for_terraform_state().await?,
+    }
     importer.release().await?;
     importer.clusters().await?;
     importer.apps().await?;
@@ -117,6 +130,20 @@ fn own_keys(object: &Value, pointer: &str) -> Map<String, Value> {
 }
 
 impl Importer<'_> {
+    async fn ask_for_terraform_state(&mut self) -> Result<()> {
+        let settings = ObjectId::new("v1", "ConfigMap", self.namespace, "argocd-cm");
+        if self
+            .api
+            .get(&settings, Detail::Metadata)
+            .await?
+            .is_some_and(|live| terraform::has_written(&live))
+        {
+            let note = "Terraform installed this, and only its state tells what it marks as sensitive: before you commit these files, write them again with --tf-state";
+            self.notes.push(note.into());
+        }
+        Ok(())
+    }
+
     async fn release(&mut self) -> Result<()> {
         let releases = HelmRelease::list(self.api, self.namespace, None).await?;
         let mut found = releases
@@ -126,6 +153,9 @@ impl Importer<'_> {
             found.find(|(_, revision)| revision.chart.metadata["name"] == "argo-cd")
         {
             self.release = release.name.clone();
+            for secret in revision.secrets() {
+                self.references.detector.learn_secret(&secret);
+            }
             if revision.config.entries("").next().is_some() {
                 self.references.replace(
                     &mut revision.config,

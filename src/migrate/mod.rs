@@ -1,6 +1,7 @@
 //! Taking over from Helm, Terraform and kubectl.
 
 pub mod adopt;
+mod detect;
 pub mod helm_records;
 pub mod import;
 pub mod secret_references;

@@ -1,58 +1,18 @@
-//! Finds the secrets in settings read from a cluster, and puts references in their place.
+//! Puts references in place of the secrets in settings that were read from a cluster.
 
-use std::sync::LazyLock;
-
-use regex::{Captures, Regex};
 use serde_json::Value;
 
+use super::detect::{self, Detector, Finding};
 use crate::yaml::{self, Dialect};
 
 /// Survives YAML emission as plain text, and then becomes a Tera expression.
 const MARK: &str = "ARGOBOOT0SECRET0";
 
-/// A literal in embedded YAML such as `oidc.config`, or the password in a URL. `$name` is Argo CD's own reference.
-static EMBEDDED: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    let in_yaml =
-        r#"(?m)(^[ -]*[\w.-]*(?i:secret|password|token|bindpw|apikey)"?: +["']?)([^\s"'$|>{\[][^\n]*?)(["']?,? *$)"#;
-    Regex::new(&format!(
-        r#"{in_yaml}|(://[^/:@\s]+:)([^/@\s$]+)(@)|((?:Bearer|Basic) )([^\s"'$]{{8,}})()"#
-    ))
-    .ok()
-});
-
 #[derive(Default)]
 pub struct References {
     /// Each secret's name in the config, and where its value was.
     pub found: Vec<(String, String)>,
-}
-
-fn is_secret_key(key: &str) -> bool {
-    let key = key.to_lowercase().replace(['_', '-', '.'], "");
-    let names_one =
-        key.starts_with("existing") || key.contains("pullsecret") || key.ends_with("secretkey") && key.len() > 15;
-    let endings = [
-        "password",
-        "passwd",
-        "secret",
-        "token",
-        "privatekey",
-        "apikey",
-        "accesskey",
-        "certkey",
-        "keydata",
-        "bindpw",
-        "credentials",
-        "bitbucketuuid",
-        "authorization",
-    ];
-    !names_one && endings.iter().any(|ending| key.ends_with(ending))
-}
-
-/// Embedded YAML with a secret that spans lines. The whole text is then the secret.
-fn has_secret_block(text: &str) -> bool {
-    text.lines()
-        .filter_map(|line| line.split_once(": "))
-        .any(|(key, value)| is_secret_key(key.trim()) && value.starts_with(['|', '>']))
+    pub detector: Detector,
 }
 
 impl References {
@@ -78,67 +38,33 @@ impl References {
 
     /// `origin` says what `value` is, for telling the user where to find each secret.
     pub fn replace(&mut self, value: &mut Value, origin: &str) {
-        self.walk(value, origin, &[], false);
+        detect::visit(value, &[], false, &mut |scalar, place| {
+            let (text, key) = (detect::text_of(scalar), place.path.last().copied().unwrap_or_default());
+            let words = format!("{} in {origin}", place.path.join("."));
+            match self.detector.examine(&text, &place) {
+                Finding::Whole => *scalar = self.add(key, &words).into(),
+                Finding::Parts(parts) if parts.is_empty() => {}
+                Finding::Parts(parts) => *scalar = self.replace_parts(&text, parts, &words).into(),
+            }
+        });
     }
 
-    fn walk(&mut self, value: &mut Value, origin: &str, path: &[&str], is_secret: bool) {
-        let (key, place) = (path.last().copied().unwrap_or_default(), || {
-            format!("{} in {origin}", path.join("."))
-        });
-        // Elsewhere, a `$` is only how a password starts.
-        let takes_references = path.starts_with(&["configs", "cm"])
-            || path.starts_with(&["notifications", "notifiers"])
-            || path.contains(&"env");
-        match value {
-            Value::Object(entries) => {
-                let is_secret_object = entries.get("kind").is_some_and(|kind| kind == "Secret");
-                let name = entries
-                    .get("name")
-                    .and_then(Value::as_str)
-                    .filter(|name| is_secret_key(name))
-                    .map(String::from);
-                for (key, inner) in entries {
-                    // A Secret's data, and the chart's sections that become one.
-                    let holds_secrets = (is_secret_object && ["data", "stringData"].contains(&key.as_str()))
-                        || (path.last() == Some(&"secret") && ["extra", "items"].contains(&key.as_str()))
-                        || (path.ends_with(&["certificateSecret"]) && key == "key");
-                    let named = name.as_deref().filter(|_| key == "value");
-                    self.walk(
-                        inner,
-                        origin,
-                        &[path, &[named.unwrap_or(key)]].concat(),
-                        is_secret || holds_secrets,
-                    );
+    fn replace_parts(&mut self, text: &str, mut parts: Vec<(String, String)>, place: &str) -> String {
+        // The longest first, since one may hold another.
+        parts.sort_by_key(|(_, secret)| std::cmp::Reverse(secret.len()));
+        let mut text = text.to_owned();
+        for (label, secret) in parts {
+            // Every second piece is the name in a reference.
+            let mut pieces: Vec<String> = text.split(MARK).map(String::from).collect();
+            if pieces.iter().step_by(2).any(|piece| piece.contains(&secret)) {
+                let reference = self.add(&label, format!("{label} inside {place}").trim_start());
+                for piece in pieces.iter_mut().step_by(2) {
+                    *piece = piece.replace(&secret, &reference);
                 }
+                text = pieces.join(MARK);
             }
-            Value::Array(items) => {
-                for item in items {
-                    self.walk(item, origin, path, is_secret);
-                }
-            }
-            Value::Number(_) if is_secret || is_secret_key(key) => *value = self.add(key, &place()).into(),
-            Value::String(text) if text.is_empty() || (text.starts_with('$') && takes_references && !is_secret) => {}
-            Value::String(text)
-                if is_secret || is_secret_key(key) || text.contains("PRIVATE KEY-----") || has_secret_block(text) =>
-            {
-                *text = self.add(key, &place())
-            }
-            Value::String(text) => {
-                let replace = |found: &Captures<'_>| {
-                    let (_, [before, _, after]) = found.extract();
-                    let label = if before.starts_with("://") {
-                        "url_password"
-                    } else {
-                        before
-                    };
-                    format!("{before}{}{after}", self.add(label, &format!("inside {}", place())))
-                };
-                *text = EMBEDDED
-                    .as_ref()
-                    .map_or(text.clone(), |pattern| pattern.replace_all(text, replace).into_owned());
-            }
-            _ => {}
         }
+        text
     }
 }
 

@@ -1,4 +1,4 @@
-//! The `removed` blocks that make Terraform forget what was adopted, and not destroy it.
+//! Terraform's state: what it marks as sensitive, and the `removed` blocks that make it forget what was adopted.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -6,26 +6,25 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use crate::json::Fields;
+use crate::json::{Fields, visit_scalars};
 use crate::live::Snapshot;
 use crate::live::ownership::main_entries;
 use crate::object::{Kind, ObjectId};
 use crate::plan::{Action, Plan};
 use crate::state::UnitId;
+use crate::yaml::{self, Numbers};
 
 const LOCAL_STATE: &str = "terraform.tfstate";
 
+pub fn has_written(live: &Value) -> bool {
+    main_entries(live).any(|entry| {
+        let manager = entry.text("/manager").to_lowercase();
+        manager.starts_with("terraform") || manager.starts_with("hashicorp")
+    })
+}
+
 pub fn removed_blocks(plan: &Plan, snapshot: &Snapshot, state_file: Option<&Path>) -> Result<Option<String>> {
-    let by_terraform = |id: &&ObjectId| {
-        let is_terraform = |entry: &Value| {
-            ["terraform", "hashicorp"]
-                .iter()
-                .any(|name| entry.text("/manager").to_lowercase().starts_with(name))
-        };
-        snapshot
-            .if_read(id)
-            .is_some_and(|live| main_entries(live).any(is_terraform))
-    };
+    let by_terraform = |id: &&ObjectId| snapshot.if_read(id).is_some_and(has_written);
     let taken = plan.changes().filter(|change| {
         plan.intent.adopts
             && matches!(
@@ -37,9 +36,8 @@ pub fn removed_blocks(plan: &Plan, snapshot: &Snapshot, state_file: Option<&Path
     if taken.is_empty() {
         return Ok(None);
     }
-    let local = Some(Path::new(LOCAL_STATE)).filter(|path| path.exists());
-    let (heading, addresses) = match state_file.or(local) {
-        Some(path) => ("", from_state(plan, &taken, path)?),
+    let (heading, addresses) = match read_state(state_file)? {
+        Some(state) => ("", from_state(plan, &taken, &state)),
         None => (
             "# These addresses are guesses: check them with `terraform state list`, or pass --tf-state to `plan --adopt`.\n",
             guessed(plan, snapshot, &taken),
@@ -51,9 +49,79 @@ pub fn removed_blocks(plan: &Plan, snapshot: &Snapshot, state_file: Option<&Path
     Ok(Some(format!("{heading}{}", blocks.collect::<Vec<String>>().join("\n"))))
 }
 
-fn from_state(plan: &Plan, taken: &[&ObjectId], path: &Path) -> Result<BTreeSet<String>> {
-    let state: Value = serde_json::from_str(&crate::config::read_file(path)?)
-        .with_context(|| format!("{} is not a Terraform state", path.display()))?;
+/// The one that was named, or else the one in the working directory.
+pub fn read_state(file: Option<&Path>) -> Result<Option<Value>> {
+    let local = Some(Path::new(LOCAL_STATE)).filter(|path| path.exists());
+    let Some(path) = file.or(local) else { return Ok(None) };
+    let state = serde_json::from_str(&crate::config::read_file(path)?);
+    state
+        .map(Some)
+        .with_context(|| format!("{} is not a Terraform state", path.display()))
+}
+
+/// Each text that the state marks as sensitive.
+pub fn sensitive_values(state: &Value) -> Vec<String> {
+    let mut marked: Vec<&Value> = Vec::new();
+    for (_, output) in state
+        .entries("/outputs")
+        .filter(|(_, output)| output["sensitive"] == true)
+    {
+        marked.push(&output["value"]);
+    }
+    for resource in state.items("/resources") {
+        for instance in resource.items("/instances") {
+            marked.extend(
+                instance
+                    .items("/attributes/set_sensitive")
+                    .iter()
+                    .map(|set| &set["value"]),
+            );
+            // The provider marks all of a Secret's data, a cluster's name included, and those are read by themselves.
+            if !resource.text("/type").starts_with("kubernetes_secret") {
+                marked.extend(
+                    instance
+                        .items("/sensitive_attributes")
+                        .iter()
+                        .map(|path| attribute_at(instance, path)),
+                );
+            }
+        }
+    }
+    let mut texts = Vec::new();
+    for value in marked {
+        visit_scalars(value, "", &mut |pointer, scalar| {
+            if scalar.is_string() && !pointer.ends_with("/name") && !pointer.ends_with("/type") {
+                add_forms(scalar.text(""), &mut texts);
+            }
+        });
+    }
+    texts
+}
+
+fn attribute_at<'i>(instance: &'i Value, path: &Value) -> &'i Value {
+    let mut value = &instance["attributes"];
+    for step in path.items("") {
+        value = match step["value"].get("value").unwrap_or(&step["value"]) {
+            Value::String(key) => &value[key],
+            Value::Number(index) => &value[index.as_u64().unwrap_or(0) as usize],
+            // An element of a set, which has no index.
+            _ => break,
+        };
+    }
+    value
+}
+
+/// `set` takes a backslash before a comma or a dot. A file of values is marked as a whole, if any part is sensitive.
+fn add_forms(text: &str, texts: &mut Vec<String>) {
+    texts.extend([text.to_owned(), text.replace("\\,", ",").replace("\\.", ".")]);
+    if let Ok(document @ Value::Object(_)) = yaml::parse_value(text, Numbers::Integer) {
+        visit_scalars(&document, "", &mut |_, scalar| {
+            texts.extend(scalar.as_str().map(String::from))
+        });
+    }
+}
+
+fn from_state(plan: &Plan, taken: &[&ObjectId], state: &Value) -> BTreeSet<String> {
     let is_taken = |kind: &str, attributes: &Value| {
         let nested = ["/metadata/0", "/manifest/value/metadata"].map(|pointer| attributes.at(pointer));
         let metadata = nested
@@ -93,7 +161,7 @@ fn from_state(plan: &Plan, taken: &[&ObjectId], path: &Path) -> Result<BTreeSet<
             .trim_start_matches('.')
             .to_owned()
     });
-    Ok(addresses.collect())
+    addresses.collect()
 }
 
 /// With the names that the gitops-bridge module uses.

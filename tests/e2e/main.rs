@@ -26,6 +26,7 @@ mod gitops;
 mod hand_over;
 mod helm_parity;
 mod helm_properties;
+mod import;
 mod limits;
 mod lock;
 mod model;
