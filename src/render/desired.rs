@@ -107,7 +107,7 @@ impl Desired {
         for (id, mut objects) in sections {
             if against.memory().is_some() {
                 for object in &mut objects {
-                    prepare(object, &setting)?;
+                    desired.warnings.extend(prepare(object, &setting)?);
                 }
             }
             let content = Content::Rendered(Rendering {
@@ -160,7 +160,7 @@ impl Desired {
         };
         for object in &mut objects {
             name_generated_hook(object, output.revision.number);
-            prepare(object, &setting)?;
+            self.warnings.extend(prepare(object, &setting)?);
         }
         let mut record = record_of(release, &output, &objects, memory);
         let retained = retained(release, &output, &objects, memory.state);

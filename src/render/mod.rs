@@ -11,6 +11,7 @@ mod object;
 mod pipeline;
 mod prepare;
 mod release;
+mod repeated_items;
 mod repeats;
 mod revision;
 pub mod sections;

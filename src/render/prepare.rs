@@ -4,24 +4,12 @@ use anyhow::{Result, bail};
 use serde_json::{Map, Value};
 
 use super::ignore::Pattern;
-use super::{Object, checks};
+use super::{Object, checks, repeated_items};
 use crate::cluster::Discovery;
 use crate::config::spec::Ignore;
 use crate::error::with_hint;
 use crate::json::{self, Fields, map_at};
 use crate::object::{Kind, OWNER_LABEL};
-
-/// The lists that Kubernetes merges by key, where apply refuses an entry given twice.
-const KEYED_LISTS: [(&str, &[&str]); 8] = [
-    ("env", &["name"]),
-    ("containers", &["name"]),
-    ("initContainers", &["name"]),
-    ("volumes", &["name"]),
-    ("imagePullSecrets", &["name"]),
-    ("volumeMounts", &["mountPath"]),
-    ("hostAliases", &["ip"]),
-    ("ports", &["containerPort", "port", "protocol"]),
-];
 
 const SERVER_FIELDS: [&str; 6] = [
     "resourceVersion",
@@ -55,7 +43,8 @@ impl<'s> Setting<'s> {
     }
 }
 
-pub fn prepare(object: &mut Object, setting: &Setting<'_>) -> Result<()> {
+/// Returns warnings.
+pub fn prepare(object: &mut Object, setting: &Setting<'_>) -> Result<Vec<String>> {
     object.check_identity()?;
     let Some(resource) = setting.discovery.exact(&object.id) else {
         bail!(unknown_kind(object, setting.discovery))
@@ -110,16 +99,9 @@ pub fn prepare(object: &mut Object, setting: &Setting<'_>) -> Result<()> {
         Kind::Crd => drop_nulls(&mut body["metadata"]),
         _ => drop_nulls(body),
     }
-    if ["", "apps", "batch"].contains(&id.group())
-        && let Some(repeat) = repeated_entry(&body["spec"])
-    {
-        bail!(with_hint(
-            format!("{}: {id} has {repeat} twice", object.source),
-            "the chart may set it already; remove one of them"
-        ));
-    }
+    let warnings = repeated_items::resolve(object)?;
     object.checks = checks::inferred(object, setting.is_argocd);
-    Ok(())
+    Ok(warnings)
 }
 
 fn unknown_kind(object: &Object, discovery: &Discovery) -> anyhow::Error {
@@ -228,32 +210,5 @@ fn drop_nulls(value: &mut Value) {
             }
         }
         _ => {}
-    }
-}
-
-fn repeated_entry(value: &Value) -> Option<String> {
-    let repeat_in = |(list, keys): &(&str, &[&str])| {
-        let identity = |item: &Value| {
-            let parts = keys
-                .iter()
-                .map(|key| &item[key])
-                .filter(|part| !part.is_null() && *part != "TCP");
-            parts.map(Value::to_string).collect::<Vec<String>>().join("/")
-        };
-        let mut seen = std::collections::HashSet::new();
-        let repeated = value[list]
-            .as_array()?
-            .iter()
-            .map(identity)
-            .find(|identity| !seen.insert(identity.clone()))?;
-        Some(format!("the {list} entry {repeated}"))
-    };
-    match value {
-        Value::Object(entries) => KEYED_LISTS
-            .iter()
-            .find_map(repeat_in)
-            .or_else(|| entries.values().find_map(repeated_entry)),
-        Value::Array(items) => items.iter().find_map(repeated_entry),
-        _ => None,
     }
 }
