@@ -49,6 +49,8 @@ mod object;
 mod progress;
 mod retry;
 mod suggest;
+mod tls;
+mod web;
 pub mod yaml;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -44,6 +44,12 @@ pub fn is_transient(status: StatusCode) -> bool {
     status == StatusCode::TOO_MANY_REQUESTS || status == StatusCode::REQUEST_TIMEOUT || status.is_server_error()
 }
 
+/// What a Retry-After header asks for.
+pub fn after(headers: &http::HeaderMap) -> Option<Duration> {
+    let seconds: u64 = headers.get(http::header::RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
+    Some(Duration::from_secs(seconds.min(60)))
+}
+
 /// The one connection failure that waiting never cures.
 pub fn is_bad_certificate(error: &(dyn Error + 'static)) -> bool {
     root_cause(error).contains("invalid peer certificate")

@@ -84,11 +84,7 @@ fn report_usage(usage: &clap::Error, masker: &Masker) -> ExitCode {
 }
 
 fn execute(cli: &Cli, masker: &Masker) -> Result<Exit> {
-    #[expect(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but it starts faster and is easier to build"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = crate::tls::provider().install_default();
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
         .enable_all()

@@ -3,14 +3,17 @@
 mod cache;
 mod index;
 mod oci;
+mod registry;
 mod repository;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::semver::{Constraint, Version};
 use crate::error::with_hint;
+use crate::tls::{self, Trust};
+use crate::web::Web;
 
 #[derive(Clone)]
 pub struct Remote {
@@ -49,6 +52,16 @@ pub fn digest(bytes: &[u8]) -> String {
 }
 
 impl Remote {
+    fn web(&self) -> Result<Web> {
+        let Some(pem) = &self.ca_pem else {
+            return Web::new(Trust::System);
+        };
+        Web::new(Trust::ForHost {
+            host: self.repository.host_str().unwrap_or_default().to_lowercase(),
+            roots: tls::certificates(pem).context("can't read `ca_file`")?,
+        })
+    }
+
     pub fn allows(&self, version: &str) -> bool {
         choose(&self.version, [version]).is_ok()
     }
