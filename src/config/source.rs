@@ -36,9 +36,9 @@ pub fn read_text(reader: impl Read) -> Result<String> {
     let mut bytes = Vec::new();
     reader.take(yaml::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() <= yaml::MAX_BYTES, "it is past the limit of 64 MiB");
-    let text = String::from_utf8(bytes)
-        .map_err(|_| with_hint("it is not UTF-8", "save it as UTF-8, not UTF-16 or a code page"))?;
-    Ok(text.strip_prefix('\u{feff}').map(String::from).unwrap_or(text))
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_malformed, with_hint("it is not UTF-8", "save it as UTF-8"));
+    Ok(text.into_owned())
 }
 
 pub fn read_file(path: &Path) -> Result<String> {
@@ -56,6 +56,14 @@ impl Source {
         }))
     }
 
+    /// For text that is in no file.
+    pub fn inline(name: &str, text: String) -> Arc<Self> {
+        Arc::new(Self {
+            name: name.into(),
+            text: yaml::with_final_newline(text),
+        })
+    }
+
     pub fn at(self: &Arc<Self>, at: Position) -> Place {
         Place {
             source: self.clone(),
@@ -68,7 +76,16 @@ impl Source {
     }
 
     pub fn parse(self: &Arc<Self>) -> Result<Vec<Node>> {
-        yaml::parse_documents(&self.text).map_err(|error| self.error(error))
+        yaml::parse_file(&self.text).map_err(|error| self.error(error))
+    }
+
+    pub fn first_value(self: &Arc<Self>) -> Result<serde_json::Value> {
+        let Some(first) = self.parse()?.into_iter().next() else {
+            return Ok(serde_json::Value::Null);
+        };
+        first
+            .into_json(yaml::Numbers::Integer)
+            .map_err(|error| self.error(error))
     }
 }
 

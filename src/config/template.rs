@@ -200,7 +200,7 @@ impl Template {
     /// Renders a YAML file.
     pub fn render_documents(&self, context: &Context) -> Result<Vec<Node>, yaml::Error> {
         let (text, held) = self.render(context)?;
-        let mut documents = yaml::parse_documents(&text)?;
+        let mut documents = yaml::parse_file(&text)?;
         for document in &mut documents {
             document.rewrite_scalars(&mut |node| self.substitute(node, &held, &context.masker))?;
         }

@@ -1,6 +1,7 @@
 //! YAML as Helm and Kubernetes read and write it: version 1.1 scalars, with positions kept for error messages.
 
 mod emit;
+mod file;
 mod key_order;
 mod lenient;
 mod node;
@@ -9,6 +10,7 @@ mod scalar;
 mod scalar_style;
 
 pub use emit::{Dialect, emit};
+pub use file::parse_file;
 pub use node::{Kind, Node, Numbers, Position};
 pub use parse::{MAX_BYTES, parse_documents};
 pub use scalar::{Resolved, format_float, format_json_float, parse_integer, resolve};
