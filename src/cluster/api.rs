@@ -147,7 +147,7 @@ impl Api {
             Detail::Metadata if id.name.is_empty() && method == Method::GET => METADATA_LIST,
             Detail::Metadata => METADATA,
         };
-        let body = body.map(|(content_type, content)| (content_type, content.to_string().into_bytes()));
+        let body = body.map(|(content_type, content)| (content_type, content.to_string().into()));
         Ok(Request {
             method,
             path,

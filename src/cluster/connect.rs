@@ -1,11 +1,6 @@
 //! From a target to a client for it.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result};
-use http::{HeaderMap, HeaderName};
-use kube::client::ConfigExt;
-use kube::config::AuthInfo;
 
 use super::credentials::Credentials;
 use super::providers::Found;
@@ -20,6 +15,8 @@ pub struct Endpoint {
     pub ca_pem: Option<String>,
     pub server_name: Option<String>,
     pub is_insecure: bool,
+    /// The one in the kubeconfig. One from the environment is this machine's own.
+    pub proxy_url: Option<String>,
 }
 
 impl Target {
@@ -29,7 +26,7 @@ impl Target {
             config,
             origin,
             provider,
-            login,
+            own_proxy,
         } = self.find(progress).await?;
         let roots = config
             .root_cert
@@ -43,68 +40,15 @@ impl Target {
                 .filter(|ca| !ca.is_empty()),
             server_name: config.tls_server_name.clone(),
             is_insecure: config.accept_invalid_certs,
+            proxy_url: own_proxy,
         };
-        let credentials = Credentials::new(provider, login, progress.masker());
-        let (http, base_url) = http_client(&config, &endpoint)
+        let credentials = Credentials::new(config, provider, progress.masker());
+        // Now, so that a plugin asks its questions before anything else is going on.
+        credentials
+            .current(None)
             .await
             .with_context(|| format!("can't use {origin}"))?;
-        Ok(Api::new(
-            Transport::new(http, base_url, credentials, progress.clone()),
-            endpoint,
-            origin,
-        ))
+        let transport = Transport::new(endpoint.server.clone(), credentials, progress.clone());
+        Ok(Api::new(transport, endpoint, origin))
     }
-}
-
-/// kube's own client speaks HTTP/1.1, which costs a handshake for each concurrent request. This one shares a
-/// connection.
-async fn http_client(config: &kube::Config, endpoint: &Endpoint) -> Result<(reqwest::Client, String)> {
-    let mut tls = config.rustls_client_config()?;
-    tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-    let mut builder = reqwest::Client::builder()
-        .tls_backend_preconfigured(tls)
-        .user_agent(crate::USER_AGENT)
-        .default_headers(impersonation(&config.auth_info)?)
-        .redirect(reqwest::redirect::Policy::none())
-        .connect_timeout(Duration::from_secs(10))
-        .http2_initial_stream_window_size(4 << 20)
-        .http2_initial_connection_window_size(16 << 20)
-        .http2_keep_alive_interval(Duration::from_secs(15))
-        .http2_keep_alive_timeout(Duration::from_secs(15))
-        .no_proxy();
-    if let Some(proxy) = &config.proxy_url {
-        builder = builder.proxy(reqwest::Proxy::all(
-            proxy.to_string().replace("socks5://", "socks5h://"),
-        )?);
-    }
-    let mut url: url::Url = endpoint.server.parse()?;
-    if let Some(name) = &endpoint.server_name {
-        let address = format!(
-            "{}:{}",
-            url.host_str().unwrap_or_default(),
-            url.port_or_known_default().unwrap_or(443)
-        );
-        builder = builder.resolve_to_addrs(name, &tokio::net::lookup_host(address).await?.collect::<Vec<_>>());
-        url.set_host(Some(name))?;
-    }
-    Ok((builder.build()?, url.as_str().trim_end_matches('/').into()))
-}
-
-fn impersonation(user: &AuthInfo) -> Result<HeaderMap> {
-    let extras = user.impersonate_user_extra.iter().flatten().flat_map(|(key, values)| {
-        let key = percent_encoding::utf8_percent_encode(key, percent_encoding::NON_ALPHANUMERIC).to_string();
-        values.iter().map(move |value| (format!("extra-{key}"), value))
-    });
-    let named = user.impersonate.iter().map(|name| ("user".into(), name));
-    let named = named.chain(user.impersonate_uid.iter().map(|uid| ("uid".into(), uid)));
-    let named = named.chain(
-        user.impersonate_groups
-            .iter()
-            .flatten()
-            .map(|group| ("group".into(), group)),
-    );
-    named
-        .chain(extras)
-        .map(|(name, value)| Ok((HeaderName::try_from(format!("impersonate-{name}"))?, value.parse()?)))
-        .collect()
 }

@@ -2,6 +2,7 @@
 
 mod api;
 mod connect;
+mod connection;
 mod credentials;
 mod discovery;
 mod error;

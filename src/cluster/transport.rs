@@ -1,13 +1,15 @@
 //! Sends requests: a bounded number at once, logged in, and again after a passing fault.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use http::{HeaderValue, Method, header};
 use tokio::sync::Semaphore;
+use tower::BoxError;
 
-use super::credentials::Credentials;
+use super::connection::{self, Body};
+use super::credentials::{Access, Credentials};
 use super::{ApiError, ApiResult, ErrorKind, Gate};
 use crate::progress::Progress;
 use crate::retry::{self, Backoff};
@@ -26,12 +28,11 @@ pub struct Request<'r> {
     pub path: String,
     pub accept: &'r str,
     /// The content type and the content.
-    pub body: Option<(&'r str, Vec<u8>)>,
+    pub body: Option<(&'r str, bytes::Bytes)>,
     pub gate: Gate<'r>,
 }
 
 pub struct Transport {
-    http: reqwest::Client,
     base_url: String,
     pub credentials: Credentials,
     pub progress: Progress,
@@ -60,11 +61,10 @@ impl<'r> Request<'r> {
 }
 
 impl Transport {
-    pub fn new(http: reqwest::Client, base_url: String, credentials: Credentials, progress: Progress) -> Self {
+    pub fn new(base_url: String, credentials: Credentials, progress: Progress) -> Self {
         let first_contact = credentials.provider.habits().silence;
         let (has_answered, last_outage) = Default::default();
         Self {
-            http,
             base_url,
             credentials,
             progress,
@@ -76,10 +76,7 @@ impl Transport {
     }
 
     pub async fn bytes(&self, request: &Request<'_>) -> ApiResult<Vec<u8>> {
-        self.send(request, Some(REQUEST_TIMEOUT), async |response| {
-            Ok(response.bytes().await?.into())
-        })
-        .await
+        self.send(request, Body::whole).await
     }
 
     pub async fn json(&self, request: &Request<'_>) -> ApiResult<serde_json::Value> {
@@ -88,23 +85,22 @@ impl Transport {
             .map_err(|_| ApiError::new(ErrorKind::Other, format!("{} is not a Kubernetes API", self.base_url)))
     }
 
-    pub async fn stream(&self, request: &Request<'_>) -> ApiResult<reqwest::Response> {
-        self.send(request, None, async |response| Ok(response)).await
+    pub async fn stream(&self, request: &Request<'_>) -> ApiResult<Body> {
+        self.send(request, async |body| Ok(body)).await
     }
 
-    async fn send<T, F: Future<Output = reqwest::Result<T>>>(
+    async fn send<T, F: Future<Output = Result<T, BoxError>>>(
         &self,
         request: &Request<'_>,
-        timeout: Option<Duration>,
-        read: impl Fn(reqwest::Response) -> F,
+        read: impl Fn(Body) -> F,
     ) -> ApiResult<T> {
         let (started, mut backoff) = (Instant::now(), Backoff::new(OUTAGE_PATIENCE.max(self.first_contact)));
         let task = self.progress.task("the API server");
-        let mut refused: Option<String> = None;
+        let mut refused: Option<Arc<Access>> = None;
         loop {
-            let login = self
+            let access = self
                 .credentials
-                .header(refused.as_deref())
+                .current(refused.as_ref())
                 .await
                 .map_err(ApiError::unsent)?;
             let slot = if let Gate::Open = request.gate {
@@ -118,17 +114,20 @@ impl Transport {
                     .await
                     .map_err(|reason| ApiError::new(ErrorKind::Other, reason))?;
             }
-            let failure = match self.attempt(request, login.as_deref(), timeout).await {
-                Ok(response) => match read(response).await {
-                    Ok(value) => return Ok(value),
-                    Err(error) => self.lost(&error),
-                },
-                Err(failure) => failure,
+            let attempt = async {
+                read(self.attempt(request, &access).await?)
+                    .await
+                    .map_err(|error| self.lost(&error))
+            };
+            let failure = match tokio::time::timeout(REQUEST_TIMEOUT, attempt).await {
+                Ok(Ok(value)) => return Ok(value),
+                Ok(Err(failure)) => failure,
+                Err(elapsed) => self.lost(&elapsed.into()),
             };
             drop(slot);
             let error = failure.error;
-            if error.kind == ErrorKind::Unauthenticated && refused.is_none() && login.is_some() {
-                refused = login;
+            if error.kind == ErrorKind::Unauthenticated && refused.is_none() {
+                refused = Some(access);
                 continue;
             }
             refused = refused.filter(|_| error.kind == ErrorKind::Unauthenticated);
@@ -145,30 +144,29 @@ impl Transport {
         }
     }
 
-    async fn attempt(
-        &self,
-        request: &Request<'_>,
-        login: Option<&str>,
-        timeout: Option<Duration>,
-    ) -> Result<reqwest::Response, Failure> {
-        let mut builder = self
-            .http
-            .request(request.method.clone(), format!("{}{}", self.base_url, request.path));
-        builder = builder.header(header::ACCEPT, request.accept);
-        if let Some(mut login) = login.and_then(|login| HeaderValue::from_str(login).ok()) {
+    async fn attempt(&self, request: &Request<'_>, access: &Access) -> Result<Body, Failure> {
+        let mut builder = http::Request::builder()
+            .method(request.method.clone())
+            .uri(&request.path)
+            .header(header::USER_AGENT, crate::USER_AGENT)
+            .header(header::ACCEPT, request.accept);
+        if let Some(mut login) = access
+            .login
+            .header
+            .as_ref()
+            .and_then(|login| HeaderValue::from_str(login).ok())
+        {
             login.set_sensitive(true);
             builder = builder.header(header::AUTHORIZATION, login);
         }
-        if let Some((content_type, content)) = &request.body {
-            builder = builder
-                .header(header::CONTENT_TYPE, *content_type)
-                .body(content.clone());
-        }
-        if let Some(timeout) = timeout {
-            builder = builder.timeout(timeout);
+        let mut content = bytes::Bytes::new();
+        if let Some((content_type, body)) = &request.body {
+            builder = builder.header(header::CONTENT_TYPE, *content_type);
+            content = body.clone();
         }
         let started = Instant::now();
-        let response = builder.send().await.map_err(|error| self.lost(&error))?;
+        let sent = builder.body(content.into()).map_err(|error| self.lost(&error.into()))?;
+        let response = access.connection.send(sent).await.map_err(|error| self.lost(&error))?;
         let status = response.status();
         self.has_answered.store(true, Ordering::Relaxed);
         self.progress.detail(format!(
@@ -179,26 +177,22 @@ impl Transport {
             started.elapsed()
         ));
         if status.is_success() {
-            return Ok(response);
+            return Ok(response.into_body());
         }
-        let retry_after = response
-            .headers()
-            .get(header::RETRY_AFTER)
-            .and_then(|value| value.to_str().ok()?.parse().ok());
-        let body = response.bytes().await.map_err(|error| self.lost(&error))?;
-        let retry_after = retry_after.map(|seconds: u64| Duration::from_secs(seconds.min(60)));
+        let retry_after = retry::after(response.headers());
+        let body = response.into_body().whole().await.map_err(|error| self.lost(&error))?;
         Err(Failure {
             error: ApiError::from_response(status, &body),
             retry_after,
         })
     }
 
-    fn lost(&self, error: &reqwest::Error) -> Failure {
-        if error.is_connect() {
+    fn lost(&self, error: &BoxError) -> Failure {
+        if connection::is_unreached(error) {
             *self.last_outage.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
         }
-        let message = format!("can't reach {}: {}", self.base_url, retry::root_cause(error));
-        let kind = if retry::is_bad_certificate(error) {
+        let message = format!("can't reach {}: {}", self.base_url, retry::root_cause(&**error));
+        let kind = if retry::is_bad_certificate(&**error) {
             ErrorKind::Other
         } else {
             ErrorKind::Unreachable

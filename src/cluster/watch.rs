@@ -10,6 +10,7 @@ use tokio::sync::SemaphorePermit;
 use tokio::time::{Instant, timeout_at};
 
 use super::api::{JSON, absent_as_none, query};
+use super::connection::Body;
 use super::transport::Request;
 use super::{Api, ApiResult, ErrorKind};
 use crate::json::Fields;
@@ -31,7 +32,7 @@ pub struct Watch<'a> {
     api: &'a Api,
     id: ObjectId,
     position: Position,
-    stream: Option<(reqwest::Response, Option<SemaphorePermit<'a>>)>,
+    stream: Option<(Body, Option<SemaphorePermit<'a>>)>,
     buffer: Vec<u8>,
     last_heard: Instant,
 }

@@ -100,7 +100,9 @@ pub async fn run(plugin: &ExecConfig, progress: &Progress) -> Result<Issued> {
         "the credential plugin {program} failed ({}): {last_words}",
         output.status
     );
-    let Ok(Reply { status }) = serde_json::from_slice(&output.stdout) else {
+    // kubectl takes YAML too.
+    let reply = crate::config::Source::inline(program, String::from_utf8_lossy(&output.stdout).into()).first_value();
+    let Some(Reply { status }) = reply.ok().and_then(|reply| Reply::deserialize(reply).ok()) else {
         bail!("the credential plugin {program} didn't print an ExecCredential");
     };
     Ok(status)

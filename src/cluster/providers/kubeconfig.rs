@@ -6,8 +6,15 @@ use crate::error::{problem, with_hint};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
-/// The settings, and words for where they came from.
-pub async fn load(file: Option<&Path>, context: Option<&str>) -> Result<(kube::Config, String)> {
+pub struct Loaded {
+    pub config: kube::Config,
+    /// Words for where it came from.
+    pub origin: String,
+    pub files: Vec<PathBuf>,
+    pub own_proxy: Option<String>,
+}
+
+pub async fn load(file: Option<&Path>, context: Option<&str>) -> Result<Loaded> {
     let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
     let candidates: Vec<PathBuf> = match (file, &listed) {
         (Some(file), _) => vec![file.into()],
@@ -22,7 +29,7 @@ pub async fn load(file: Option<&Path>, context: Option<&str>) -> Result<(kube::C
         .map(|path| path.display().to_string())
         .collect::<Vec<String>>()
         .join(", ");
-    let present: Vec<&PathBuf> = candidates.iter().filter(|path| path.exists()).collect();
+    let present: Vec<PathBuf> = candidates.into_iter().filter(|path| path.exists()).collect();
     if present.is_empty() {
         let is_named = file.is_some() || listed.is_some() || context.is_some();
         ensure!(
@@ -37,14 +44,17 @@ pub async fn load(file: Option<&Path>, context: Option<&str>) -> Result<(kube::C
                 "pass --kubeconfig, or set `cluster.eks` in the config"
             )
         );
-        return Ok((
-            kube::Config::incluster().context("can't use this pod's service account")?,
-            "this pod's cluster".into(),
-        ));
+        return Ok(Loaded {
+            config: kube::Config::incluster().context("can't use this pod's service account")?,
+            origin: "this pod's cluster".into(),
+            files: present,
+            own_proxy: None,
+        });
     }
-    let merged = present
-        .into_iter()
-        .try_fold(Kubeconfig::default(), |all, path| anyhow::Ok(all.merge(read(path)?)?))?;
+    let mut merged = Kubeconfig::default();
+    for path in &present {
+        merged = merged.merge(read(path)?)?;
+    }
 
     let Some(name) = context
         .or(merged.current_context.as_deref())
@@ -75,10 +85,15 @@ pub async fn load(file: Option<&Path>, context: Option<&str>) -> Result<(kube::C
         .await
         .with_context(|| format!("context `{name}`"))?;
     // For kubectl, NO_PROXY exempts a server from HTTPS_PROXY but not from the kubeconfig's own proxy.
-    if let Some(url) = own_proxy {
+    if let Some(url) = &own_proxy {
         config.proxy_url = Some(url.parse()?);
     }
-    Ok((config, format!("context {name}")))
+    Ok(Loaded {
+        config,
+        origin: format!("context {name}"),
+        files: present,
+        own_proxy,
+    })
 }
 
 fn read(path: &Path) -> Result<Kubeconfig> {

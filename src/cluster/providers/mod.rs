@@ -3,6 +3,7 @@
 pub mod eks;
 mod exec;
 mod kubeconfig;
+mod oidc;
 mod user;
 
 use std::path::PathBuf;
@@ -54,21 +55,26 @@ pub(super) struct Found {
     /// Words for how the cluster was chosen.
     pub origin: String,
     pub provider: Box<dyn Provider>,
-    /// One that finding the cluster has already given.
-    pub login: Option<Login>,
+    /// The kubeconfig's `proxy-url`.
+    pub own_proxy: Option<String>,
 }
 
 impl Target {
     pub(super) async fn find(&self, progress: &Progress) -> Result<Found> {
         match self {
             Self::Kubeconfig { file, context } => {
-                let (mut config, origin) = kubeconfig::load(file.as_deref(), context.as_deref()).await?;
-                let (user, login) = user::User::take_from(&mut config.auth_info, progress).await?;
+                let kubeconfig::Loaded {
+                    config,
+                    origin,
+                    files,
+                    own_proxy,
+                } = kubeconfig::load(file.as_deref(), context.as_deref()).await?;
+                let provider = Box::new(user::User::new(config.auth_info.clone(), files, progress)?);
                 Ok(Found {
                     config,
                     origin,
-                    provider: Box::new(user),
-                    login,
+                    provider,
+                    own_proxy,
                 })
             }
             Self::Eks { name, account } => {
@@ -78,7 +84,7 @@ impl Target {
                     config: cluster.config().await?,
                     origin,
                     provider: Box::new(cluster),
-                    login: None,
+                    own_proxy: None,
                 })
             }
         }
