@@ -178,6 +178,8 @@ fn access(config: &Config, name: &str, spoke: &Spoke, found: Endpoint, token: Op
     let mut settings = json!({
         "bearerToken": spoke.token.as_ref().or(token.as_ref()).map(Credential::expose_line),
         "awsAuthConfig": spoke.eks.as_ref().map(|eks| json!({"clusterName": eks.name, "roleARN": eks.role_arn})),
+        // With `server`, Argo CD has a way of its own to the cluster.
+        "proxyUrl": found.proxy_url.filter(|_| spoke.server.is_none()).map(|url| url.replace("socks5h://", "socks5://")),
         "tlsClientConfig": {
             "serverName": found.server_name,
             "caData": read("ca", spoke.ca.as_deref(), certificates)?.or(found.ca_pem).map(base64),
