@@ -75,7 +75,7 @@ fn mistakes_are_named_and_nothing_is_written() {
         (remote("version: 2.x"), "there is no version 2.x"),
         (remote("version: 1.0.0\n  chart: argocd"), "did you mean `argo-cd`?"),
         (
-            remote("version: 1.0.0\n  values: [{server: {env: [{name: REDIS_PASSWORD}]}}]"),
+            remote("version: 1.0.0\n  values: [{server: {env: [{name: REDIS_PASSWORD, value: x$(REDIS_PASSWORD)}]}}]"),
             "has the env entry \"REDIS_PASSWORD\" twice",
         ),
         (
@@ -99,7 +99,7 @@ fn mistakes_are_named_and_nothing_is_written() {
             project.write("argoboot.yaml", config).run("up").exits(1).says(message);
         }
         project
-            .write("argoboot.yaml", [0xff, 0xfe, b'a', 0])
+            .write("argoboot.yaml", b"name: caf\xe9")
             .run("up")
             .exits(1)
             .says("not UTF-8");

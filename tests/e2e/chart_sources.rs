@@ -7,13 +7,13 @@ use crate::testbed::tls::Identity;
 use crate::testbed::{ChartRepository, Cluster, Daemon, Project, base64, eventually, free_port, pack};
 use crate::{NO_ARGOCD, config_map};
 
-fn archive(version: &str) -> Vec<u8> {
+pub fn archive(version: &str) -> Vec<u8> {
     let folder = Project::new("");
     folder.chart("c", version, &config_map("c", "{version: 'is {{ .Chart.Version }}'}"));
     pack(folder.path("c"))
 }
 
-fn configure<'p>(project: &'p Project, repository: &str, rest: &str) -> &'p Project {
+pub fn configure<'p>(project: &'p Project, repository: &str, rest: &str) -> &'p Project {
     project.write(
         "argoboot.yaml",
         format!("{NO_ARGOCD}charts: {{c: {{repository: '{repository}', {rest}}}}}"),

@@ -8,7 +8,7 @@ use crate::NO_ARGOCD;
 use crate::testbed::server::Reply;
 use crate::testbed::{Cluster, Project, proxy};
 
-fn plugin(command: &str) -> Value {
+pub fn plugin(command: &str) -> Value {
     json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": command, "interactiveMode": "IfAvailable", "installHint": "ask the platform team"}})
 }
 

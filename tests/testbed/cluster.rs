@@ -25,6 +25,8 @@ pub struct Settings {
     pub without_webhooks: bool,
     /// A loopback URL that decides on bearer tokens, and its CA.
     pub token_webhook: Option<(String, String)>,
+    /// The CA of client certificates.
+    pub client_ca: Option<String>,
 }
 
 pub struct Cluster {
@@ -197,6 +199,10 @@ impl Cluster {
         );
         if self.settings.without_webhooks {
             flags += " --disable-admission-plugins=MutatingAdmissionWebhook,ValidatingAdmissionWebhook";
+        }
+        if let Some(ca) = &self.settings.client_ca {
+            std::fs::write(self.file("clients.crt"), ca).unwrap();
+            flags += " --client-ca-file=clients.crt";
         }
         if let Some((url, ca)) = &self.settings.token_webhook {
             let config = kubeconfig(url, ca, json!({}));

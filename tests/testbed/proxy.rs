@@ -7,6 +7,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use super::server::{Incoming, Reply, Server, read_request};
+use super::tls::Identity;
 use super::{Cluster, free_port};
 
 /// Adds `round_trip` to every exchange with a loopback port, the TCP handshake included.
@@ -64,8 +65,21 @@ pub fn intercepting(
     cluster: &Cluster,
     decide: impl Fn(Incoming, Forward<'_>) -> Option<Reply> + Send + Sync + 'static,
 ) -> Server {
+    in_front(cluster, &cluster.identity, decide)
+}
+
+/// Stands in front of a cluster, with another certificate.
+pub fn presenting(cluster: &Cluster, identity: &Identity) -> Server {
+    in_front(cluster, identity, |request, forward| forward(&request))
+}
+
+fn in_front(
+    cluster: &Cluster,
+    identity: &Identity,
+    decide: impl Fn(Incoming, Forward<'_>) -> Option<Reply> + Send + Sync + 'static,
+) -> Server {
     let (http, url) = (cluster.http.clone(), cluster.url.clone());
-    Server::http(Some(&cluster.identity), move |incoming| {
+    Server::http(Some(identity), move |incoming| {
         decide(incoming, &|incoming| {
             let request = http.request(incoming.method.parse().ok()?, format!("{url}{}", incoming.path));
             let kept = incoming

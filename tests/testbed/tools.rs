@@ -18,7 +18,7 @@ fn set_of(program: &str) -> (String, String) {
                 format!("argocd-cli={}", argocd_version()),
             );
         }
-        "redis-server" | "git" | "kustomize" => ("argocd-helpers", "redis-server git kustomize"),
+        "redis-server" | "git" | "kustomize" | "openssl" => ("argocd-helpers", "redis-server git kustomize openssl"),
         "etcd" | "kube-apiserver" | "kube-controller-manager" | "kubectl" => {
             ("kubernetes", "kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd")
         }
