@@ -25,8 +25,9 @@ pub fn item_key(member: &str) -> Option<Value> {
 
 /// A key's field that `item` leaves out, as a port does its protocol, is a default.
 pub fn has_key(item: &Value, key: &Value) -> bool {
+    let is_default = |field: &str, value: &Value| item[field].is_null() && (field != "protocol" || value == "TCP");
     key.entries("")
-        .all(|(field, value)| item[field] == *value || item[field].is_null())
+        .all(|(field, value)| item[field] == *value || is_default(field, value))
 }
 
 /// The member of a list's set that stands for `item`.
@@ -88,9 +89,10 @@ pub fn remove(set: &mut Value, path: &[String]) -> Option<Value> {
     Some(removed)
 }
 
+/// An empty map of ours isn't shared with whoever has put something into it.
 pub fn share_a_leaf(set: &Value, other: &Value) -> bool {
     if is_leaf(set) {
-        return true;
+        return is_leaf(other);
     }
     children(set).any(|(member, inner)| other.get(member).is_some_and(|other| share_a_leaf(inner, other)))
 }

@@ -41,7 +41,12 @@ pub fn is_stuck(pod: &Value, set: &Value, template_changes: bool) -> bool {
     let revision = pod.label("controller-revision-hash").unwrap_or_default();
     let is_outdated = template_changes || revision != set.text("/status/updateRevision");
     // A pod that crashes is ready for a moment at each start, if it has no probe.
-    let never_worked = revision != set.text("/status/currentRevision") || was_never_ready(pod);
+    let is_crashing =
+        |container: &Value| container.number("/restartCount") > 2 && container.at("/state/running").is_null();
+    let is_unproven =
+        revision != set.text("/status/currentRevision") && first_updated == set.number("/spec/ordinals/start");
+    let never_worked =
+        was_never_ready(pod) || (is_unproven && pod.items("/status/containerStatuses").iter().any(is_crashing));
     is_owned
         && may_be_stuck(set)
         && is_outdated

@@ -21,7 +21,8 @@ pub fn fields_in_the_way(body: &Value, live: &Value, blamed: &[String]) -> Value
         .filter(|field| !field.starts_with("status") && !field.starts_with("metadata"))
     {
         for path in suspects(body, live, &held, field).unwrap_or_default() {
-            field_set::insert(&mut found, &path, &json!({}));
+            let members = field_set::get(&held, &path).cloned().unwrap_or_else(|| json!({}));
+            field_set::insert(&mut found, &path, &members);
         }
     }
     found

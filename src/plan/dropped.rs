@@ -99,7 +99,7 @@ pub fn survivors(object: &Object, before: &Value, applied: &Value) -> Value {
     for field in Walk::over(object, &set_by_us).dropped {
         for entry in applied.items("/metadata/managedFields") {
             let theirs = field_set::get(&entry["fieldsV1"], &field.path).filter(|_| entry["subresource"] != "status");
-            if theirs.is_some_and(|theirs| field_set::share_a_leaf(&field.members, theirs)) {
+            if !is_our_entry(entry) && theirs.is_some_and(|theirs| field_set::share_a_leaf(&field.members, theirs)) {
                 field_set::insert(&mut survivors, &field.path, &field.members);
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Effect, Plan};
 use crate::json::{Fields, remove_pointer};
@@ -45,6 +45,31 @@ pub fn reserved(service: &Value) -> BTreeSet<String> {
     reservations(service).into_iter().map(|(what, _)| what).collect()
 }
 
+/// The server keeps what it has given to a Service, unless the update asks for another or has no use for it.
+fn kept_by(body: &Value, live: &Value) -> BTreeSet<String> {
+    let mut after = json!({"spec": {"ports": [], "clusterIP": live.at("/spec/clusterIP")}});
+    if ["NodePort", "LoadBalancer"].contains(&body.text("/spec/type")) {
+        let mut ports = Vec::new();
+        for port in body
+            .items("/spec/ports")
+            .iter()
+            .filter(|port| port.number("/nodePort") == 0)
+        {
+            ports.extend(
+                live.items("/spec/ports")
+                    .iter()
+                    .find(|old| old.text("/name") == port.text("/name"))
+                    .cloned(),
+            );
+        }
+        after["spec"]["ports"] = ports.into();
+        if body.text("/spec/externalTrafficPolicy") == "Local" {
+            after["spec"]["healthCheckNodePort"] = live.at("/spec/healthCheckNodePort").clone();
+        }
+    }
+    reserved(&after).into_iter().chain(reserved(body)).collect()
+}
+
 /// For a dry run, at which time they aren't free yet.
 pub fn leave_out(service: &mut Value, is_taken: impl Fn(&str) -> bool) {
     for (what, pointer) in reservations(service) {
@@ -60,17 +85,17 @@ impl Plan {
         let services = || self.changes().filter(|change| change.id.is(Kind::Service));
         let mut freed: Vec<(&ObjectId, String)> = Vec::new();
         for change in services() {
-            let kept = match &change.effect {
-                Effect::Delete(_) => BTreeSet::new(),
-                Effect::Apply(object, _) => reserved(&object.body),
+            let body = match &change.effect {
+                Effect::Delete(_) => None,
+                Effect::Apply(object, _) => Some(&object.body),
                 Effect::None | Effect::SetKeys(_) | Effect::ReplacePod { .. } => continue,
             };
-            for what in snapshot.whole(&change.id)?.map(reserved).unwrap_or_default() {
-                // The server keeps what it has given to a Service that stays, unless the update asks for another.
-                let is_replaced = what.starts_with("node port") || change.warrant().is_some();
-                if is_replaced && !kept.contains(&what) {
-                    freed.push((&change.id, what));
-                }
+            let Some(live) = snapshot.whole(&change.id)? else {
+                continue;
+            };
+            let kept = body.map(|body| kept_by(body, live)).unwrap_or_default();
+            for what in reserved(live).difference(&kept) {
+                freed.push((&change.id, what.clone()));
             }
         }
         let mut successions = Vec::new();

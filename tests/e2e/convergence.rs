@@ -266,7 +266,12 @@ fn a_service_takes_the_node_port_of_one_that_goes_or_gives_it_up() {
     assert_eq!([port_of("another"), port_of("new")], [30080, 30081]);
     assert_settled(&cluster, &project);
 
-    // Without the old one leaving, the port really is taken.
+    // A Service that only stops naming its port keeps it.
+    project.write("all.yaml", service("another", 0) + &service("new", 30080));
+    cluster
+        .audit
+        .assert_only_dry_runs(|| drop(project.run("up").exits(1).says("already allocated")));
+    project.write("all.yaml", service("another", 30080) + &service("new", 30081));
     project.append("all.yaml", &service("third", 30081));
     cluster
         .audit
@@ -364,4 +369,19 @@ fn a_proxy_that_swallows_watch_events_only_slows_a_run() {
         .chart("web", "1.0.0", &(deployment("", "", "") + &hook))
         .aim_at(&cluster, &front.url);
     project.up().says("Ready");
+}
+
+#[test]
+fn what_only_looks_dropped_is_left_alone() {
+    let cluster = Cluster::start();
+    let ports = "[{name: tcp, port: 53}, {name: udp, port: 53, protocol: UDP}]";
+    let service = format!("---\napiVersion: v1\nkind: Service\nmetadata: {{name: dns}}\nspec: {{ports: {ports}}}\n");
+    let project = with_manifests(&cluster, &(config_map("open", "{}") + &service));
+    cluster.patch("configmaps/argocd/open", "operator", json!({"data": {"theirs": "x"}}));
+    project
+        .edit("all.yaml", "data: {}", "")
+        .edit("all.yaml", "spec: {", "spec: {selector: {a: b}, ")
+        .up();
+    assert_eq!(cluster.get("configmaps/argocd/open")["data"], json!({"theirs": "x"}));
+    assert_settled(&cluster, &project);
 }

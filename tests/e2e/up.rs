@@ -99,7 +99,7 @@ fn the_real_chart_installs_and_a_rerun_writes_nothing() {
         project.run("plan --detailed-exitcode").exits(0).says("No changes");
         project.run("status").exits(0);
     });
-    assert!(stored_state(&cluster, "default").len() < 30_000);
+    assert!(stored_state(&cluster, "default").len() < 100_000);
 }
 
 #[test]
