@@ -109,6 +109,16 @@ fn may_sign(certificate: &X509Certificate<'_>) -> bool {
     is_usable(certificate) && has_usage && (certificate.is_ca() || certificate.version() == X509Version::V1)
 }
 
+/// rustls drops a root's own limit.
+fn max_intermediates(root: &X509Certificate<'_>) -> usize {
+    let limit = root
+        .basic_constraints()
+        .ok()
+        .flatten()
+        .and_then(|constraints| constraints.value.path_len_constraint);
+    limit.map_or(usize::MAX, |limit| limit as usize)
+}
+
 /// Go accepts two things that rustls doesn't: a certificate that is itself a root, and one that is marked as a CA.
 fn is_root_or_next_to_one(presented: &CertificateDer<'_>, roots: &[CertificateDer<'static>]) -> bool {
     let Some(leaf) = parse(presented).filter(is_usable) else {
@@ -131,13 +141,27 @@ impl Verifier {
     fn verify_with(&self, roots: &[CertificateDer<'static>], chain: Chain<'_>) -> Result<(), Error> {
         let parsed = ParsedCertificate::try_from(chain.leaf)?;
         if !is_root_or_next_to_one(chain.leaf, roots) {
-            let mut anchors = RootCertStore::empty();
-            let signers = roots
+            let mut outcome = Err(Error::InvalidCertificate(CertificateError::UnknownIssuer));
+            let signers = chain
+                .intermediates
                 .iter()
-                .filter(|root| parse(root).is_some_and(|root| may_sign(&root)));
-            anchors.add_parsable_certificates(signers.cloned());
-            let algorithms = self.provider.signature_verification_algorithms.all;
-            verify_server_cert_signed_by_trust_anchor(&parsed, &anchors, chain.intermediates, chain.now, algorithms)?;
+                .filter(|der| parse(der).is_some_and(|it| may_sign(&it)));
+            let signers: Vec<CertificateDer<'_>> = signers.cloned().collect();
+            for root in roots {
+                let Some(longest) = parse(root).filter(may_sign).map(|root| max_intermediates(&root)) else {
+                    continue;
+                };
+                let mut anchor = RootCertStore::empty();
+                anchor.add_parsable_certificates([root.clone()]);
+                let (allowed, algorithms) = (
+                    &signers[..longest.min(signers.len())],
+                    self.provider.signature_verification_algorithms.all,
+                );
+                outcome = outcome.or_else(|_| {
+                    verify_server_cert_signed_by_trust_anchor(&parsed, &anchor, allowed, chain.now, algorithms)
+                });
+            }
+            outcome?;
         }
         verify_server_name(&parsed, chain.name)
     }

@@ -82,14 +82,7 @@ impl Connection {
             }
             return Self::over(socks, config, identity);
         }
-        let trust = match trust_of(config) {
-            Trust::Only(roots) => Trust::ForHost {
-                host: String::new(),
-                roots,
-            },
-            other => other,
-        };
-        let to_proxy = HttpsConnectorBuilder::new().with_tls_config(tls::client_config(trust, None)?);
+        let to_proxy = HttpsConnectorBuilder::new().with_tls_config(tls::client_config(trust_of(config), None)?);
         let mut tunnel = Tunnel::new(
             proxy.uri().clone(),
             to_proxy.https_or_http().enable_http1().wrap_connector(tcp),

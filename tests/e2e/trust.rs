@@ -42,6 +42,19 @@ fn issued(of_root: &[Edit], of_leaf: &[Edit]) -> Identity {
     }
 }
 
+fn through(of_root: &[Edit], of_intermediate: &[Edit]) -> Identity {
+    let new_key = || KeyPair::generate().unwrap();
+    let root = CertifiedIssuer::self_signed(params("root", of_root), new_key()).unwrap();
+    let middle = CertifiedIssuer::signed_by(params("middle", of_intermediate), new_key(), &root).unwrap();
+    let key = new_key();
+    let certificate = params("server", &[]).signed_by(&key, &middle).unwrap().pem() + &middle.pem();
+    Identity {
+        ca: root.pem(),
+        certificate,
+        key: key.serialize_pem(),
+    }
+}
+
 fn succeeds(project: &Project, program: &str, arguments: &str) -> bool {
     let mut command = project.command(tools::path(program));
     project.start(command.args(arguments.split(' '))).finish().code == Some(0)
@@ -57,7 +70,16 @@ fn a_certificate_is_accepted_exactly_if_kubectl_and_helm_accept_it() {
         ca: self_signed(&[ca]).ca,
         ..self_signed(&[ca])
     };
+    let last_ca: Edit = |params| params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    let signs_nothing: Edit = |params| params.key_usages = vec![rcgen::KeyUsagePurpose::DigitalSignature];
     let cases = [
+        ("through an intermediate", through(&[ca], &[ca]), true),
+        ("through one that the root forbids", through(&[last_ca], &[ca]), false),
+        (
+            "through one that may not sign",
+            through(&[ca], &[ca, signs_nothing]),
+            false,
+        ),
         ("self-signed", self_signed(&[]), true),
         ("self-signed CA", self_signed(&[ca]), true),
         ("expired self-signed CA", self_signed(&[ca, expired]), false),
