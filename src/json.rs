@@ -93,6 +93,11 @@ pub fn remove_pointer(value: &mut Value, pointer: &str) -> Option<Value> {
         .remove(&key.replace("~1", "/").replace("~0", "~"))
 }
 
+/// A string as it is, and anything else as JSON.
+pub fn text_of(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
+}
+
 pub fn count_nodes(value: &Value) -> usize {
     match value {
         Value::Array(items) => 1 + items.iter().map(count_nodes).sum::<usize>(),

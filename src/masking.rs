@@ -81,7 +81,8 @@ impl Masker {
         self.known().forms.is_empty()
     }
 
-    pub fn add(&self, value: &str) {
+    /// For what is made of a secret. The words in it may be ordinary ones, so only the whole counts.
+    pub fn add_derived(&self, value: &str) {
         let (value, mut known) = (value.trim(), self.known());
         if value.is_empty() || known.forms.contains(value) {
             return;
@@ -111,6 +112,11 @@ impl Masker {
                 known.insert(&form);
             }
         }
+    }
+
+    pub fn add(&self, value: &str) {
+        self.add_derived(value);
+        let (value, mut known) = (value.trim(), self.known());
         // A log or an error may quote only a part.
         for piece in value.lines().map(str::trim).chain(value.split_whitespace()) {
             if piece.len() >= SHORTEST_LOOSE && !piece.contains("-----") {

@@ -9,7 +9,10 @@ pub const STRING: &str = r#""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`"#;
 static TOKEN: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(&format!(r"(?s){STRING}|[0-9A-Za-z_]+|\.\.\.|.")).ok());
 
-/// A name, and as many of the keys after it as are spelled out.
+/// Stands for a key that is worked out.
+pub const ANY_KEY: &str = "*";
+
+/// A name, and the keys after it.
 pub type Reference = Vec<String>;
 
 /// With the spaces between them, so that they join up to the code again.
@@ -28,6 +31,18 @@ pub fn is_name(word: &str) -> bool {
     word.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
 }
 
+/// `words` start inside a square bracket.
+fn after_bracket<'w, 'c>(words: &'w [&'c str]) -> &'w [&'c str] {
+    let mut depth = 1;
+    for (index, word) in words.iter().enumerate() {
+        depth += i32::from(*word == "[") - i32::from(*word == "]");
+        if depth == 0 {
+            return &words[index + 1..];
+        }
+    }
+    &[]
+}
+
 pub fn references(code: &str) -> Vec<Reference> {
     let (words, mut found) = (words(code), Vec::new());
     for (index, word) in words.iter().enumerate() {
@@ -44,6 +59,10 @@ pub fn references(code: &str) -> Vec<Reference> {
                 ["[", key, "]", after @ ..] if !is_name(key) => {
                     reference.push(key.trim_matches(['"', '\'', '`']).into());
                     rest = after;
+                }
+                ["[", after @ ..] => {
+                    reference.push(ANY_KEY.into());
+                    rest = after_bracket(after);
                 }
                 _ => break,
             }
@@ -75,9 +94,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn references_are_followed_as_far_as_they_are_spelled_out() {
+    fn references_have_their_keys() {
         let found = references(r#"tf["a b"].c?.d[0] ~ "vars.no" ~ vars[env].x | upper"#);
-        assert_eq!(found, [vec!["tf", "a b", "c", "d", "0"], vec!["vars"], vec!["env"]]);
+        assert_eq!(
+            found,
+            [vec!["tf", "a b", "c", "d", "0"], vec!["vars", "*", "x"], vec!["env"]]
+        );
     }
 
     #[test]

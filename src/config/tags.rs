@@ -101,6 +101,7 @@ pub fn rewrite(template: &str) -> Rewritten {
     result.bindings.push(Binding {
         names: rewriter.parameters,
         code: result.code.clone(),
+        iterates: false,
     });
     Rewritten {
         source: source.into_owned(),
@@ -147,6 +148,7 @@ impl Rewriter {
     }
 
     fn bind(&mut self, names: &str, code: &str) {
+        let iterates = names.trim_start().starts_with("for");
         let names = code::words(names)
             .into_iter()
             .skip(1)
@@ -154,6 +156,7 @@ impl Rewriter {
         self.result.bindings.push(Binding {
             names: names.map(String::from).collect(),
             code: code.into(),
+            iterates,
         });
     }
 
@@ -165,6 +168,13 @@ impl Rewriter {
                 self.branches.pop();
             }
             ["set" | "set_global", _, "=", ..] => return self.assignment(code),
+            // These would change our placeholders, and not the values.
+            ["filter", ..] | ["set" | "set_global", _, "|", ..] => {
+                self.refuse(
+                    "a filter on a block, as in `{% filter %}`, isn't supported",
+                    "filter the value, as in `{{ x | upper }}`",
+                );
+            }
             [keyword @ ("set" | "set_global"), name, ..] => self.captures.push(Capture {
                 keyword: keyword.into(),
                 name: name.into(),
@@ -173,11 +183,6 @@ impl Rewriter {
             ["endset", ..] => return self.end_of_capture(code),
             ["for", ..] => return self.start_of_loop(code),
             ["component", ..] => return self.start_of_component(code),
-            // It would change our placeholders, and not the values.
-            ["filter", ..] => self.refuse(
-                "`{% filter %}` blocks aren't supported",
-                "filter the value, as in `{{ x | upper }}`",
-            ),
             _ => {}
         }
         budget::meter(code)
@@ -243,8 +248,11 @@ impl Rewriter {
 
     fn start_of_component(&mut self, code: &str) -> String {
         let mut tags = format!("{code} %}}{{% {}", budget::turn(self.template_bytes));
+        let mut depth = 0;
         for pair in code::words(code).windows(2) {
+            depth += i32::from(["(", "[", "{"].contains(&pair[0])) - i32::from([")", "]", "}"].contains(&pair[0]));
             if let ["(" | "," | "...", name] = pair
+                && depth == 1
                 && code::is_name(name)
             {
                 tags += &format!(" %}}{{% set {name} = {}", self.through("argoboot_set", name));

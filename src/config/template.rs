@@ -1,6 +1,6 @@
 //! Tera, with each value kept whole: a template prints placeholders, its output is parsed, and then values go in.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use serde_json::{Map, Value};
@@ -9,7 +9,7 @@ use tera::{ErrorKind, Kwargs, State, Tera};
 use super::budget::{Budget, MAX_TOTAL_BYTES};
 use super::provenance::{Provenance, Secrecy};
 use super::tags::{self, Rewritten};
-use crate::json::Fields;
+use crate::json::{Fields, text_of, visit_scalars};
 use crate::masking::{MASK, Masker, SHORTEST_PART};
 use crate::yaml::{self, Kind, Node, Position};
 
@@ -129,7 +129,7 @@ fn expand(text: &str, held: &[Held], masker: &Masker) -> Result<String, usize> {
         has_fragment |= held.is_fragment;
     }
     if has_fragment {
-        masker.add(&out);
+        masker.add_derived(&out);
     }
     Ok(out)
 }
@@ -231,30 +231,25 @@ impl Template {
 
     /// Whatever is made of a secret is a secret too.
     fn learn_secrets(&self, held: &mut [Held], provenance: &Provenance<'_>, masker: &Masker) {
-        let secrecies: Vec<Secrecy> = self
-            .parts
-            .expressions
-            .iter()
-            .map(|it| provenance.of(&it.text))
-            .collect();
+        let mut judged: BTreeMap<usize, (Secrecy, HashSet<String>)> = BTreeMap::new();
         for held in held {
-            let text = match &held.value {
-                Value::Number(number) => number.to_string(),
-                other => other.text("").to_owned(),
-            };
-            let is_short = (1..SHORTEST_PART).contains(&text.trim().len());
-            let is_secret = match secrecies.get(held.expression) {
-                Some(Secrecy::Derived) => true,
-                // An index or a loop takes a string apart into characters.
-                Some(Secrecy::Holds) => {
-                    is_short && (masker.is_in(&held.value) || held.value.text("").chars().count() == 1)
-                }
-                Some(Secrecy::Plain) | None => false,
-            };
-            if is_secret {
-                masker.add_all(&held.value);
-                held.is_fragment = is_short;
+            let code = self.parts.expressions.get(held.expression).map_or("", |it| &it.text);
+            let (secrecy, given) = judged
+                .entry(held.expression)
+                .or_insert_with(|| match provenance.of(code) {
+                    Secrecy::Plain => (Secrecy::Plain, HashSet::new()),
+                    secrecy => (secrecy, provenance.given_texts(code)),
+                });
+            if *secrecy == Secrecy::Plain {
+                continue;
             }
+            // Even what only picks makes something new if it takes a string apart.
+            visit_scalars(&held.value, "", &mut |_, scalar| {
+                if (scalar.is_string() || scalar.is_number()) && !given.contains(&text_of(scalar)) {
+                    masker.add_derived(&text_of(scalar));
+                }
+            });
+            held.is_fragment = text_of(&held.value).trim().len() < SHORTEST_PART && masker.is_in(&held.value);
         }
     }
 
@@ -267,11 +262,14 @@ impl Template {
             .map(|tag| tag.line)
             .filter(|line| *line <= error.at.line)
             .max();
-        let mut tags = self.parts.tags.iter().filter(|tag| Some(tag.line) == tag_line);
-        if tags.any(|tag| provenance.of(&tag.text) == Secrecy::Derived)
-            && let Some((first, last)) = error.message.find(['`', '"']).zip(error.message.rfind(['`', '"']))
-        {
-            error.message.replace_range(first..=last, MASK);
+        for tag in self.parts.tags.iter().filter(|tag| Some(tag.line) == tag_line) {
+            if provenance.of(&tag.text) != Secrecy::Derived {
+                continue;
+            } else if tag.text.contains("throw") {
+                error.message = format!("the template threw an error that is made from a secret: {MASK}");
+            } else if let Some((first, last)) = error.message.find(['`', '"']).zip(error.message.rfind(['`', '"'])) {
+                error.message.replace_range(first..=last, MASK);
+            }
         }
     }
 

@@ -6,7 +6,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use crate::argocd::TYPE_LABEL;
-use crate::json::Fields;
+use crate::json::{Fields, text_of};
 use crate::masking::SHORTEST_PART;
 use crate::yaml::{self, Numbers};
 
@@ -81,7 +81,8 @@ fn looks_random(text: &str) -> bool {
     is_word && is_mixed && (20..200).contains(&text.len()) && switches * 5 >= text.len() * 2
 }
 
-/// Visits each scalar. The `value` beside a `name`, as in an environment variable, goes by that name.
+/// Visits each scalar. The `value` beside a `name`, as in an environment variable, goes by that name, and an
+/// argument by the flag before it.
 pub fn visit(value: &mut Value, path: &[&str], is_in_secret: bool, visitor: &mut dyn FnMut(&mut Value, Place<'_>)) {
     match value {
         Value::Object(entries) => {
@@ -97,17 +98,19 @@ pub fn visit(value: &mut Value, path: &[&str], is_in_secret: bool, visitor: &mut
             }
         }
         Value::Array(items) => {
+            let mut flag: Option<String> = None;
             for item in items {
-                visit(item, path, is_in_secret, visitor);
+                let own_flag = item.as_str().filter(|text| text.starts_with("--")).map(String::from);
+                match flag.filter(|flag| own_flag.is_none() && !flag.contains('=')) {
+                    Some(flag) => visit(item, &[path, &[&flag]].concat(), is_in_secret, visitor),
+                    None => visit(item, path, is_in_secret, visitor),
+                }
+                flag = own_flag;
             }
         }
         Value::String(_) | Value::Number(_) => visitor(value, Place { path, is_in_secret }),
         _ => {}
     }
-}
-
-pub fn text_of(scalar: &Value) -> String {
-    scalar.as_str().map_or_else(|| scalar.to_string(), String::from)
 }
 
 impl Detector {
@@ -130,10 +133,10 @@ impl Detector {
     fn examine_layer(&self, text: &str, place: &Place<'_>, layers_left: usize) -> Finding {
         // `$name` is Argo CD's own reference. Elsewhere, a `$` is only how a password starts.
         let path = place.path;
-        let takes_references = path.starts_with(&["configs", "cm"])
-            || path.starts_with(&["notifications", "notifiers"])
-            || path.contains(&"env");
-        let is_reference = text.starts_with('$') && takes_references && !place.is_in_secret;
+        let takes_references =
+            path.starts_with(&["configs", "cm"]) || path.starts_with(&["notifications", "notifiers"]);
+        let is_variable = text.starts_with("$(") && text.ends_with(')');
+        let is_reference = (is_variable || (text.starts_with('$') && takes_references)) && !place.is_in_secret;
         if text.trim().is_empty() || (is_reference && !self.sensitive.iter().any(|known| known == text)) {
             return Finding::Parts(Vec::new());
         }
@@ -177,7 +180,7 @@ impl Detector {
         for known in self
             .sensitive
             .iter()
-            .filter(|known| known.len() >= SHORTEST_PART && text.contains(*known))
+            .filter(|known| known.len() >= 8 && looks_unlike_a_name(known) && text.contains(*known))
         {
             parts.push(("sensitive".into(), known.clone()));
         }
@@ -198,6 +201,11 @@ impl Detector {
             || self.sensitive.iter().any(|known| known == text)
             || (text.len() >= SHORTEST_PART && self.secret_data.iter().any(is_in_data))
     }
+}
+
+/// A whole file of values may be marked sensitive, and then its names and hosts aren't to be cut out of other text.
+fn looks_unlike_a_name(text: &str) -> bool {
+    text.contains(|c: char| !c.is_ascii_lowercase() && !"-./:".contains(c)) || (text.len() >= 12 && !text.contains('.'))
 }
 
 fn is_name_or_address(text: &str) -> bool {

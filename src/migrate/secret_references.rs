@@ -39,7 +39,10 @@ impl References {
     /// `origin` says what `value` is, for telling the user where to find each secret.
     pub fn replace(&mut self, value: &mut Value, origin: &str) {
         detect::visit(value, &[], false, &mut |scalar, place| {
-            let (text, key) = (detect::text_of(scalar), place.path.last().copied().unwrap_or_default());
+            let (text, key) = (
+                crate::json::text_of(scalar),
+                place.path.last().copied().unwrap_or_default(),
+            );
             let words = format!("{} in {origin}", place.path.join("."));
             match self.detector.examine(&text, &place) {
                 Finding::Whole => *scalar = self.add(key, &words).into(),

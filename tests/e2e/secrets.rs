@@ -115,7 +115,8 @@ const MADE_BY_TERA: [&str; 12] = [
     "{{ ('x' ~ cluster.metadata.held) | reverse }}",
     "{{ secrets.phrase | json_encode | json_encode }}",
 ];
-const MADE_BY_HELM: [&str; 7] = [
+const MADE_BY_HELM: [&str; 8] = [
+    "{{ splitList \"\" .Values.dsn | join \"-\" | quote }}",
     "{{ toYaml (dict \"a\" .Values.phrase) | quote }}",
     "{{ .Values.phrase | toJson | toJson | quote }}",
     "{{ .Values.dsn | b64enc | b64enc }}",
@@ -128,7 +129,7 @@ const MADE_BY_HELM: [&str; 7] = [
 #[test]
 fn whatever_is_made_of_a_secret_is_a_secret() {
     let config = "secrets: {dsn: {env: DSN}, phrase: {env: PHRASE}}
-vars: {held: 'x{{ secrets.dsn }}', nested: {held: '{{ tf.token }}', open: visible}}
+vars: {held: 'x{{ secrets.dsn }}', nested: {held: '{{ tf.token }}', open: visible}, list: [{held: '{{ tf.token }}', open: visible}]}
 cluster: {name: c, metadata: {held: '{{ secrets.dsn }}'}}
 manifests: [m.yaml.tera]
 charts: {c: {chart: ./c, values: [{dsn: '{{ secrets.dsn }}', phrase: '{{ secrets.phrase }}'}]}}
@@ -163,6 +164,20 @@ charts: {c: {chart: ./c, values: [{dsn: '{{ secrets.dsn }}', phrase: '{{ secrets
         "{{ printf \"before %s after\" .Values.dsn | trim | quote }}",
     );
     assert_eq!(kept, ["VISIBLE", "before (secret) after"]);
+    for code in [
+        "{% for entry in vars.list %}{{ entry.open | default(value='x') }}{% endfor %}",
+        "{% set d = vars.nested %}{{ d.open | lower }}",
+        "{{ 'visible' if secrets.dsn else 'no' }}",
+        "{% component c(a, l=[true, false]) %}{{ a }}{% endcomponent %}visible",
+    ] {
+        assert_eq!(shown(code, "visible"), ["visible"; 2], "{code}");
+    }
+    assert_eq!(
+        shown("{{ 'ConfigMap visibility ' ~ secrets.dsn }}", "visibility")[1],
+        "visibility"
+    );
+    project.write("m.yaml.tera", "{{ throw(message=secrets.dsn[20:29]) }}");
+    project.run("render --tf-outputs tf.json").exits(1).never_says("pw-77");
 
     project.write(
         "m.yaml.tera",

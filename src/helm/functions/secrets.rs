@@ -31,7 +31,7 @@ pub fn follow(masker: &Masker, function: &str, arguments: &[Value], result: &Val
     let count = |texts: &[String]| texts.iter().map(|text| masker.find(text).len()).sum::<usize>();
     let (mut given, mut made) = (Vec::new(), Vec::new());
     for argument in arguments {
-        collect_texts(argument, 0, &mut given);
+        collect_texts(argument, usize::from(function == "join"), &mut given);
     }
     let secrets_given = count(&given);
     if secrets_given == 0 || DESCRIBING.contains(&function) {
@@ -41,6 +41,9 @@ pub fn follow(masker: &Masker, function: &str, arguments: &[Value], result: &Val
         .iter()
         .any(|argument| matches!(argument, Value::Map(_) | Value::List(_)));
     collect_texts(result, if has_container { 0 } else { MAX_DEPTH }, &mut made);
+    if function.starts_with("from") && count(&made) > 0 {
+        return;
+    }
     // A piece that is left of a secret may be found by itself, and hide that the rest no longer is.
     let length = |texts: &[String]| {
         texts
@@ -53,6 +56,6 @@ pub fn follow(masker: &Masker, function: &str, arguments: &[Value], result: &Val
         return;
     }
     for text in made.iter().filter(|text| !given.contains(text)) {
-        masker.add(text);
+        masker.add_derived(text);
     }
 }
