@@ -41,11 +41,13 @@ pub mod config;
 
 // Shared by every layer.
 mod aws;
+mod cache;
 mod error;
 mod field_set;
 mod json;
 pub mod masking;
 mod object;
+mod program;
 mod progress;
 mod retry;
 mod suggest;

@@ -1,7 +1,6 @@
 //! Cluster secrets, in the gitops-bridge shape.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use serde_json::{Value, json};
@@ -83,10 +82,7 @@ fn render(template: &Template, cluster: &ClusterSettings<'_>, config: &Config) -
             "server": cluster.access.server, "config": cluster.access.config.to_string(),
         }),
     );
-    let source = Arc::new(Source {
-        name: "the cluster secret".into(),
-        text: String::new(),
-    });
+    let source = Source::inline("the cluster secret", String::new());
     let rendered = Documents {
         source,
         nodes: template.render_documents(&context)?,

@@ -30,8 +30,8 @@ pub struct Context<'c> {
 }
 
 impl<'c> Context<'c> {
-    pub fn new(common: &'c Common, display: Arc<Display>, masker: &Masker) -> Result<Self> {
-        let inputs = Inputs::read(&common.var_file, &common.var, common.tf_outputs.as_deref(), masker)?;
+    pub async fn new(common: &'c Common, display: Arc<Display>, masker: &Masker) -> Result<Self> {
+        let inputs = Inputs::read(&common.var_file, &common.var, common.tf_outputs.as_deref(), masker).await?;
         Ok(Self {
             common,
             progress: Progress::new(display.clone(), masker.clone()),

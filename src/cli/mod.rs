@@ -90,8 +90,10 @@ fn execute(cli: &Cli, masker: &Masker) -> Result<Exit> {
         .enable_all()
         .build()?;
     let display = Display::start(cli.common.verbose);
-    let result = Context::new(&cli.common, display.clone(), masker)
-        .and_then(|context| runtime.block_on(dispatch(&cli.command, &context)));
+    let result = runtime.block_on(async {
+        let context = Context::new(&cli.common, display.clone(), masker).await?;
+        dispatch(&cli.command, &context).await
+    });
     display.clear();
     // A prompt that was interrupted is still reading.
     runtime.shutdown_background();

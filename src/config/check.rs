@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 
 use super::decode::decode;
-use super::spec::{self, Chart, Spoke, TextMap, Wait};
+use super::spec::{self, Chart, ObjectSource, Spoke, TextMap, Wait};
 use super::{ARGOCD, Config, names};
 use crate::error::{problem, with_hint};
 use crate::yaml::{self, Kind, Node};
@@ -85,9 +85,59 @@ pub fn settings(config: &Config) -> Result<()> {
     for name in spec.repositories.keys() {
         config.at(&["repositories", name], names::check_dotted(name, 200))?;
     }
+    object_sources(config, &["manifests"], &spec.manifests)?;
+    object_sources(config, &["apps"], &spec.apps)?;
     for (index, entry) in spec.wait.iter().enumerate() {
         config.at(&["wait", &index.to_string()], wait(entry))?;
     }
+    Ok(())
+}
+
+fn object_sources(config: &Config, path: &[&str], entries: &[ObjectSource]) -> Result<()> {
+    for (index, entry) in entries.iter().enumerate() {
+        config.at(
+            &[path, &[&index.to_string()]].concat(),
+            object_source(config, entry, path == ["apps"]),
+        )?;
+    }
+    Ok(())
+}
+
+fn object_source(config: &Config, entry: &ObjectSource, is_app: bool) -> Result<()> {
+    let given = [entry.path.is_some(), entry.url.is_some(), entry.command.is_some()];
+    ensure!(
+        given.iter().filter(|is_given| **is_given).count() == 1,
+        "give one of `path`, `url` and `command`"
+    );
+    ensure!(is_app || entry.wait.is_none(), "`wait` belongs under `apps` only");
+    let pin = "write `{url: ..., sha256: ...}`, with what `curl -sL URL | sha256sum` prints";
+    ensure!(
+        !entry.path.as_ref().is_some_and(|path| path.contains("://")),
+        with_hint("a URL has to be pinned", pin)
+    );
+    ensure!(
+        entry.url.is_some() == entry.sha256.is_some(),
+        with_hint("`url` and `sha256` go together", pin)
+    );
+    let digits = entry
+        .sha256
+        .as_deref()
+        .map(|digest| digest.trim_start_matches("sha256:"));
+    ensure!(
+        digits.is_none_or(|digits| digits.len() == 64 && hex::decode(digits).is_ok()),
+        with_hint("`sha256` must be 64 hexadecimal digits", pin)
+    );
+    ensure!(
+        entry
+            .command
+            .iter()
+            .flatten()
+            .all(|word| config.masker.find(word).is_empty()),
+        with_hint(
+            "the command has a secret in its arguments, which every process can see",
+            "have the program read it by itself"
+        )
+    );
     Ok(())
 }
 

@@ -4,93 +4,190 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
 
 use super::renderer::{Renderer, is_template};
-use super::source::{Source, resolve_path};
-use super::tags;
-use crate::yaml::{Kind, Node};
+use super::source::{Source, read_text, resolve_path};
+use super::spec::ObjectSource;
+use super::{Place, download, kustomize, sops, tags};
+use crate::masking::Masker;
+use crate::program;
+use crate::yaml::Node;
 
 const MAX_FOLDER_DEPTH: usize = 32;
 
-/// The rendered documents of one file, or of one inline map.
+/// The documents of one file, one inline map, or one program's output.
 pub struct Documents {
     pub source: Arc<Source>,
     pub nodes: Vec<Node>,
 }
 
-/// For each entry of a list in the config, the documents that it names.
-pub type Listed = Vec<Vec<Documents>>;
-
-/// Reads several lists together, so that all the secrets in their templates are read at once.
-pub async fn load(lists: Vec<Option<&Node>>, renderer: &mut Renderer) -> Result<Vec<Listed>> {
-    let read_list = |list: Option<&Node>| match list.map(|list| &list.kind) {
-        Some(Kind::List(entries)) => entries.iter().map(|entry| read_entry(entry, renderer)).collect(),
-        _ => Ok(Listed::new()),
-    };
-    let mut listed: Vec<Listed> = lists.into_iter().map(read_list).collect::<Result<_>>()?;
-    let templates = listed
-        .iter()
-        .flatten()
-        .flatten()
-        .filter(|file| file.nodes.is_empty() && is_template(&file.source));
-    let code: String = templates.map(|file| tags::rewrite(&file.source.text).code).collect();
-    renderer.read_secrets(&code).await?;
-    for file in listed
-        .iter_mut()
-        .flatten()
-        .flatten()
-        .filter(|file| file.nodes.is_empty())
-    {
-        file.nodes = renderer.render_file(&file.source)?;
-    }
-    Ok(listed)
+/// What reading files needs from the config.
+#[derive(Clone, Copy)]
+pub struct Reader<'r> {
+    pub folder: &'r Path,
+    pub kustomize_options: &'r [String],
+    pub masker: &'r Masker,
 }
 
-fn read_entry(entry: &Node, renderer: &Renderer) -> Result<Vec<Documents>> {
-    let Some(path) = entry.text() else {
-        return Ok(vec![Documents {
-            source: renderer.source.clone(),
-            nodes: vec![entry.clone()],
-        }]);
-    };
-    let read = || -> Result<Vec<Documents>> {
-        let paths = expand(&resolve_path(&renderer.folder, path), 0)?;
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Holding {
+    Values,
+    Objects,
+}
+
+impl Reader<'_> {
+    /// Decrypted and parsed. A template has no documents until `render_templates`.
+    pub async fn file(self, path: &Path) -> Result<Documents> {
+        let source = sops::open(Source::read(path)?, self.masker).await?;
+        let nodes = if is_template(&source) {
+            Vec::new()
+        } else {
+            source.parse()?
+        };
+        Ok(Documents { source, nodes })
+    }
+
+    /// `name` is what errors call the folder.
+    pub async fn kustomization(self, folder: &Path, name: &str) -> Result<Documents> {
+        let text = kustomize::build(folder, self.kustomize_options, &[]).await;
+        let source = Source::secret(
+            &format!("{name} (as built)"),
+            text.with_context(|| format!("can't build {name}"))?,
+        );
+        let nodes = sops::open_each(source.parse()?, &source, self.masker).await?;
+        Ok(Documents { source, nodes })
+    }
+
+    async fn text(self, source: Arc<Source>) -> Result<Vec<Documents>> {
+        let source = sops::open(source, self.masker).await?;
+        Ok(vec![Documents {
+            nodes: source.parse()?,
+            source,
+        }])
+    }
+
+    /// One entry of `values`.
+    pub async fn values(self, entry: &Node, config: &Arc<Source>) -> Result<Vec<Documents>> {
+        let Some(path) = entry.text() else {
+            return Ok(vec![Documents {
+                source: config.clone(),
+                nodes: vec![entry.clone()],
+            }]);
+        };
+        self.path(path, Holding::Values)
+            .await
+            .map_err(|error| config.at(entry.at).error(error))
+    }
+
+    /// One entry of `manifests` or `apps`.
+    pub async fn objects(self, entry: &ObjectSource, place: Place) -> Result<Vec<Documents>> {
+        let read = async {
+            if let Some((url, sha256)) = entry.url.as_ref().zip(entry.sha256.as_ref()) {
+                self.text(download::pinned(url, sha256, self.masker).await?).await
+            } else if let Some(command) = &entry.command {
+                self.text(self.output_of(command).await?).await
+            } else {
+                self.path(entry.path.as_deref().unwrap_or_default(), Holding::Objects)
+                    .await
+            }
+        };
+        read.await.map_err(|error| place.error(error))
+    }
+
+    async fn output_of(self, command: &[String]) -> Result<Arc<Source>> {
+        let (name, arguments) = command.split_first().context("the command is empty")?;
+        let output = program::run(&program_path(name), arguments, self.folder, &[])
+            .await?
+            .output()?;
+        Ok(Source::secret(
+            &format!("the output of {name}"),
+            read_text(output.as_slice())?,
+        ))
+    }
+
+    async fn path(self, path: &str, holding: Holding) -> Result<Vec<Documents>> {
+        let paths = expand(&resolve_path(self.folder, path), holding, 0)?;
         ensure!(
             !paths.is_empty(),
             "the folder {path} has no .yaml, .yml, .json or .tera files"
         );
-        paths
-            .iter()
-            .map(|path| {
-                Ok(Documents {
-                    source: Source::read(path)?,
-                    nodes: Vec::new(),
-                })
-            })
-            .collect()
-    };
-    read().map_err(|error| renderer.source.at(entry.at).error(error))
+        let reads = paths.iter().map(|path| async move {
+            if path.is_dir() {
+                self.kustomization(path, &path.display().to_string()).await
+            } else {
+                self.file(path).await
+            }
+        });
+        try_join_all(reads).await
+    }
 }
 
-/// A file itself, or the files under a folder in order of name.
-fn expand(path: &Path, depth: usize) -> Result<Vec<PathBuf>> {
+/// With `~` as the home folder.
+pub fn program_path(program: &str) -> String {
+    resolve_path(Path::new(""), program).to_string_lossy().into_owned()
+}
+
+/// All together, so that the secrets in them are read at once.
+pub async fn render_templates<'d>(
+    files: impl Iterator<Item = &'d mut Documents>,
+    renderer: &mut Renderer,
+) -> Result<()> {
+    let templates: Vec<&mut Documents> = files
+        .filter(|file| file.nodes.is_empty() && is_template(&file.source))
+        .collect();
+    let code: String = templates
+        .iter()
+        .map(|file| tags::rewrite(&file.source.text).code)
+        .collect();
+    renderer.read_secrets(&code).await?;
+    for file in templates {
+        file.nodes = renderer.render_file(&file.source)?;
+    }
+    Ok(())
+}
+
+/// A file itself, or the files under a folder in order of name. A folder that Kustomize builds stands for itself.
+fn expand(path: &Path, holding: Holding, depth: usize) -> Result<Vec<PathBuf>> {
+    let folder = if path.is_dir() {
+        path.to_owned()
+    } else {
+        path.with_file_name(".")
+    };
+    let is_kustomization = |file: PathBuf| path.is_dir() || file.file_name() == path.file_name();
+    if holding == Holding::Objects
+        && (depth == 0 || path.is_dir())
+        && kustomize::file_in(&folder).is_some_and(is_kustomization)
+    {
+        return Ok(vec![folder]);
+    }
     if !path.is_dir() {
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
         let is_wanted = depth == 0 || ["yaml", "yml", "json", "tera"].iter().any(|known| extension == *known);
         return Ok(if is_wanted { vec![path.to_owned()] } else { Vec::new() });
     }
+    let mut found = Vec::new();
+    for entry in entries_of(path, depth)? {
+        if !entry
+            .file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+        {
+            found.extend(expand(&entry, holding, depth + 1)?);
+        }
+    }
+    Ok(found)
+}
+
+/// In order of name. `depth` is how many folders down it is.
+pub fn entries_of(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
     ensure!(
         depth < MAX_FOLDER_DEPTH,
         "{} nests past the limit of {MAX_FOLDER_DEPTH} folders",
-        path.display()
+        folder.display()
     );
-    let entries = path.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let mut entries = entries.with_context(|| format!("can't read {}", path.display()))?;
-    entries.retain(|entry| !entry.file_name().to_string_lossy().starts_with('.'));
-    entries.sort_by_key(std::fs::DirEntry::file_name);
-    Ok(entries
-        .iter()
-        .map(|entry| expand(&entry.path(), depth + 1))
-        .collect::<Result<Vec<_>>>()?
-        .concat())
+    let entries = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let entries = entries.with_context(|| format!("can't read {}", folder.display()))?;
+    let mut paths: Vec<PathBuf> = entries.iter().map(std::fs::DirEntry::path).collect();
+    paths.sort();
+    Ok(paths)
 }

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use super::decode::decode;
 use super::renderer::{Renderer, code_in};
 use super::source::Source;
-use super::{ARGOCD, AppFiles, Config, check, files, overlay, spec, variables};
+use super::{ARGOCD, Config, check, contents, overlay, spec, variables};
 use crate::error::{problem, with_hint};
 use crate::masking::Masker;
 use crate::yaml::{Kind, Node, Position};
@@ -32,7 +32,7 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    pub fn read(
+    pub async fn read(
         var_files: &[PathBuf],
         vars: &[String],
         terraform_outputs: Option<&Path>,
@@ -42,7 +42,7 @@ impl Inputs {
             .map(|path| variables::read_terraform_outputs(path, masker))
             .transpose()?;
         Ok(Self {
-            vars: Some(variables::read_overrides(var_files, vars)?),
+            vars: Some(variables::read_overrides(var_files, vars, masker).await?),
             terraform,
             masker: masker.clone(),
         })
@@ -153,13 +153,13 @@ impl ConfigFile {
         if let Kind::Map(entries) = &mut root.kind {
             entries.push((Node::from_json("cluster".into(), cluster.at), cluster));
         }
-        let app_paths = expand_apps(&mut root);
+        expand_short_forms(&mut root);
         let spec: spec::File = decode(&root).map_err(|error| self.source.error(error))?;
         let mut config = Config::new(spec, environment, &renderer, root);
         check::names(&config)?;
         if scope == Scope::Everything {
             check::settings(&config)?;
-            load_files(&mut config, &app_paths, &mut renderer).await?;
+            contents::load(&mut config, &mut renderer).await?;
         }
         Ok(config)
     }
@@ -187,6 +187,7 @@ impl ConfigFile {
             account: Default::default(),
             unread,
             secrets,
+            decrypted: Default::default(),
         })
     }
 }
@@ -255,49 +256,27 @@ async fn set_cluster(cluster: &mut Node, environment: Option<&str>, renderer: &m
     Ok(())
 }
 
-/// Gives each entry of `apps` its long form, and returns the paths as a list.
-fn expand_apps(root: &mut Node) -> Node {
-    let mut paths = Vec::new();
-    if let Some(Node {
-        kind: Kind::List(apps), ..
-    }) = root.get_mut("apps")
-    {
-        for app in apps {
-            if app.text().is_some() {
-                app.kind = Kind::Map(vec![(Node::from_json("path".into(), app.at), app.clone())]);
-            }
-            if let Some(path) = app.get("path") {
-                paths.push(path.clone());
-            }
-        }
-    }
-    Node {
-        kind: Kind::List(paths),
-        at: root.at,
+/// Gives a path that stands alone its long form.
+fn expand_short_forms(root: &mut Node) {
+    for section in ["apps", "manifests"] {
+        expand_list(root.get_mut(section));
     }
 }
 
-async fn load_files(config: &mut Config, app_paths: &Node, renderer: &mut Renderer) -> Result<()> {
-    let names: Vec<String> = config.releases().map(|(name, _)| name.to_owned()).collect();
-    let values = names
-        .iter()
-        .map(|name| config.node(&Config::release_path(name, "values")));
-    let lists = [config.node(&["manifests"]), Some(app_paths)]
-        .into_iter()
-        .chain(values)
-        .collect();
-    let mut loaded = files::load(lists, renderer).await?.into_iter();
-    config.manifests = loaded.next().into_iter().flatten().flatten().collect();
-    let apps = loaded.next().into_iter().flatten().zip(&config.spec.apps);
-    config.apps = apps
-        .map(|(files, app)| AppFiles {
-            files,
-            wait: app.wait.unwrap_or_default(),
-        })
-        .collect();
-    config.values = names
-        .into_iter()
-        .zip(loaded.map(|listed| listed.into_iter().flatten().collect()))
-        .collect();
-    Ok(())
+fn expand_list(list: Option<&mut Node>) {
+    if let Some(Node {
+        kind: Kind::List(entries),
+        ..
+    }) = list
+    {
+        for entry in entries {
+            expand(entry);
+        }
+    }
+}
+
+fn expand(entry: &mut Node) {
+    if entry.text().is_some() && !entry.is_null() {
+        entry.kind = Kind::Map(vec![(Node::from_json("path".into(), entry.at), entry.clone())]);
+    }
 }

@@ -3,9 +3,12 @@
 mod budget;
 mod check;
 mod code;
+mod contents;
 mod credential;
 mod decode;
+mod download;
 mod files;
+pub mod kustomize;
 mod load;
 mod manifest;
 pub mod names;
@@ -14,6 +17,7 @@ mod provenance;
 mod renderer;
 mod schema;
 mod secrets;
+pub mod sops;
 mod source;
 pub mod spec;
 mod tags;
@@ -128,6 +132,14 @@ impl Config {
             vec![ARGOCD, key]
         } else {
             vec!["charts", name, key]
+        }
+    }
+
+    fn reader(&self) -> files::Reader<'_> {
+        files::Reader {
+            folder: &self.folder,
+            kustomize_options: &self.spec.kustomize_options,
+            masker: &self.masker,
         }
     }
 

@@ -57,7 +57,7 @@ pub fn apply_environment(root: &mut Node, environment: Node) {
         }
     }
     for (name, source) in environment.get("secrets").map_or(&[][..], Node::entries) {
-        if ["env", "file", "command", "aws_secrets_manager"]
+        if ["env", "file", "command", "sops", "aws_secrets_manager", "aws_ssm"]
             .iter()
             .any(|kind| source.get(kind).is_some())
             && let Some(secrets) = root.get_mut("secrets")

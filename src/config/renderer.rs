@@ -24,6 +24,7 @@ pub struct Renderer {
     /// The sources not yet read, unrendered, since each may use variables of its own.
     pub unread: BTreeMap<String, Node>,
     pub secrets: Map<String, Value>,
+    pub decrypted: secrets::Decrypted,
 }
 
 /// The code in the tags of every string under `node`.
@@ -52,11 +53,7 @@ impl Renderer {
         Ok(())
     }
 
-    /// The documents of a file, rendered if its name ends in `.tera`.
     pub fn render_file(&self, file: &Arc<Source>) -> Result<Vec<Node>> {
-        if !is_template(file) {
-            return file.parse();
-        }
         let documents = Template::compile(&file.text).and_then(|template| template.render_documents(&self.context));
         documents.map_err(|error| file.error(error))
     }
@@ -74,7 +71,7 @@ impl Renderer {
         let reads = wanted.into_iter().map(|(name, mut node)| async move {
             this.render_as_is(&mut node)?;
             let source: SecretSource = decode(&node).map_err(|error| this.source.error(error))?;
-            match source.read(&this.folder, &this.account, &this.context.masker).await {
+            match source.read(this).await {
                 Ok(text) => Ok((name, Value::from(text))),
                 Err(error) => Err(this
                     .source

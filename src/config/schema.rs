@@ -9,7 +9,7 @@ pub fn json_schema() -> Value {
         .into_root_schema_for::<super::spec::File>()
         .to_value();
     loosen(&mut schema);
-    if let Some(app) = schema.pointer_mut("/definitions/App") {
+    if let Some(app) = schema.pointer_mut("/definitions/ObjectSource") {
         // A path alone is an entry too.
         app["pattern"] = ".".into();
     }

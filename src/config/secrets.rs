@@ -1,20 +1,39 @@
 //! Reads secrets from their sources, each only if a template uses it.
 
-use std::path::Path;
-use std::process::Stdio;
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
+use tokio::sync::OnceCell;
 
-use super::source::{read_file, read_text, resolve_path};
+use super::files::program_path;
+use super::renderer::Renderer;
+use super::sops;
+use super::source::{Source, read_file, read_text, resolve_path};
 use super::spec::SecretSource;
 use crate::aws::{self, Account};
 use crate::error::problem;
-use crate::masking::Masker;
+use crate::json::text_of;
+use crate::program;
 
-/// Long enough to unlock a password manager.
-const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
+/// Each SOPS file as JSON, so that one with many keys is decrypted once.
+#[derive(Default)]
+pub struct Decrypted(Mutex<BTreeMap<PathBuf, Arc<OnceCell<String>>>>);
+
+impl Decrypted {
+    async fn get(&self, path: PathBuf) -> Result<String> {
+        let cell = self
+            .0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(path.clone())
+            .or_default()
+            .clone();
+        cell.get_or_try_init(|| sops::read(&path, true)).await.cloned()
+    }
+}
 
 /// Whether template `code` may read `secrets.NAME`. Any use of `secrets` that names none may read them all.
 pub fn is_used(code: &str, name: &str) -> bool {
@@ -44,39 +63,58 @@ impl SecretSource {
             self.env.is_some(),
             self.file.is_some(),
             self.command.is_some(),
+            self.sops.is_some(),
             self.aws_secrets_manager.is_some(),
+            self.aws_ssm.is_some(),
         ];
         ensure!(
             given.iter().filter(|is_given| **is_given).count() == 1,
-            "give one of env, file, command and aws_secrets_manager"
+            "give one of env, file, command, sops, aws_secrets_manager and aws_ssm"
         );
         Ok(())
     }
 
-    pub(super) async fn read(&self, folder: &Path, account: &Account, masker: &Masker) -> Result<String> {
-        let text = match self {
-            Self { env: Some(name), .. } => {
-                // The standard error would quote a value that isn't UTF-8.
-                std::env::var(name).map_err(|_| anyhow!("the environment variable {name} is not set"))?
+    fn account_for(&self, id: &str, account: &Account) -> Account {
+        let region = self
+            .region
+            .as_deref()
+            .or(id.strip_prefix("arn:").and_then(|arn| arn.split(':').nth(2)));
+        Account {
+            region: region.map(String::from).or(account.region.clone()),
+            ..account.clone()
+        }
+    }
+
+    async fn decrypt(&self, path: &str, renderer: &Renderer) -> Result<String> {
+        let path = resolve_path(&renderer.folder, path);
+        match self.key {
+            Some(_) => renderer.decrypted.get(path).await,
+            None => sops::read(&path, false).await,
+        }
+    }
+
+    pub(super) async fn read(&self, renderer: &Renderer) -> Result<String> {
+        let (folder, masker) = (&renderer.folder, &renderer.context.masker);
+        let text = if let Some(name) = &self.env {
+            // The standard error would quote a value that isn't UTF-8.
+            std::env::var(name).map_err(|_| anyhow!("the environment variable {name} is not set"))?
+        } else if let Some(path) = &self.file {
+            let text = read_file(&resolve_path(folder, path))?;
+            if sops::is_encrypted(&Source::secret(path, text.clone())) {
+                self.decrypt(path, renderer).await?
+            } else {
+                text
             }
-            Self { file: Some(path), .. } => read_file(&resolve_path(folder, path))?,
-            Self {
-                aws_secrets_manager: Some(id),
-                ..
-            } => {
-                let region = self
-                    .region
-                    .as_deref()
-                    .or(id.strip_prefix("arn:").and_then(|arn| arn.split(':').nth(2)));
-                let account = Account {
-                    region: region.map(String::from).or(account.region.clone()),
-                    ..account.clone()
-                };
-                from_secrets_manager(id, &account)
-                    .await
-                    .with_context(|| format!("can't get {id} from Secrets Manager"))?
-            }
-            _ => run(self.command.as_deref().unwrap_or_default(), folder, masker).await?,
+        } else if let Some(path) = &self.sops {
+            self.decrypt(path, renderer).await?
+        } else if let Some(id) = &self.aws_secrets_manager {
+            let read = from_secrets_manager(id, self.account_for(id, &renderer.account)).await;
+            read.with_context(|| format!("can't get {id} from Secrets Manager"))?
+        } else if let Some(id) = &self.aws_ssm {
+            let read = from_parameter_store(id, self.account_for(id, &renderer.account)).await;
+            read.with_context(|| format!("can't get {id} from Systems Manager"))?
+        } else {
+            run(self.command.as_deref().unwrap_or_default(), renderer).await?
         };
         let text = match &self.key {
             Some(key) => field(&text, key)?,
@@ -89,21 +127,40 @@ impl SecretSource {
     }
 }
 
+/// A key may have dots itself, or name a path with them.
 fn field(json: &str, key: &str) -> Result<String> {
-    let Ok(Value::Object(fields)) = serde_json::from_str(json) else {
+    let Ok(document @ Value::Object(_)) = serde_json::from_str(json) else {
         bail!("it is not a JSON object, so it has no `key`")
     };
-    match fields.get(key) {
-        Some(Value::String(text)) => Ok(text.clone()),
-        Some(other) => Ok(other.to_string()),
-        None => Err(problem(
-            format!("it has no key `{key}`"),
-            crate::suggest::hint(key, fields.keys().map(String::as_str)),
-        )),
+    let (mut holder, mut rest) = (&document, key);
+    loop {
+        if let Some(value) = holder.get(rest) {
+            return Ok(if value.is_null() { String::new() } else { text_of(value) });
+        }
+        let mut splits = rest.match_indices('.').map(|(at, _)| (&rest[..at], &rest[at + 1..]));
+        let Some((inner, after)) = splits.find_map(|(step, after)| Some((holder.get(step)?, after))) else {
+            let known = holder.as_object().into_iter().flatten().map(|(name, _)| name.as_str());
+            return Err(problem(
+                format!("it has no key `{key}`"),
+                crate::suggest::hint(rest, known),
+            ));
+        };
+        (holder, rest) = (inner, after);
     }
 }
 
-async fn from_secrets_manager(id: &str, account: &Account) -> Result<String> {
+async fn from_parameter_store(name: &str, account: Account) -> Result<String> {
+    let client = aws_sdk_ssm::Client::new(&account.settings().await?);
+    let reply = Box::pin(client.get_parameter().name(name).with_decryption(true).send())
+        .await
+        .map_err(aws::explain)?;
+    Ok(reply
+        .parameter
+        .and_then(|parameter| parameter.value)
+        .unwrap_or_default())
+}
+
+async fn from_secrets_manager(id: &str, account: Account) -> Result<String> {
     let client = aws_sdk_secretsmanager::Client::new(&account.settings().await?);
     let secret = Box::pin(client.get_secret_value().secret_id(id).send())
         .await
@@ -114,32 +171,14 @@ async fn from_secrets_manager(id: &str, account: &Account) -> Result<String> {
     }
 }
 
-async fn run(command: &[String], folder: &Path, masker: &Masker) -> Result<String> {
-    let (program, arguments) = command.split_first().context("the command is empty")?;
-    let path = if program.contains('/') {
-        std::path::absolute(resolve_path(folder, program))?
-    } else {
-        program.into()
-    };
-    let mut process = tokio::process::Command::new(path);
-    process
-        .args(arguments)
-        .current_dir(folder.join("."))
-        .stdin(Stdio::null())
-        .kill_on_drop(true);
-    let output = tokio::time::timeout(COMMAND_TIMEOUT, process.output()).await;
-    let output = output
-        .with_context(|| format!("{program} didn't finish in 2 minutes"))?
-        .with_context(|| format!("can't run {program}"))?;
-    let text = read_text(output.stdout.as_slice())?;
-    if !output.status.success() {
-        masker.add(&text);
-        bail!(
-            "{program} failed ({}): {}",
-            output.status,
-            String::from_utf8_lossy(&output.stderr).trim()
-        );
+async fn run(command: &[String], renderer: &Renderer) -> Result<String> {
+    let (name, arguments) = command.split_first().context("the command is empty")?;
+    let finished = program::run(&program_path(name), arguments, &renderer.folder, &[]).await?;
+    let text = read_text(finished.stdout.as_slice())?;
+    if finished.has_failed() {
+        renderer.context.masker.add(&text);
     }
+    finished.output()?;
     Ok(text
         .strip_suffix("\r\n")
         .or(text.strip_suffix('\n'))

@@ -15,6 +15,8 @@ const SNIPPET_WIDTH: usize = 100;
 pub struct Source {
     pub name: String,
     pub text: String,
+    /// Whether an error may show a line of it.
+    is_quotable: bool,
 }
 
 /// A position in a file.
@@ -50,10 +52,7 @@ pub fn read_file(path: &Path) -> Result<String> {
 
 impl Source {
     pub fn read(path: &Path) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self {
-            name: path.display().to_string(),
-            text: yaml::with_final_newline(read_file(path)?),
-        }))
+        Ok(Self::inline(&path.display().to_string(), read_file(path)?))
     }
 
     /// For text that is in no file.
@@ -61,6 +60,16 @@ impl Source {
         Arc::new(Self {
             name: name.into(),
             text: yaml::with_final_newline(text),
+            is_quotable: true,
+        })
+    }
+
+    /// For text that was decrypted, or that a program printed.
+    pub fn secret(name: &str, text: String) -> Arc<Self> {
+        Arc::new(Self {
+            name: name.into(),
+            text: yaml::with_final_newline(text),
+            is_quotable: false,
         })
     }
 
@@ -107,7 +116,7 @@ impl Place {
                 .ok()
         });
         let text = &self.source.text;
-        let holds_secrets = text.contains("apiVersion") && text.contains("Secret");
+        let holds_secrets = !self.source.is_quotable || (text.contains("apiVersion") && text.contains("Secret"));
         let line = text
             .lines()
             .nth(self.at.line.checked_sub(1)? as usize)

@@ -30,21 +30,23 @@ pub struct File {
     pub argocd: Chart,
     /// Charts that must exist before Argo CD can take over, by release name.
     pub charts: BTreeMap<String, Chart>,
-    /// Files or folders of plain objects.
-    pub manifests: Vec<String>,
+    /// Plain objects: files, folders, Kustomize folders, URLs or commands.
+    pub manifests: Vec<ObjectSource>,
+    /// More arguments for `kustomize build`, which always gets --enable-helm.
+    pub kustomize_options: Vec<String>,
     /// Argo CD repository secrets, by name.
     pub repositories: BTreeMap<String, Repository>,
     /// Other clusters that this Argo CD manages, by name.
     pub clusters: BTreeMap<String, Spoke>,
-    /// Files or folders of root Applications, ApplicationSets and AppProjects.
-    pub apps: Vec<App>,
+    /// Root Applications, ApplicationSets and AppProjects, from the same sources as manifests.
+    pub apps: Vec<ObjectSource>,
     /// What to wait for, on top of what argoboot infers.
     pub wait: Vec<Wait>,
     /// Overlays, chosen with -e. Maps merge, null removes and lists append.
     pub environments: BTreeMap<String, File>,
 }
 
-/// One of env, file, command and aws_secrets_manager.
+/// One of env, file, command, sops, aws_secrets_manager and aws_ssm.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SecretSource {
@@ -56,7 +58,11 @@ pub struct SecretSource {
     pub command: Option<Vec<String>>,
     /// The name or ARN of a secret in AWS Secrets Manager.
     pub aws_secrets_manager: Option<String>,
-    /// One field of a secret that is a JSON object.
+    /// The name or ARN of a parameter in AWS Systems Manager.
+    pub aws_ssm: Option<String>,
+    /// A file that SOPS has encrypted.
+    pub sops: Option<String>,
+    /// One field of a secret that is a JSON object, or of a SOPS file. Dots nest.
     pub key: Option<String>,
     /// The secret's AWS region. Default: that of its ARN, of cluster.eks, or of the environment.
     pub region: Option<String>,
@@ -209,12 +215,19 @@ pub struct Spoke {
     pub metadata: TextMap,
 }
 
+/// One of path, url and command.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct App {
+pub struct ObjectSource {
     /// A file or folder. The path alone may stand for the whole entry.
-    pub path: String,
-    /// How much of the tree of apps has to be ready.
+    pub path: Option<String>,
+    /// A file to download, with sha256.
+    pub url: Option<String>,
+    /// The SHA-256 that the file at url must have.
+    pub sha256: Option<String>,
+    /// A program and its arguments, run with no shell. It prints the objects.
+    pub command: Option<Vec<String>>,
+    /// Under apps only: how much of the tree of apps has to be ready.
     pub wait: Option<AppWait>,
 }
 

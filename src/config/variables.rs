@@ -50,10 +50,10 @@ pub fn override_with(base: &mut Value, top: &Value) {
 }
 
 /// What `--var-file` and then `--var` set.
-pub fn read_overrides(files: &[impl AsRef<Path>], assignments: &[String]) -> Result<Value> {
+pub async fn read_overrides(files: &[impl AsRef<Path>], assignments: &[String], masker: &Masker) -> Result<Value> {
     let mut vars = Value::Object(Map::new());
     for path in files {
-        let source = Source::read(path.as_ref())?;
+        let source = super::sops::open(Source::read(path.as_ref())?, masker).await?;
         for mut document in source.parse()?.into_iter().filter(|document| !document.is_null()) {
             overlay::normalise(&mut document).map_err(|error| source.error(error))?;
             let Kind::Map(_) = document.kind else {

@@ -8,6 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::hook::Hook;
 use super::{Object, Role, lint};
+use crate::cache::full_digest;
 use crate::config::{ARGOCD, Config, Credential, Documents, Place, spec};
 use crate::error::with_hint;
 use crate::helm::fetch::{Login, Pin, Remote};
@@ -204,7 +205,7 @@ impl<'c> ConfiguredRelease<'c> {
         let files = Chart::read_files(path)?;
         if let Some(wanted) = &self.spec.digest {
             ensure!(path.is_file(), "a folder has no digest");
-            let found = helm::fetch::digest(&std::fs::read(path)?);
+            let found = crate::cache::digest(&std::fs::read(path)?);
             ensure!(
                 found == full_digest(wanted),
                 "its digest is {found}, but the config says {wanted}"
@@ -280,10 +281,6 @@ pub fn name_generated_hook(object: &mut Object, revision: u32) {
         object.id.name = format!("{prefix}r{revision}");
         map_at(&mut object.body, &["metadata"]).insert("name".into(), object.id.name.as_str().into());
     }
-}
-
-fn full_digest(digest: &str) -> String {
-    format!("sha256:{}", digest.trim_start_matches("sha256:").to_lowercase())
 }
 
 fn origin(config: &Config, key: &str, spec: &spec::Chart) -> Result<Origin> {

@@ -1,6 +1,5 @@
 //! Gets chart archives from HTTP repositories and OCI registries, through a cache.
 
-mod cache;
 mod index;
 mod oci;
 mod registry;
@@ -8,9 +7,9 @@ mod repository;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use super::semver::{Constraint, Version};
+use crate::cache::{self, digest};
 use crate::error::with_hint;
 use crate::tls::{self, Trust};
 use crate::web::Web;
@@ -45,10 +44,6 @@ struct Download {
     archive: Vec<u8>,
     /// The digest of the OCI manifest, which is the one that `helm push` prints.
     manifest_digest: Option<String>,
-}
-
-pub fn digest(bytes: &[u8]) -> String {
-    format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
 }
 
 impl Remote {

@@ -1,9 +1,19 @@
-//! Archives by digest. Each is checked when read and renamed into place when written, so runs need no lock.
+//! Downloads by digest. Each is checked when read and renamed into place when written, so runs need no lock.
 
 use std::io::Write;
 use std::path::PathBuf;
 
 use etcetera::BaseStrategy;
+use sha2::{Digest, Sha256};
+
+pub fn digest(bytes: &[u8]) -> String {
+    format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
+}
+
+/// From one as a user may write it.
+pub fn full_digest(digest: &str) -> String {
+    format!("sha256:{}", digest.trim_start_matches("sha256:").to_lowercase())
+}
 
 fn path(digest: &str) -> Option<PathBuf> {
     let name = digest
@@ -21,15 +31,15 @@ fn path(digest: &str) -> Option<PathBuf> {
 pub fn read(digest: &str) -> Option<Vec<u8>> {
     std::fs::read(path(digest)?)
         .ok()
-        .filter(|archive| super::digest(archive) == digest)
+        .filter(|content| self::digest(content) == digest)
 }
 
 /// A job with no disk to write to only downloads again, so a failure here is not an error.
-pub fn write(digest: &str, archive: &[u8]) -> Option<()> {
+pub fn write(digest: &str, content: &[u8]) -> Option<()> {
     let path = path(digest).filter(|_| read(digest).is_none())?;
     std::fs::create_dir_all(path.parent()?).ok()?;
     let mut file = tempfile::NamedTempFile::new_in(path.parent()?).ok()?;
-    file.write_all(archive).ok()?;
+    file.write_all(content).ok()?;
     file.persist(path).ok()?;
     Some(())
 }

@@ -1,0 +1,41 @@
+//! Builds with the `kustomize` program, or else with the one inside kubectl.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+use super::source::read_text;
+use crate::error::with_hint;
+use crate::program;
+
+const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+
+/// The kustomization file in `folder`, if it has one.
+pub fn file_in(folder: &Path) -> Option<PathBuf> {
+    FILE_NAMES
+        .iter()
+        .map(|name| folder.join(name))
+        .find(|path| path.is_file())
+}
+
+/// `input` is what `/dev/stdin` gives.
+pub async fn build(folder: &Path, options: &[String], input: &[u8]) -> Result<String> {
+    let (program, command) = if program::exists("kustomize") {
+        ("kustomize", "build")
+    } else if program::exists("kubectl") {
+        ("kubectl", "kustomize")
+    } else {
+        bail!(with_hint(
+            "this needs Kustomize, and neither kustomize nor kubectl is installed",
+            "install one of them"
+        ));
+    };
+    let mut arguments = vec![command, ".", "--enable-helm"];
+    arguments.extend(options.iter().map(String::as_str));
+    read_text(
+        program::run(program, &arguments, folder, input)
+            .await?
+            .output()?
+            .as_slice(),
+    )
+}

@@ -1,0 +1,128 @@
+//! Files that SOPS has encrypted. The `sops` program decrypts them, through pipes.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
+use serde_json::Value;
+
+use super::source::{Source, read_text};
+use crate::error::with_hint;
+use crate::json::{Fields, text_of, visit_scalars};
+use crate::masking::Masker;
+use crate::program;
+use crate::yaml::{self, Node, Numbers};
+
+const CIPHERTEXT: &str = "ENC[AES256_GCM,";
+/// These say which object it is, and SOPS encrypts them too unless it is told not to.
+const IDENTITY: [&str; 5] = ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace", "/type"];
+
+fn has_metadata(document: &Node) -> bool {
+    // The operator that reads this kind does the decrypting, in the cluster.
+    let is_for_operator = document.get("kind").and_then(Node::text) == Some("SopsSecret");
+    document.get("sops").is_some_and(|sops| sops.get("mac").is_some()) && !is_for_operator
+}
+
+pub fn is_encrypted(file: &Arc<Source>) -> bool {
+    file.text.contains(CIPHERTEXT) && file.parse().is_ok_and(|documents| documents.iter().any(has_metadata))
+}
+
+/// The file as it would be in clear. Any that SOPS hasn't encrypted is returned as it is.
+pub async fn open(file: Arc<Source>, masker: &Masker) -> Result<Arc<Source>> {
+    if !is_encrypted(&file) {
+        return Ok(file);
+    }
+    let format = if file.text.trim_start().starts_with('{') {
+        "json"
+    } else {
+        "yaml"
+    };
+    let text = run(
+        &["--input-type", format, "--output-type", "yaml", "/dev/stdin"],
+        &file.text,
+    )
+    .await;
+    let clear = Source::secret(
+        &file.name,
+        text.with_context(|| format!("can't decrypt {}", file.name))?,
+    );
+    for (encrypted, decrypted) in file.parse()?.into_iter().zip(clear.parse()?) {
+        learn(encrypted, decrypted, masker).map_err(|error| clear.error(error))?;
+    }
+    Ok(clear)
+}
+
+/// For the output of Kustomize, in which each object is encrypted by itself. Kustomize reorders keys and adds some, which
+/// breaks the checksum over all of them. Each value is still authenticated, with its path.
+pub async fn open_each(documents: Vec<Node>, file: &Arc<Source>, masker: &Masker) -> Result<Vec<Node>> {
+    let opened = documents.into_iter().map(|document| async move {
+        if !has_metadata(&document) {
+            return Ok(document);
+        }
+        let (at, body) = (document.at, document.clone().into_json(Numbers::Integer)?);
+        let arguments = [
+            "--ignore-mac",
+            "--input-type",
+            "json",
+            "--output-type",
+            "json",
+            "/dev/stdin",
+        ];
+        let text = run(&arguments, &body.to_string()).await;
+        let text = text.with_context(|| {
+            format!(
+                "can't decrypt {} {} from {}",
+                body.text("/kind"),
+                body.name(),
+                file.name
+            )
+        })?;
+        let clear = Node::from_json(serde_json::from_str(&text).context("sops printed no JSON")?, at);
+        learn(document, clear.clone(), masker)?;
+        Ok(clear)
+    });
+    try_join_all(opened).await
+}
+
+/// For the `sops` source of a secret. SOPS tells the file's format by its name.
+pub async fn read(path: &Path, as_json: bool) -> Result<String> {
+    let path = std::path::absolute(path)?;
+    ensure!(path.is_file(), "there is no file {}", path.display());
+    let format: &[&str] = if as_json { &["--output-type", "json"] } else { &[] };
+    run(&[format, &[&path.to_string_lossy()]].concat(), "").await
+}
+
+async fn run(arguments: &[&str], input: &str) -> Result<String> {
+    ensure!(
+        program::exists("sops"),
+        with_hint("sops is not installed", "install it, from https://getsops.io")
+    );
+    let finished = program::run(
+        "sops",
+        &[&["--decrypt"], arguments].concat(),
+        Path::new(""),
+        input.as_bytes(),
+    )
+    .await?;
+    let hint = "check that `sops --decrypt` can open it here: it may need SOPS_AGE_KEY_FILE, or a cloud login";
+    read_text(finished.output().map_err(|error| with_hint(error, hint))?.as_slice())
+}
+
+fn learn(encrypted: Node, decrypted: Node, masker: &Masker) -> Result<(), yaml::Error> {
+    let (encrypted, decrypted) = (
+        encrypted.into_json(Numbers::Integer)?,
+        decrypted.into_json(Numbers::Integer)?,
+    );
+    let is_object = decrypted.get("apiVersion").is_some();
+    visit_scalars(&decrypted, "", &mut |pointer, value: &Value| {
+        // SOPS stores a comment in a list as an item, which moves the others.
+        let list = pointer.split('/').take_while(|step| step.parse::<usize>().is_err());
+        let was_encrypted = text_of(encrypted.at(&list.collect::<Vec<&str>>().join("/"))).contains(CIPHERTEXT);
+        let was_clear = encrypted.at(pointer) == value;
+        if was_encrypted && !was_clear && !(is_object && IDENTITY.contains(&pointer)) {
+            masker.add_all(value);
+        }
+    });
+    Ok(())
+}
