@@ -40,6 +40,8 @@ mod released_state;
 mod releases;
 mod reruns;
 mod secrets;
+mod sops;
+mod sources;
 mod trust;
 mod up;
 mod upgrades;

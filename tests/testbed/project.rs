@@ -123,6 +123,17 @@ impl Project {
         self
     }
 
+    /// Puts these of the testbed's programs, and no others, on the PATH.
+    pub fn with_programs(&mut self, programs: &[&str]) -> &mut Self {
+        let folder = self.path(".bin");
+        let _ = std::fs::remove_dir_all(&folder);
+        std::fs::create_dir(&folder).unwrap();
+        for program in programs {
+            std::os::unix::fs::symlink(tools::path(program), folder.join(program.trim_end_matches('3'))).unwrap();
+        }
+        self.set("PATH", &folder.display().to_string())
+    }
+
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = tools::sealed(program.as_ref(), self.folder.path());
         command.envs(self.environment.iter().cloned());

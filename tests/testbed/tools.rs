@@ -22,6 +22,7 @@ fn set_of(program: &str) -> (String, String) {
         "etcd" | "kube-apiserver" | "kube-controller-manager" | "kubectl" => {
             ("kubernetes", "kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd")
         }
+        "sops" | "age-keygen" => ("sops", "go-sops age"),
         "helm" => ("helm-4", "kubernetes-helm=4.2.0"),
         "helm3" => ("helm-3", "kubernetes-helm=3.19.0"),
         "terraform" => (
