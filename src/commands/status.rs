@@ -16,6 +16,7 @@ use crate::object::{Kind, ObjectId};
 use crate::plan;
 use crate::ready::tree::{self, Findings, Tree};
 use crate::ready::{self, Verdict};
+use crate::render::NO_CHART;
 use crate::state::{Check, Entry, State, Unit, UnitId, secret_location};
 
 /// With `--wait`: how long to follow one reading of the state, and how often to look for what no watch can tell.
@@ -221,6 +222,7 @@ fn unit_status(id: &UnitId, unit: &Unit, state: &State, live: &Snapshot, apps: &
             items.push(item(&entry.id, Readiness::Ready, detail));
         }
     }
+    let of_chart = unit.release.as_ref().filter(|release| release.chart != NO_CHART);
     Ok(UnitStatus {
         name: state.label(id),
         status: if is_unfinished {
@@ -228,8 +230,8 @@ fn unit_status(id: &UnitId, unit: &Unit, state: &State, live: &Snapshot, apps: &
         } else {
             Readiness::Ready
         },
-        chart: unit.release.as_ref().map(|release| release.chart.clone()),
-        version: unit.release.as_ref().map(|release| release.pin.version.clone()),
+        chart: of_chart.map(|release| release.chart.clone()),
+        version: of_chart.map(|release| release.pin.version.clone()),
         handed_over_to: application.map(|id| id.name),
         objects: unit.objects.len(),
         items,

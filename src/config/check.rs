@@ -93,6 +93,43 @@ pub fn settings(config: &Config) -> Result<()> {
     Ok(())
 }
 
+/// Refuses the keys that `application` or `manifests` takes the place of.
+pub fn alternatives(config: &Config, name: &str) -> Result<()> {
+    let is_given = |key: &str| {
+        config
+            .node(&Config::release_path(name, key))
+            .is_some_and(|node| !node.is_null())
+    };
+    let rules: [(&str, &[&str], &str); 2] = [
+        (
+            "application",
+            &[
+                "chart",
+                "version",
+                "repository",
+                "release",
+                "namespace",
+                "values",
+                "patches",
+                "manifests",
+            ],
+            "set it in the Application, or Argo CD would undo it",
+        ),
+        (
+            "manifests",
+            &["chart", "version", "repository", "values", "digest"],
+            "that is for a chart; remove one of them",
+        ),
+    ];
+    for (chosen, replaced, hint) in rules {
+        if let Some(key) = replaced.iter().find(|key| is_given(chosen) && is_given(key)) {
+            let error = with_hint(format!("`{key}` doesn't go with `{chosen}`"), hint);
+            return config.at(&Config::release_path(name, key), Err(error));
+        }
+    }
+    Ok(())
+}
+
 fn object_sources(config: &Config, path: &[&str], entries: &[ObjectSource]) -> Result<()> {
     for (index, entry) in entries.iter().enumerate() {
         config.at(
@@ -154,11 +191,23 @@ fn release(config: &Config, name: &str, chart: &Chart) -> Result<()> {
     for (key, is_given) in [
         ("admin_password", chart.admin_password.is_some()),
         ("install", chart.install.is_some()),
+        ("manifests", !chart.manifests.is_empty()),
     ] {
         if is_given && name != ARGOCD {
             at(key, Err(anyhow::anyhow!("`{key}` belongs under `argocd` only")))?;
         }
     }
+    if chart.crds_only && name == ARGOCD {
+        at(
+            "crds_only",
+            Err(with_hint(
+                "this would install no Argo CD",
+                "put its chart under `charts`, with `argocd.install: false`",
+            )),
+        )?;
+    }
+    alternatives(config, name)?;
+    object_sources(config, &Config::release_path(name, "manifests"), &chart.manifests)?;
     let known = || config.spec.charts.keys().map(String::as_str).chain([ARGOCD]);
     if let Some(unknown) = chart.needs.iter().find(|need| !known().any(|name| name == *need)) {
         at(

@@ -48,6 +48,11 @@ impl Reader<'_> {
         Ok(Documents { source, nodes })
     }
 
+    /// For a file that Argo CD reads too, which knows no Tera.
+    pub async fn untemplated_file(self, path: &Path) -> Result<Documents> {
+        self.text(Source::read(path)?).await
+    }
+
     /// `name` is what errors call the folder.
     pub async fn kustomization(self, folder: &Path, name: &str) -> Result<Documents> {
         let text = kustomize::build(folder, self.kustomize_options, &[]).await;
@@ -59,12 +64,12 @@ impl Reader<'_> {
         Ok(Documents { source, nodes })
     }
 
-    async fn text(self, source: Arc<Source>) -> Result<Vec<Documents>> {
+    async fn text(self, source: Arc<Source>) -> Result<Documents> {
         let source = sops::open(source, self.masker).await?;
-        Ok(vec![Documents {
+        Ok(Documents {
             nodes: source.parse()?,
             source,
-        }])
+        })
     }
 
     /// One entry of `values`.
@@ -84,9 +89,11 @@ impl Reader<'_> {
     pub async fn objects(self, entry: &ObjectSource, place: Place) -> Result<Vec<Documents>> {
         let read = async {
             if let Some((url, sha256)) = entry.url.as_ref().zip(entry.sha256.as_ref()) {
-                self.text(download::pinned(url, sha256, self.masker).await?).await
+                Ok(vec![
+                    self.text(download::pinned(url, sha256, self.masker).await?).await?,
+                ])
             } else if let Some(command) = &entry.command {
-                self.text(self.output_of(command).await?).await
+                Ok(vec![self.text(self.output_of(command).await?).await?])
             } else {
                 self.path(entry.path.as_deref().unwrap_or_default(), Holding::Objects)
                     .await

@@ -143,7 +143,7 @@ impl ConfigFile {
         if scope == Scope::Target {
             keep_only(Some(&mut root), &["name", "cluster", ARGOCD]);
             keep_only(root.get_mut("cluster"), &["context", "eks", "name", "environment"]);
-            keep_only(root.get_mut(ARGOCD), &["namespace", "install"]);
+            keep_only(root.get_mut(ARGOCD), &["namespace", "install", "application"]);
         }
         let needed = (scope == Scope::Target).then(|| code_in(&root));
         set_vars(vars, inputs, needed.as_deref(), &mut renderer).await?;
@@ -156,10 +156,11 @@ impl ConfigFile {
         expand_short_forms(&mut root);
         let spec: spec::File = decode(&root).map_err(|error| self.source.error(error))?;
         let mut config = Config::new(spec, environment, &renderer, root);
+        let applications = contents::find_applications(&mut config, &mut renderer).await?;
         check::names(&config)?;
         if scope == Scope::Everything {
             check::settings(&config)?;
-            contents::load(&mut config, &mut renderer).await?;
+            contents::load(&mut config, &applications, &mut renderer).await?;
         }
         Ok(config)
     }
@@ -260,6 +261,25 @@ async fn set_cluster(cluster: &mut Node, environment: Option<&str>, renderer: &m
 fn expand_short_forms(root: &mut Node) {
     for section in ["apps", "manifests"] {
         expand_list(root.get_mut(section));
+    }
+    if let Some(argocd) = root.get_mut(ARGOCD) {
+        expand_release(argocd);
+    }
+    if let Some(Node {
+        kind: Kind::Map(charts),
+        ..
+    }) = root.get_mut("charts")
+    {
+        for (_, chart) in charts {
+            expand_release(chart);
+        }
+    }
+}
+
+fn expand_release(release: &mut Node) {
+    expand_list(release.get_mut("manifests"));
+    if let Some(application) = release.get_mut("application") {
+        expand(application);
     }
 }
 

@@ -1,5 +1,6 @@
 //! `argoboot.yaml`: environments, templates and secret sources, resolved once into checked settings.
 
+mod application;
 mod budget;
 mod check;
 mod code;
@@ -13,6 +14,7 @@ mod load;
 mod manifest;
 pub mod names;
 mod overlay;
+mod patches;
 mod provenance;
 mod renderer;
 mod schema;
@@ -26,14 +28,17 @@ mod variables;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::Result;
 
+pub use application::{HelmSettings, Parameter};
+pub use contents::Contents;
 pub use credential::Credential;
 pub use files::Documents;
 pub use load::{ConfigFile, Inputs, Scope};
 pub use manifest::Manifest;
+pub use patches::Patch;
 pub use schema::json_schema;
 pub use source::{Place, Source, read_file};
 pub use template::{Context, Template};
@@ -51,8 +56,8 @@ pub struct Config {
     pub spec: spec::File,
     /// The name given with `-e`.
     pub chosen_environment: Option<String>,
-    /// Each release's layers of values, weakest first.
-    pub values: BTreeMap<String, Vec<Documents>>,
+    /// By the release's key.
+    contents: BTreeMap<String, Contents>,
     pub manifests: Vec<Documents>,
     pub apps: Vec<AppFiles>,
     /// Knows every secret that went into it.
@@ -81,11 +86,11 @@ impl Config {
         for secret in spec.secrets_in_urls() {
             masker.add(&secret);
         }
-        let (values, manifests, apps) = Default::default();
+        let (contents, manifests, apps) = Default::default();
         Self {
             spec,
             chosen_environment: environment.map(String::from),
-            values,
+            contents,
             manifests,
             apps,
             masker,
@@ -125,6 +130,19 @@ impl Config {
             .iter()
             .map(|(name, chart)| (name.as_str(), chart))
             .chain(argocd)
+    }
+
+    pub fn contents(&self, key: &str) -> &Contents {
+        static NONE: LazyLock<Contents> = LazyLock::new(Contents::default);
+        self.contents.get(key).unwrap_or(&NONE)
+    }
+
+    fn release_mut(&mut self, key: &str) -> &mut spec::Chart {
+        if key == ARGOCD {
+            &mut self.spec.argocd
+        } else {
+            self.spec.charts.entry(key.into()).or_default()
+        }
     }
 
     pub fn release_path<'k>(name: &'k str, key: &'k str) -> Vec<&'k str> {

@@ -9,9 +9,9 @@ pub fn json_schema() -> Value {
         .into_root_schema_for::<super::spec::File>()
         .to_value();
     loosen(&mut schema);
-    if let Some(app) = schema.pointer_mut("/definitions/ObjectSource") {
-        // A path alone is an entry too.
-        app["pattern"] = ".".into();
+    // A path alone is an entry too.
+    for name in ["ObjectSource", "ApplicationFile"] {
+        schema["definitions"][name]["pattern"] = ".".into();
     }
     schema
 }

@@ -24,8 +24,12 @@ fn has_metadata(document: &Node) -> bool {
     document.get("sops").is_some_and(|sops| sops.get("mac").is_some()) && !is_for_operator
 }
 
+pub fn may_be_encrypted(text: &str) -> bool {
+    text.contains(CIPHERTEXT)
+}
+
 pub fn is_encrypted(file: &Arc<Source>) -> bool {
-    file.text.contains(CIPHERTEXT) && file.parse().is_ok_and(|documents| documents.iter().any(has_metadata))
+    may_be_encrypted(&file.text) && file.parse().is_ok_and(|documents| documents.iter().any(has_metadata))
 }
 
 /// The file as it would be in clear. Any that SOPS hasn't encrypted is returned as it is.

@@ -101,6 +101,8 @@ pub struct Eks {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Chart {
+    /// The Application that will manage the release. It gives the chart, version, release, namespace and values.
+    pub application: Option<ApplicationFile>,
     /// A version, or a range that is resolved once and stays until --upgrade.
     pub version: Option<String>,
     /// An https:// or oci:// URL.
@@ -123,14 +125,62 @@ pub struct Chart {
     pub ca_file: Option<String>,
     /// The SHA-256 that the chart's archive must have.
     pub digest: Option<String>,
+    /// Installs only the chart's CRDs.
+    pub crds_only: bool,
+    /// Changes to the chart's objects, as in Kustomize.
+    pub patches: Vec<Patch>,
     /// Fields that are left to a controller.
     pub ignore: Vec<Ignore>,
     /// For the chart's Applications and ApplicationSets: as `wait` under apps.
     pub wait_for_apps: Option<AppWait>,
+    /// Under argocd only: Argo CD as plain objects, in place of a chart.
+    pub manifests: Vec<ObjectSource>,
     /// Under argocd only: the admin's password, in plain text.
     pub admin_password: Option<Credential>,
     /// Under argocd only: false if Argo CD is somebody else's.
     pub install: Option<bool>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ApplicationFile {
+    /// The file. The path alone may stand for the whole entry.
+    pub path: String,
+    /// Which Application, if the file has several.
+    pub name: Option<String>,
+    /// The checkout of its repository. Default: the Git work tree that holds the file.
+    pub root: Option<String>,
+}
+
+/// One of patch and path.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Patch {
+    /// The objects to change. Default: the one that the patch names.
+    pub target: Option<PatchTarget>,
+    /// A strategic merge patch as a map, or a JSON 6902 patch as a list.
+    pub patch: Option<Value>,
+    /// A file that holds the patch.
+    pub path: Option<String>,
+}
+
+#[derive(Clone, Default, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct PatchTarget {
+    /// The API group.
+    pub group: Option<String>,
+    /// The API version, without the group.
+    pub version: Option<String>,
+    /// The kind.
+    pub kind: Option<String>,
+    /// The name. For a chart, a regular expression.
+    pub name: Option<String>,
+    /// The namespace.
+    pub namespace: Option<String>,
+    /// For a chart only: a selector of labels.
+    pub label_selector: Option<String>,
+    /// For a chart only: a selector of annotations.
+    pub annotation_selector: Option<String>,
 }
 
 #[derive(Clone, Deserialize, serde::Serialize, JsonSchema)]

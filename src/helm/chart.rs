@@ -140,7 +140,7 @@ fn load(files: Files, allowance: &mut Allowance, depth: usize) -> Result<Chart> 
     })
 }
 
-fn load_metadata(files: &Files) -> Result<Metadata> {
+pub(super) fn load_metadata(files: &Files) -> Result<Metadata> {
     let parse = |name: &'static str| -> Result<Option<Metadata>> {
         let Some(bytes) = files.get(name) else { return Ok(None) };
         let mut table = Value::Object(values::parse(&String::from_utf8_lossy(bytes)).context(name)?);

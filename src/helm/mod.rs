@@ -11,6 +11,7 @@ mod offline;
 mod render;
 mod schema;
 pub mod semver;
+pub mod set;
 mod template;
 pub mod values;
 

@@ -26,6 +26,7 @@ pub struct Installation {
     pub seed: Seed,
     /// Learns what the chart makes of secrets.
     pub masker: Masker,
+    pub skips_schema: bool,
 }
 
 pub struct Document {
@@ -78,7 +79,12 @@ pub fn render(mut chart: Chart, given: &Table, release: &Installation, cluster: 
         let templates = std::thread::Builder::new()
             .stack_size(STACK_BYTES)
             .spawn_scoped(scope, run)?;
-        let crds = schema::validate(&chart, &values).and_then(|()| parse_all(crd_files));
+        let validated = if release.skips_schema {
+            Ok(())
+        } else {
+            schema::validate(&chart, &values)
+        };
+        let crds = validated.and_then(|()| parse_all(crd_files));
         anyhow::Ok((
             crds,
             templates.join().map_err(|_| anyhow!("the template engine failed"))?,

@@ -10,7 +10,9 @@ use crate::argocd::ARGOCD_SECRET;
 use crate::config::{ARGOCD, Config};
 use crate::error::with_hint;
 use crate::object::ObjectId;
-use crate::render::{Content, Desired, DesiredUnit, HandedOver, Object, Occasion, Rendering, checks, sections};
+use crate::render::{
+    Content, Desired, DesiredUnit, HandedOver, NO_CHART, Object, Occasion, Rendering, checks, sections,
+};
 use crate::state::{Entry, Lifecycle, Overlay, ReleaseRecord, State, Unit, UnitId};
 
 const MAX_CONFLICTS_SHOWN: usize = 10;
@@ -345,6 +347,7 @@ impl Drafter<'_> {
 fn why_changed(before: Option<&ReleaseRecord>, now: &ReleaseRecord) -> String {
     match before {
         None => "the release changed".into(),
+        Some(_) if now.chart == NO_CHART => "the manifests changed".into(),
         Some(before) if before.pin.version != now.pin.version => {
             format!("the chart goes from {} to {}", before.pin.version, now.pin.version)
         }

@@ -51,7 +51,10 @@ impl Memory<'_> {
         };
         let Some(record) = &unit.release else { return Ok(None) };
         if let Some(application) = self.handed_over_to(release)? {
+            // The Application is what Git holds, so no change in it is one that Git lacks.
+            let digest = digest.filter(|_| !release.is_from_application());
             let change = match digest {
+                None if release.is_from_application() => None,
                 Some(digest) if release.has_values_of(record, digest, &self.state.key) => None,
                 Some(digest) if digest == record.pin.digest => Some("the values"),
                 _ => Some("the chart"),

@@ -155,6 +155,11 @@ impl Desired {
         let plain = Setting::plain(&memory.bootstrap.name, release.namespace, &self.discovery);
         let setting = Setting {
             is_argocd: release.is_argocd(),
+            namespace: release
+                .contents
+                .object_namespace
+                .as_deref()
+                .unwrap_or(release.namespace),
             ignored: &release.spec.ignore,
             ..plain
         };
@@ -272,7 +277,8 @@ fn record_of(
         hooks_hash: key.hash(&hooks.collect()),
         hooks_due: Vec::new(),
         delete_hooks: None,
-        url: url.map(|url| release.masker.mask(&url)),
+        crds_only: release.spec.crds_only,
+        url: url.map(|url| release.config.masker.mask(&url)),
         service,
     }
 }
@@ -303,7 +309,8 @@ fn bookkeeping(
         .lookups
         .iter()
         .any(|(looked_up, _)| looked_up.is(Kind::Secret));
-    if output.rendered.asked.generates || looks_for_secret || memory.state.entry(&id).is_some() {
+    let needs_seed = output.rendered.asked.generates || looks_for_secret || memory.state.entry(&id).is_some();
+    if needs_seed && !release.spec.crds_only {
         added.push(output.revision.seed_secret(&id));
     } else {
         record.seed = SeedUse::Mixed;

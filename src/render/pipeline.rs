@@ -76,6 +76,7 @@ pub async fn run(
     let mut pipeline = Pipeline::new(releases, sections, against).await?;
     loop {
         pipeline.settle().await?;
+        try_join_all(pipeline.works.iter_mut().map(Work::patch)).await?;
         let discovery = pipeline.discovery(None);
         let charts = pipeline
             .works
@@ -151,10 +152,17 @@ impl<'p> Pipeline<'p> {
             let (against, key) = (self.against, &self.key);
             let mut due = Vec::new();
             for (work, api_versions) in self.works.iter_mut().zip(api_versions) {
-                let api = against.memory().map(|memory| (memory.api, Handle::current()));
+                let (release, given) = (work.release, &work.release.contents.helm);
+                // Argo CD renders with `helm template`, in which `lookup` finds nothing.
+                let memory = against.memory().filter(|_| !release.is_from_application());
+                let api = memory.map(|memory| (memory.api, Handle::current()));
                 let view = View {
-                    kube_version: &self.kube_version,
-                    api_versions,
+                    kube_version: given.kube_version.as_ref().unwrap_or(&self.kube_version),
+                    api_versions: if given.api_versions.is_empty() {
+                        api_versions
+                    } else {
+                        [Offline::new(&self.kube_version)?.api_versions(), &given.api_versions].concat()
+                    },
                     api,
                 };
                 if work.is_due(&view, against, key) {
@@ -164,7 +172,7 @@ impl<'p> Pipeline<'p> {
             if due.is_empty() {
                 break;
             }
-            try_join_all(due.iter_mut().map(|(work, _)| work.fetch())).await?;
+            try_join_all(due.iter_mut().map(|(work, _)| work.fetch_whole())).await?;
             std::thread::scope(|scope| {
                 for (work, view) in due {
                     scope.spawn(move || {
@@ -246,6 +254,21 @@ impl<'w> Work<'w> {
     async fn fetch(&mut self) -> Result<()> {
         if self.files.is_none() && self.loaded.is_none() {
             self.files = Some(self.release.fetch(self.pin.as_ref()).await?);
+        }
+        Ok(())
+    }
+
+    async fn fetch_whole(&mut self) -> Result<()> {
+        self.fetch().await?;
+        if let Some((_, files)) = &mut self.files {
+            self.release.complete(files).await?;
+        }
+        Ok(())
+    }
+
+    async fn patch(&mut self) -> Result<()> {
+        if let Progress::Rendered(output) = &mut self.progress {
+            self.release.patch(&mut output.rendered.objects).await?;
         }
         Ok(())
     }

@@ -1,25 +1,22 @@
 //! A chart from the config: where it comes from, its values, and its objects.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
+use super::chart_patches::{self, ChartPatch};
+use super::chart_source::ChartSource;
 use super::hook::Hook;
-use super::{Object, Role, lint};
-use crate::cache::full_digest;
-use crate::config::{ARGOCD, Config, Credential, Documents, Place, spec};
+use super::{Object, Role, lint, sections, sync_hooks};
+use crate::config::{ARGOCD, Config, Contents, Credential, Parameter, Place, spec};
 use crate::error::with_hint;
-use crate::helm::fetch::{Login, Pin, Remote};
+use crate::helm::fetch::{Pin, Remote};
 use crate::helm::values::{self, Table};
-use crate::helm::{self, Asked, Chart, ClusterView, Files, Seed};
+use crate::helm::{self, Asked, Chart, ClusterView, Files, Seed, set};
 use crate::json::{Fields, map_at};
-use crate::masking::Masker;
+use crate::object::{Kind, ObjectId};
 use crate::state::{HookEvent, Key, ReleaseId, ReleaseRecord, UnitId};
-
-pub const ARGO_REPOSITORY: &str = "https://argoproj.github.io/argo-helm";
-const ARGO_CHART: &str = "argo-cd";
 
 pub struct ConfiguredRelease<'c> {
     pub id: UnitId,
@@ -29,16 +26,14 @@ pub struct ConfiguredRelease<'c> {
     pub namespace: &'c str,
     pub needs: Vec<UnitId>,
     pub spec: &'c spec::Chart,
-    origin: Origin,
+    pub config: &'c Config,
+    pub contents: &'c Contents,
+    origin: ChartSource,
     values: Table,
-    layers: &'c [Documents],
+    /// Beside the chart's, or in place of a chart.
+    objects: Vec<Object>,
+    patches: Vec<ChartPatch>,
     place: Place,
-    pub masker: &'c Masker,
-}
-
-enum Origin {
-    Remote(Box<Remote>),
-    Local(PathBuf),
 }
 
 /// A chart ready to render.
@@ -54,11 +49,29 @@ pub struct Rendered {
     pub findings: lint::Findings,
 }
 
-fn identity(key: &str, spec: &spec::Chart) -> ReleaseId {
+pub(super) fn identity(key: &str, spec: &spec::Chart) -> ReleaseId {
     ReleaseId {
         namespace: spec.namespace.as_deref().unwrap_or(key).into(),
         name: spec.release.as_deref().unwrap_or(key).into(),
     }
+}
+
+fn merged_values(contents: &Contents, place: &Place) -> Result<Table> {
+    let mut merged = Table::new();
+    for layer in &contents.values {
+        let table = values::from_documents(layer.nodes.clone()).map_err(|error| layer.source.error(error))?;
+        values::overlay(&mut merged, table);
+    }
+    for (name, parameter) in &contents.helm.parameters {
+        let value = match parameter {
+            Parameter::Set(text) => set::parse_value(text, false),
+            Parameter::SetString(text) => set::parse_value(text, true),
+            Parameter::Verbatim(text) => text.as_str().into(),
+        };
+        set::assign(&mut merged, name, value)
+            .map_err(|error| place.error(error.context(format!("the parameter `{name}`"))))?;
+    }
+    Ok(merged)
 }
 
 impl<'c> ConfiguredRelease<'c> {
@@ -78,19 +91,14 @@ impl<'c> ConfiguredRelease<'c> {
     }
 
     fn new(config: &'c Config, key: &'c str, spec: &'c spec::Chart) -> Result<Self> {
-        let layers = config.values.get(key).map_or(&[][..], Vec::as_slice);
-        let mut values = Table::new();
-        for layer in layers {
-            values::overlay(
-                &mut values,
-                values::from_documents(layer.nodes.clone()).map_err(|error| layer.source.error(error))?,
-            );
-        }
-        let place = config.place(&Config::release_path(
-            key,
-            if spec.version.is_some() { "version" } else { "chart" },
-        ));
-        let origin = origin(config, key, spec).map_err(|error| place.error(error.context(key.to_owned())))?;
+        let contents = config.contents(key);
+        let named_by = match (&spec.application, &spec.version) {
+            (Some(_), _) => "application",
+            (None, Some(_)) => "version",
+            (None, None) => "chart",
+        };
+        let place = config.place(&Config::release_path(key, named_by));
+        let origin = ChartSource::of(config, key, spec).map_err(|error| place.error(error.context(key.to_owned())))?;
         let (name, namespace) = (
             spec.release.as_deref().unwrap_or(key),
             spec.namespace.as_deref().unwrap_or(key),
@@ -108,11 +116,13 @@ impl<'c> ConfiguredRelease<'c> {
             namespace,
             needs,
             spec,
+            config,
+            contents,
             origin,
-            values,
-            layers,
+            values: merged_values(contents, &place)?,
+            objects: sections::objects_of(&contents.objects)?,
+            patches: ChartPatch::all(&contents.patches)?,
             place,
-            masker: &config.masker,
         })
     }
 
@@ -122,7 +132,7 @@ impl<'c> ConfiguredRelease<'c> {
 
     /// None for a local chart.
     pub fn remote(&self) -> Option<&Remote> {
-        if let Origin::Remote(remote) = &self.origin {
+        if let ChartSource::Remote(remote) = &self.origin {
             Some(remote)
         } else {
             None
@@ -133,23 +143,35 @@ impl<'c> ConfiguredRelease<'c> {
         self.key == ARGOCD
     }
 
+    /// Then it is rendered as Argo CD will render it.
+    pub fn is_from_application(&self) -> bool {
+        self.spec.application.is_some()
+    }
+
     /// What a pin was resolved against. A pin from anywhere else says nothing about this chart.
     pub fn source(&self) -> Value {
         match &self.origin {
-            Origin::Remote(remote) => {
+            ChartSource::Remote(remote) => {
                 json!([
                     remote.repository.as_str().trim_end_matches('/'),
                     remote.chart,
                     remote.digest
                 ])
             }
-            Origin::Local(_) => Value::Null,
+            ChartSource::Local(_) | ChartSource::None => Value::Null,
         }
     }
 
     /// What Git would hold of this release.
     pub fn chart_and_values(&self, digest: &str) -> Value {
-        json!([digest, self.name, self.namespace, self.values])
+        match self.origin {
+            ChartSource::None => json!([self.name, self.namespace, self.plain_bodies()]),
+            _ => json!([digest, self.name, self.namespace, self.values]),
+        }
+    }
+
+    fn plain_bodies(&self) -> Vec<&Value> {
+        self.objects.iter().map(|object| &object.body).collect()
     }
 
     pub fn values_hash(&self, digest: &str, key: &Key) -> String {
@@ -163,7 +185,19 @@ impl<'c> ConfiguredRelease<'c> {
     /// Of everything from the config that the objects depend on.
     pub fn inputs_hash(&self, digest: &str, key: &Key) -> String {
         let own_settings = json!([self.spec.ignore, self.admin_password(), self.is_argocd()]);
-        key.hash(&json!([self.chart_and_values(digest), own_settings]))
+        let patches: Vec<Value> = self.patches.iter().map(ChartPatch::as_input).collect();
+        let of_application = json!([
+            self.is_from_application(),
+            self.contents.helm,
+            self.contents.object_namespace
+        ]);
+        let of_objects = json!([self.spec.crds_only, patches, self.plain_bodies()]);
+        key.hash(&json!([
+            self.chart_and_values(digest),
+            own_settings,
+            of_application,
+            of_objects
+        ]))
     }
 
     /// Whether the chart and the values are those of `record`.
@@ -186,43 +220,22 @@ impl<'c> ConfiguredRelease<'c> {
 
     /// The chart's digest and files. Loading them costs more, and a rerun doesn't need it.
     pub async fn fetch(&self, pin: Option<&Pin>) -> Result<(String, Files)> {
-        let fetched = match &self.origin {
-            Origin::Remote(remote) => {
-                let fetched = remote
-                    .fetch(pin)
-                    .await
-                    .and_then(|(pin, archive)| Ok((pin.digest, Chart::unpack(&archive)?)));
-                fetched.with_context(|| format!("can't get the chart {} from {}", remote.chart, remote.repository))
-            }
-            Origin::Local(path) => self
-                .read_local(path)
-                .with_context(|| format!("can't read the chart {}", path.display())),
-        };
-        fetched.map_err(|error| self.place.error(error))
+        self.origin
+            .fetch(self.spec, pin)
+            .await
+            .map_err(|error| self.place.error(error))
     }
 
-    fn read_local(&self, path: &std::path::Path) -> Result<(String, Files)> {
-        let files = Chart::read_files(path)?;
-        if let Some(wanted) = &self.spec.digest {
-            ensure!(path.is_file(), "a folder has no digest");
-            let found = crate::cache::digest(&std::fs::read(path)?);
-            ensure!(
-                found == full_digest(wanted),
-                "its digest is {found}, but the config says {wanted}"
-            );
-        }
-        let mut hasher = Sha256::new();
-        for part in files.iter().flat_map(|(name, content)| [name.as_bytes(), content]) {
-            hasher.update((part.len() as u64).to_be_bytes());
-            hasher.update(part);
-        }
-        Ok((format!("sha256:{}", hex::encode(hasher.finalize())), files))
+    /// Adds to what `fetch` gave, once it is known that the chart has to be rendered.
+    pub async fn complete(&self, files: &mut Files) -> Result<()> {
+        let completed = self.origin.complete(files, self.config, self.spec).await;
+        completed.map_err(|error| self.place.error(error))
     }
 
     pub fn load(&self, digest: String, files: Files) -> Result<Loaded> {
         let chart = Chart::load(files).map_err(|error| self.place.error(error.context("can't load the chart")))?;
         let version = chart.metadata.version.clone();
-        if let (Origin::Local(_), Some(wanted)) = (&self.origin, &self.spec.version) {
+        if let (ChartSource::Local(_), Some(wanted)) = (&self.origin, &self.spec.version) {
             let is_wanted = wanted.parse::<helm::semver::Constraint>()?.allows(&version.parse()?) || *wanted == version;
             if !is_wanted {
                 return Err(self
@@ -238,23 +251,28 @@ impl<'c> ConfiguredRelease<'c> {
 
     /// The objects as Helm would give them, test hooks left out.
     pub fn render(&self, chart: Chart, revision: u32, seed: Seed, cluster: &dyn ClusterView) -> Result<Rendered> {
-        let mut findings = lint::before_render(self.layers, &self.values, &chart, self.is_argocd());
+        let mut findings = lint::before_render(&self.contents.values, &self.values, &chart, self.is_argocd());
         // Plain text there is refused, and the error mustn't show it.
         if let Some(configs) = self.values.get("configs") {
-            self.masker.add(configs.text("/secret/argocdServerAdminPassword"));
+            self.config
+                .masker
+                .add(configs.text("/secret/argocdServerAdminPassword"));
         }
         let release = helm::Installation {
             name: self.name.into(),
             namespace: self.namespace.into(),
-            revision,
+            // Argo CD renders every sync as a first install.
+            revision: if self.is_from_application() { 1 } else { revision },
             seed,
-            masker: self.masker.clone(),
+            skips_schema: self.contents.helm.skips_schema,
+            masker: self.config.masker.clone(),
         };
         let rendered = helm::render(chart, &self.values, &release, cluster)
             .with_context(|| format!("can't render {}", self.key))?;
         let mut objects = Vec::new();
         for document in rendered.documents {
             let role = match Hook::of(&document.body) {
+                _ if !document.source.contains("/templates/") && self.contents.helm.skips_crds => continue,
                 _ if !document.source.contains("/templates/") => Role::Prerequisite,
                 Some(hook) if hook.events.iter().all(|event| *event == HookEvent::Test) => continue,
                 hook => hook.map_or(Role::Resource, Role::Hook),
@@ -265,12 +283,66 @@ impl<'c> ConfiguredRelease<'c> {
                 ..object
             }));
         }
-        lint::after_render(self.layers, &objects, &mut findings);
+        lint::after_render(&self.contents.values, &objects, &mut findings);
+        self.add_plain_objects(&mut objects);
+        if self.spec.crds_only {
+            self.keep_only_crds(&mut objects)?;
+        }
         Ok(Rendered {
             objects,
             asked: rendered.asked,
             findings,
         })
+    }
+
+    fn add_plain_objects(&self, objects: &mut Vec<Object>) {
+        for mut object in self.objects.iter().cloned() {
+            match Hook::of(&object.body) {
+                Some(hook) if hook.events.iter().all(|event| *event == HookEvent::Test) => continue,
+                hook => object.role = hook.map_or(Role::Resource, Role::Hook),
+            }
+            objects.push(object);
+        }
+        if self.is_from_application() || self.contents.has_no_chart {
+            objects.retain_mut(sync_hooks::translate);
+        }
+        if self.is_from_application() {
+            // Of an object that an Application has twice, Argo CD takes the last.
+            let default = self.contents.object_namespace.as_deref().unwrap_or(self.namespace);
+            let mut seen = BTreeSet::new();
+            objects.reverse();
+            objects.retain(|Object { id, .. }| {
+                let namespace = if id.namespace.is_empty() {
+                    default
+                } else {
+                    &id.namespace
+                };
+                id.name.is_empty() || seen.insert(ObjectId::new(&id.api_version, &id.kind, namespace, &id.name))
+            });
+            objects.reverse();
+        }
+    }
+
+    fn keep_only_crds(&self, objects: &mut Vec<Object>) -> Result<()> {
+        objects.retain(|object| object.id.is(Kind::Crd));
+        if objects.is_empty() {
+            let hint = "many charts leave them out unless a value such as `crds.enabled` is set";
+            return Err(self.place.error(with_hint(
+                format!("{} has `crds_only`, and its chart renders no CRD", self.key),
+                hint,
+            )));
+        }
+        for crd in objects {
+            crd.role = Role::Resource;
+        }
+        Ok(())
+    }
+
+    pub async fn patch(&self, objects: &mut Vec<Object>) -> Result<()> {
+        if !self.patches.is_empty() {
+            *objects = chart_patches::apply(std::mem::take(objects), &self.patches, &self.config.masker).await?;
+        }
+        Ok(())
     }
 }
 
@@ -281,74 +353,4 @@ pub fn name_generated_hook(object: &mut Object, revision: u32) {
         object.id.name = format!("{prefix}r{revision}");
         map_at(&mut object.body, &["metadata"]).insert("name".into(), object.id.name.as_str().into());
     }
-}
-
-fn origin(config: &Config, key: &str, spec: &spec::Chart) -> Result<Origin> {
-    let chart = spec
-        .chart
-        .as_deref()
-        .unwrap_or(if key == ARGOCD { ARGO_CHART } else { key });
-    let (repository, chart) = match chart.rsplit_once('/').filter(|_| chart.starts_with("oci://")) {
-        Some(reference) => reference,
-        None if chart.contains("://") => {
-            bail!(with_hint(
-                "`chart` is a name or a path",
-                "the URL goes under `repository`"
-            ))
-        }
-        None => {
-            let looks_like_path = chart.starts_with(['.', '/', '~']) || chart.ends_with(".tgz");
-            // A bare name is a folder only when nothing says otherwise, so that a stray folder can't replace a chart.
-            let is_folder =
-                spec.chart.is_some() && (chart.contains('/') || spec.version.is_none()) && spec.repository.is_none();
-            if looks_like_path || (is_folder && (chart.contains('/') || config.resolve_path(chart).exists())) {
-                return Ok(Origin::Local(config.resolve_path(chart)));
-            }
-            let default = (key == ARGOCD).then_some(ARGO_REPOSITORY);
-            (
-                spec.repository
-                    .as_deref()
-                    .or(default)
-                    .context("give a `repository`, or a path as `chart`")?,
-                chart,
-            )
-        }
-    };
-    let version = spec
-        .version
-        .clone()
-        .ok_or_else(|| with_hint("`version` is missing", "pin the chart, as in `version: 9.4.3`"))?;
-    version.parse::<helm::semver::Constraint>()?;
-    let repository = url::Url::parse(repository)
-        .ok()
-        .filter(|url| ["https", "http", "oci"].contains(&url.scheme()));
-    let repository = repository.context("`repository` must be an https:// or oci:// URL")?;
-    ensure!(
-        !repository.authority().contains('@'),
-        with_hint("the repository's URL holds a login", "use `username` and `password`")
-    );
-    ensure!(
-        spec.username.is_some() == spec.password.is_some(),
-        "`username` and `password` go together"
-    );
-    let login = spec
-        .username
-        .as_deref()
-        .zip(spec.password.as_ref().map(Credential::expose_line));
-    let ca_pem = spec
-        .ca_file
-        .as_deref()
-        .map(|path| crate::config::read_file(&config.resolve_path(path)))
-        .transpose()?;
-    Ok(Origin::Remote(Box::new(Remote {
-        repository,
-        chart: chart.into(),
-        version,
-        digest: spec.digest.as_deref().map(full_digest),
-        login: login.map(|(username, password)| Login {
-            username: username.into(),
-            password: password.into(),
-        }),
-        ca_pem: ca_pem.map(String::into_bytes),
-    })))
 }

@@ -79,8 +79,9 @@ impl Revision {
         };
 
         let is_same = release.has_values_of(record, digest, &memory.state.key);
+        let is_new = is_gone(memory, unit)? || (record.crds_only && !release.spec.crds_only);
         let never_finished = record.hooks_due.iter().any(|event| HookEvent::INSTALL.contains(event));
-        (revision.number, revision.occasion) = match (is_gone(memory, unit)?, is_same) {
+        (revision.number, revision.occasion) = match (is_new, is_same) {
             (true, _) => (1, Occasion::Install),
             (false, true) => (record.revision, Occasion::Repair),
             (false, false) if never_finished => (1, Occasion::Install),

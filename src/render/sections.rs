@@ -8,9 +8,9 @@ use super::hook::Hook;
 use super::{Object, Role};
 use crate::argocd::spoke::Accesses;
 use crate::argocd::{clusters, repositories};
-use crate::config::{Config, Manifest};
+use crate::config::{Config, Documents, Manifest};
 use crate::error::with_hint;
-use crate::json::map_at;
+use crate::json::{Fields, map_at};
 use crate::state::{HookEvent, UnitId};
 use crate::yaml::{Kind, Node};
 
@@ -43,7 +43,11 @@ pub fn all(config: &Config, spokes: &Accesses) -> Result<Sections> {
 
 /// The names of the files that have no object, by section.
 pub fn empty_files(config: &Config) -> BTreeMap<UnitId, Vec<String>> {
-    let manifests = config.manifests.iter().map(|file| (UnitId::Manifests, file));
+    let mut files: Vec<(UnitId, &Documents)> = config.manifests.iter().map(|file| (UnitId::Manifests, file)).collect();
+    for (key, spec) in config.releases() {
+        let unit = UnitId::Release(super::release::identity(key, spec));
+        files.extend(config.contents(key).objects.iter().map(|file| (unit.clone(), file)));
+    }
     let apps = config
         .apps
         .iter()
@@ -57,7 +61,8 @@ pub fn empty_files(config: &Config) -> BTreeMap<UnitId, Vec<String>> {
                 .is_some_and(|items| items.is_null() || matches!(&items.kind, Kind::List(items) if items.is_empty()))
     };
     let mut empty: BTreeMap<UnitId, Vec<String>> = BTreeMap::new();
-    for (section, file) in manifests
+    for (section, file) in files
+        .into_iter()
         .chain(apps)
         .filter(|(_, file)| file.nodes.iter().all(is_empty))
     {
@@ -70,19 +75,30 @@ pub fn empty_files(config: &Config) -> BTreeMap<UnitId, Vec<String>> {
 
 fn objects_in(manifest: Manifest) -> Result<Vec<Object>> {
     let objects = Object::from_document(manifest.body, &manifest.place.to_string())?;
-    for object in &objects {
+    // A hook with a `generateName` gets its name later.
+    let is_hook = |object: &&Object| {
+        ["helm.sh/hook", "argocd.argoproj.io/hook"]
+            .iter()
+            .any(|key| object.body.annotation(key).is_some())
+    };
+    for object in objects.iter().filter(|object| !is_hook(object)) {
         object.check_identity()?;
     }
     Ok(objects)
 }
 
-fn manifests(config: &Config) -> Result<Vec<Object>> {
+pub fn objects_of(files: &[Documents]) -> Result<Vec<Object>> {
     let mut objects = Vec::new();
-    for file in &config.manifests {
+    for file in files {
         for manifest in file.manifests()? {
             objects.extend(objects_in(manifest)?);
         }
     }
+    Ok(objects)
+}
+
+fn manifests(config: &Config) -> Result<Vec<Object>> {
+    let mut objects = objects_of(&config.manifests)?;
     // The output of `helm template` has delete and test hooks in it, and applying an uninstaller would run it.
     let installs = |event: &HookEvent| HookEvent::INSTALL.contains(event) || HookEvent::UPGRADE.contains(event);
     objects.retain(|object| Hook::of(&object.body).is_none_or(|hook| hook.events.iter().any(installs)));

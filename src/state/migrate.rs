@@ -160,6 +160,7 @@ impl ReleaseV1 {
             hooks_hash: self.hooks_hash,
             hooks_due: self.hooks_due,
             delete_hooks,
+            crds_only: false,
             url: self.url,
             service: self.service,
         }

@@ -41,6 +41,8 @@ pub struct ReleaseRecord {
     /// The Secret that holds its delete hooks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delete_hooks: Option<ObjectId>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub crds_only: bool,
     /// For Argo CD: where people reach it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,

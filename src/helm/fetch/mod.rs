@@ -1,5 +1,6 @@
 //! Gets chart archives from HTTP repositories and OCI registries, through a cache.
 
+pub mod dependencies;
 mod index;
 mod oci;
 mod registry;

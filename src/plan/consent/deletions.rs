@@ -9,7 +9,7 @@ use crate::object::{Kind, ObjectId};
 use crate::plan::prune::Loss;
 use crate::plan::reservations::Succession;
 use crate::plan::{Action, Change, Facts, Plan, UnitPlan};
-use crate::state::UnitId;
+use crate::state::{State, UnitId};
 
 pub fn dangers(plan: &Plan, facts: Facts<'_>, dependents: &Dependents) -> Result<Vec<String>> {
     let mut dangers = Vec::new();
@@ -54,6 +54,7 @@ fn of_whole_unit(plan: &Plan, unit: &UnitPlan, facts: Facts<'_>) -> Option<Strin
         }
         now
     };
+    let is_crds_only = |state: &State| state.release(&unit.id).is_some_and(|record| record.crds_only);
     let cause = if unit.has_left && unit.id.is_release() {
         let hooks = if unit.due_hooks().next().is_some() {
             ", with its delete hooks"
@@ -61,6 +62,8 @@ fn of_whole_unit(plan: &Plan, unit: &UnitPlan, facts: Facts<'_>) -> Option<Strin
             ""
         };
         format!("the release {} is removed, renamed or moved{hooks}", unit.id)
+    } else if is_crds_only(&plan.next) && !is_crds_only(facts.previous) {
+        format!("the release {} is cut down to its CRDs", unit.id)
     } else if unit.id == UnitId::Recovered {
         let is_of_chart = |id: &ObjectId| {
             facts
