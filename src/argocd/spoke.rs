@@ -1,17 +1,17 @@
-//! How Argo CD reaches each of the other clusters.
+//! How Argo CD reaches each cluster.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
+use super::IN_CLUSTER;
 use super::key_material::{certificates, private_key};
 use crate::aws::Account;
-use crate::cluster::providers::eks;
+use crate::cluster::providers::eks::{self, EksCluster};
 use crate::cluster::{Api, Detail, Endpoint, Target};
-use crate::config::spec::{Eks, Spoke};
+use crate::config::spec::{Eks, Exec, Spoke};
 use crate::config::{Config, Credential};
 use crate::json::{Fields, base64};
 use crate::object::ObjectId;
@@ -25,11 +25,31 @@ const MAX_AT_ONCE: usize = 8;
 
 pub struct Access {
     pub server: String,
-    /// The secret's `config`.
-    pub config: Value,
+    /// The secret's `config`. The Argo CD that AWS runs needs none.
+    pub config: Option<Value>,
 }
 
-pub type Accesses = BTreeMap<String, Access>;
+pub struct Accesses {
+    pub hub: Access,
+    /// In the config's order.
+    pub spokes: Vec<Access>,
+}
+
+impl Access {
+    fn in_cluster() -> Self {
+        Self {
+            server: IN_CLUSTER.into(),
+            config: Some(json!({"tlsClientConfig": {"insecure": false}})),
+        }
+    }
+
+    fn by_arn(arn: &str) -> Self {
+        Self {
+            server: arn.trim().into(),
+            config: None,
+        }
+    }
+}
 
 /// A cluster that lacks part of Argo CD's service account, and so may have no token yet.
 pub struct Unregistered {
@@ -44,14 +64,49 @@ pub fn token_secret() -> ObjectId {
 
 /// With no request to anywhere. What only a cluster or AWS can tell is shown as such.
 pub fn offline(config: &Config) -> Result<Accesses> {
-    let accesses = config.spec.clusters.iter().map(|(name, spoke)| {
+    let is_managed = config.spec.argocd.eks_capability;
+    let by_arn = |name: &str, given: Option<&str>| Access::by_arn(given.unwrap_or(&format!("(the ARN of {name})")));
+    let mut spokes = Vec::new();
+    for (name, spoke) in &config.spec.clusters {
+        if is_managed {
+            spokes.push(by_arn(name, spoke.server.as_deref()));
+            continue;
+        }
         let unknown = Endpoint {
             server: format!("(the endpoint of {name})"),
             ..Endpoint::default()
         };
-        Ok((name.clone(), access(config, name, spoke, unknown, None)?))
+        spokes.push(access(config, name, spoke, unknown, None)?);
+    }
+    let hub = if is_managed {
+        by_arn("this cluster", config.spec.cluster.arn.as_deref())
+    } else {
+        Access::in_cluster()
+    };
+    Ok(Accesses { hub, spokes })
+}
+
+/// For the Argo CD that AWS runs.
+async fn resolve_arns(config: &Config, progress: &Progress) -> Result<Accesses> {
+    let (mut accesses, own) = (offline(config)?, &config.spec.cluster);
+    let mut unknown = Vec::new();
+    if let Some(eks) = own.eks.as_ref().filter(|_| own.name.is_some() && own.arn.is_none()) {
+        unknown.push((vec!["cluster"], eks, &mut accesses.hub));
+    }
+    for ((name, spoke), access) in config.spec.clusters.iter().zip(&mut accesses.spokes) {
+        if let Some(eks) = spoke.eks.as_ref().filter(|_| spoke.server.is_none()) {
+            unknown.push((vec!["clusters", name], eks, access));
+        }
+    }
+    let lookups = unknown.into_iter().map(|(path, eks, access)| async move {
+        access.server = config.at(&path, Box::pin(describe(eks, config, progress)).await)?.arn;
+        anyhow::Ok(())
     });
-    accesses.collect()
+    futures::stream::iter(lookups)
+        .buffered(MAX_AT_ONCE)
+        .try_collect::<()>()
+        .await?;
+    Ok(accesses)
 }
 
 /// Only reads.
@@ -60,13 +115,20 @@ pub async fn resolve(
     kubeconfig: Option<&Path>,
     progress: &Progress,
 ) -> Result<(Accesses, Vec<Unregistered>)> {
+    if config.spec.argocd.eks_capability {
+        return Ok((resolve_arns(config, progress).await?, Vec::new()));
+    }
     let lookups = config.spec.clusters.iter().map(|(name, spoke)| async move {
         let (endpoint, token, unregistered) = match (&spoke.eks, &spoke.context) {
-            (Some(eks), _) if spoke.server.is_none() || spoke.ca.is_none() => (
-                config.at(&["clusters", name], Box::pin(describe(eks, config, progress)).await)?,
-                None,
-                None,
-            ),
+            (Some(eks), _) if spoke.server.is_none() || spoke.ca.is_none() => {
+                let cluster = config.at(&["clusters", name], Box::pin(describe(eks, config, progress)).await)?;
+                let endpoint = Endpoint {
+                    server: cluster.endpoint,
+                    ca_pem: Some(String::from_utf8(cluster.ca_pem)?),
+                    ..Endpoint::default()
+                };
+                (endpoint, None, None)
+            }
             (_, Some(context)) => {
                 let target = Target::Kubeconfig {
                     file: kubeconfig.map(Path::to_owned),
@@ -76,21 +138,19 @@ pub async fn resolve(
             }
             _ => Default::default(),
         };
-        anyhow::Ok((
-            (name.clone(), access(config, name, spoke, endpoint, token)?),
-            unregistered,
-        ))
+        anyhow::Ok((access(config, name, spoke, endpoint, token)?, unregistered))
     });
     let resolved: Vec<_> = futures::stream::iter(lookups)
         .buffered(MAX_AT_ONCE)
         .try_collect()
         .await?;
-    let (accesses, unregistered): (Accesses, Vec<Option<Unregistered>>) = resolved.into_iter().unzip();
-    Ok((accesses, unregistered.into_iter().flatten().collect()))
+    let (spokes, unregistered): (Vec<Access>, Vec<Option<Unregistered>>) = resolved.into_iter().unzip();
+    let hub = Access::in_cluster();
+    Ok((Accesses { hub, spokes }, unregistered.into_iter().flatten().collect()))
 }
 
 /// `role_arn` is for Argo CD, and often trusts nobody else, so it is assumed only if our own identity can't look.
-async fn describe(eks: &Eks, config: &Config, progress: &Progress) -> Result<Endpoint> {
+async fn describe(eks: &Eks, config: &Config, progress: &Progress) -> Result<EksCluster> {
     let hub = config.spec.cluster.eks.as_ref().map(Eks::account).unwrap_or_default();
     let as_role = Account {
         region: eks.region.clone().or(hub.region),
@@ -103,16 +163,11 @@ async fn describe(eks: &Eks, config: &Config, progress: &Progress) -> Result<End
     };
     // A cluster of the same name in our own account is another cluster.
     let role_account = eks.role_arn.as_deref().and_then(|arn| arn.split(':').nth(4));
-    let cluster = match eks::describe(&eks.name, &as_self, progress).await {
-        Ok(cluster) if role_account.is_none_or(|account| cluster.account == account) => cluster,
-        Err(error) if eks.role_arn.is_none() => return Err(error),
-        _ => eks::describe(&eks.name, &as_role, progress).await?,
-    };
-    Ok(Endpoint {
-        server: cluster.endpoint,
-        ca_pem: Some(String::from_utf8(cluster.ca_pem)?),
-        ..Endpoint::default()
-    })
+    match eks::describe(&eks.name, &as_self, progress).await {
+        Ok(cluster) if role_account.is_none_or(|account| cluster.arn.split(':').nth(4) == Some(account)) => Ok(cluster),
+        Err(error) if eks.role_arn.is_none() => Err(error),
+        _ => eks::describe(&eks.name, &as_role, progress).await,
+    }
 }
 
 async fn inspect(
@@ -188,6 +243,9 @@ fn access(config: &Config, name: &str, spoke: &Spoke, found: Endpoint, token: Op
         },
     });
     settings = crate::json::without_zeros(&settings);
+    if let Some(exec) = &spoke.exec {
+        crate::json::map_at(&mut settings, &[]).insert("execProviderConfig".into(), exec_provider(exec));
+    }
     crate::json::map_at(&mut settings, &["tlsClientConfig"])
         .insert("insecure".into(), (found.is_insecure && spoke.ca.is_none()).into());
     let server = spoke
@@ -199,6 +257,18 @@ fn access(config: &Config, name: &str, spoke: &Spoke, found: Endpoint, token: Op
         .into();
     Ok(Access {
         server,
-        config: settings,
+        config: Some(settings),
     })
+}
+
+fn exec_provider(exec: &Exec) -> Value {
+    let api_version = exec
+        .api_version
+        .as_deref()
+        .unwrap_or("client.authentication.k8s.io/v1beta1");
+    let mut provider = json!({"command": exec.command, "args": exec.args, "apiVersion": api_version});
+    if !exec.env.is_empty() {
+        provider["env"] = json!(exec.env);
+    }
+    provider
 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 
 use super::decode::decode;
-use super::spec::{self, Chart, ObjectSource, Spoke, TextMap, Wait};
+use super::spec::{self, Chart, ObjectSource, Wait};
 use super::{ARGOCD, Config, names};
 use crate::error::{problem, with_hint};
 use crate::yaml::{self, Kind, Node};
@@ -43,7 +43,7 @@ pub fn names(config: &Config) -> Result<()> {
 }
 
 pub fn settings(config: &Config) -> Result<()> {
-    let (spec, cluster) = (&config.spec, &config.spec.cluster);
+    let spec = &config.spec;
     if spec.charts.contains_key(ARGOCD) {
         return Err(config
             .place(&["charts", ARGOCD])
@@ -52,36 +52,17 @@ pub fn settings(config: &Config) -> Result<()> {
     for (name, chart) in config.releases() {
         release(config, name, chart)?;
     }
-    if !config.installs_argocd() && spec.argocd.admin_password.is_some() {
+    if spec.argocd.eks_capability && config.installs_argocd() {
         return Err(config
-            .place(&[ARGOCD, "admin_password"])
-            .error(anyhow::anyhow!("with `install: false`, the password isn't ours to set")));
+            .place(&[ARGOCD, "install"])
+            .error(anyhow::anyhow!("with `eks_capability`, AWS installs Argo CD")));
     }
-    match &cluster.name {
-        Some(name) => {
-            config.at(&["cluster", "name"], names::check_dotted(name, 63))?;
-            cluster_secret(
-                config,
-                &["cluster"],
-                config.environment(),
-                &cluster.addons,
-                &cluster.metadata,
-            )?;
-        }
-        None if cluster.addons.is_empty() && cluster.metadata.is_empty() => {}
-        None => {
-            let message = "`addons` and `metadata` go on the cluster secret, which needs a name";
-            return Err(config
-                .place(&["cluster"])
-                .error(with_hint(message, "set `cluster.name`")));
-        }
+    if !config.installs_argocd() && spec.argocd.admin_password.is_some() {
+        return Err(config.place(&[ARGOCD, "admin_password"]).error(anyhow::anyhow!(
+            "with `install: false` or `eks_capability`, the password isn't ours to set"
+        )));
     }
-    for (name, cluster) in &spec.clusters {
-        let path = ["clusters", name];
-        config.at(&path, names::check_dotted(name, 63).and_then(|()| spoke(cluster)))?;
-        let environment = cluster.environment.as_deref().unwrap_or(config.environment());
-        cluster_secret(config, &path, environment, &cluster.addons, &cluster.metadata)?;
-    }
+    super::clusters::check(config)?;
     for name in spec.repositories.keys() {
         config.at(&["repositories", name], names::check_dotted(name, 200))?;
     }
@@ -191,6 +172,7 @@ fn release(config: &Config, name: &str, chart: &Chart) -> Result<()> {
     for (key, is_given) in [
         ("admin_password", chart.admin_password.is_some()),
         ("install", chart.install.is_some()),
+        ("eks_capability", chart.eks_capability),
         ("manifests", !chart.manifests.is_empty()),
     ] {
         if is_given && name != ARGOCD {
@@ -217,58 +199,6 @@ fn release(config: &Config, name: &str, chart: &Chart) -> Result<()> {
                 crate::suggest::hint(unknown, known()),
             )),
         )?;
-    }
-    Ok(())
-}
-
-fn cluster_secret(
-    config: &Config,
-    path: &[&str],
-    environment: &str,
-    addons: &TextMap,
-    metadata: &TextMap,
-) -> Result<()> {
-    let at = |keys: &[&str], result: Result<()>| config.at(&[path, keys].concat(), result);
-    at(&["environment"], names::check_label_value("environment", environment))?;
-    for (key, value) in addons {
-        at(
-            &["addons", key],
-            names::check_key(key).and_then(|()| names::check_label_value(key, value.as_deref().unwrap_or(""))),
-        )?;
-    }
-    for key in metadata.keys() {
-        at(&["metadata", key], names::check_key(key))?;
-    }
-    Ok(())
-}
-
-fn spoke(spoke: &Spoke) -> Result<()> {
-    let has_credentials = spoke.token.is_some() || spoke.client_cert.is_some() || spoke.client_key.is_some();
-    match (&spoke.eks, &spoke.context, &spoke.server) {
-        (None, None, None) | (Some(_), Some(_), _) => bail!("give one of `eks`, `context` and `server`"),
-        (None, None, Some(_)) => {
-            ensure!(
-                spoke.client_cert.is_some() == spoke.client_key.is_some(),
-                "`client_cert` and `client_key` go together"
-            );
-            ensure!(
-                spoke.token.is_some() != spoke.client_cert.is_some(),
-                "give `token`, or `client_cert` and `client_key`"
-            );
-        }
-        _ => ensure!(
-            !has_credentials,
-            "with `eks` or `context`, argoboot supplies the credentials"
-        ),
-    }
-    if let Some(server) = &spoke.server {
-        let url = url::Url::parse(server)
-            .ok()
-            .filter(|url| url.scheme() == "https" && url.password().is_none());
-        ensure!(
-            url.is_some() && !server.trim().contains(char::is_whitespace),
-            "`server` must be an https:// URL, with no password in it"
-        );
     }
     Ok(())
 }

@@ -49,8 +49,14 @@ impl super::spec::File {
             .values()
             .chain([&self.argocd])
             .filter_map(|chart| chart.repository.as_ref());
+        let of_repositories = self.repositories.values().map(|repository| &repository.url);
+        let proxies = self
+            .clusters
+            .values()
+            .flat_map(|spoke| &spoke.proxy_url)
+            .chain(&self.cluster.proxy_url);
         let mut found = Vec::new();
-        for text in of_charts.chain(self.repositories.values().map(|repository| &repository.url)) {
+        for text in of_charts.chain(of_repositories).chain(proxies) {
             if let Ok(url) = url::Url::parse(text.trim()) {
                 found.extend(url.password().into_iter().chain(url.query()).map(String::from));
             }

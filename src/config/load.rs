@@ -143,7 +143,10 @@ impl ConfigFile {
         if scope == Scope::Target {
             keep_only(Some(&mut root), &["name", "cluster", ARGOCD]);
             keep_only(root.get_mut("cluster"), &["context", "eks", "name", "environment"]);
-            keep_only(root.get_mut(ARGOCD), &["namespace", "install", "application"]);
+            keep_only(
+                root.get_mut(ARGOCD),
+                &["namespace", "install", "eks_capability", "application"],
+            );
         }
         let needed = (scope == Scope::Target).then(|| code_in(&root));
         set_vars(vars, inputs, needed.as_deref(), &mut renderer).await?;

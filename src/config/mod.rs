@@ -3,6 +3,7 @@
 mod application;
 mod budget;
 mod check;
+mod clusters;
 mod code;
 mod contents;
 mod credential;
@@ -33,6 +34,7 @@ use std::sync::{Arc, LazyLock};
 use anyhow::Result;
 
 pub use application::{HelmSettings, Parameter};
+pub use clusters::ClusterSettings;
 pub use contents::Contents;
 pub use credential::Credential;
 pub use files::Documents;
@@ -119,7 +121,7 @@ impl Config {
     }
 
     pub fn installs_argocd(&self) -> bool {
-        self.spec.argocd.install.unwrap_or(true)
+        self.spec.argocd.install.unwrap_or(!self.spec.argocd.eks_capability)
     }
 
     /// The charts to install, Argo CD's last.

@@ -75,6 +75,8 @@ pub struct Cluster {
     pub context: Option<String>,
     /// An EKS cluster, reached with no kubeconfig.
     pub eks: Option<Eks>,
+    /// With argocd.eks_capability: the cluster's ARN. Default: that of eks.
+    pub arn: Option<String>,
     /// When set, the cluster's secret is written under this name.
     pub name: Option<String>,
     /// Default: the --env name, else dev.
@@ -83,6 +85,16 @@ pub struct Cluster {
     pub addons: TextMap,
     /// Annotations of the cluster secret.
     pub metadata: TextMap,
+    /// Limits the cluster to one AppProject.
+    pub project: Option<String>,
+    /// The only namespaces that Argo CD manages there. Default: all.
+    pub namespaces: Vec<String>,
+    /// With namespaces: lets Argo CD manage cluster-scoped objects too.
+    pub cluster_resources: bool,
+    /// The replica of the application controller that manages it.
+    pub shard: Option<u32>,
+    /// The proxy through which Argo CD reaches it.
+    pub proxy_url: Option<String>,
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -139,6 +151,8 @@ pub struct Chart {
     pub admin_password: Option<Credential>,
     /// Under argocd only: false if Argo CD is somebody else's.
     pub install: Option<bool>,
+    /// Under argocd only: AWS runs Argo CD, so nothing is installed, and clusters are registered by ARN.
+    pub eks_capability: bool,
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -247,7 +261,7 @@ pub struct Spoke {
     pub eks: Option<Eks>,
     /// A kubeconfig context, through which argoboot makes a service account for Argo CD.
     pub context: Option<String>,
-    /// The API server's URL. With context, the URL as Argo CD reaches it.
+    /// The API server's URL. With context, the URL as Argo CD reaches it. With argocd.eks_capability, the ARN.
     pub server: Option<String>,
     /// The server's CA, as PEM or as base64 of PEM.
     pub ca: Option<String>,
@@ -257,12 +271,39 @@ pub struct Spoke {
     pub client_cert: Option<String>,
     /// The client certificate's key.
     pub client_key: Option<Credential>,
+    /// A program in Argo CD's image that prints credentials.
+    pub exec: Option<Exec>,
     /// Default: that of cluster.
     pub environment: Option<String>,
     /// Labels of the cluster secret.
     pub addons: TextMap,
     /// Annotations of the cluster secret.
     pub metadata: TextMap,
+    /// Limits the cluster to one AppProject.
+    pub project: Option<String>,
+    /// The only namespaces that Argo CD manages there. Default: all.
+    pub namespaces: Vec<String>,
+    /// With namespaces: lets Argo CD manage cluster-scoped objects too.
+    pub cluster_resources: bool,
+    /// The replica of the application controller that manages it.
+    pub shard: Option<u32>,
+    /// The proxy through which Argo CD reaches it.
+    pub proxy_url: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Exec {
+    /// The program, such as argocd-k8s-auth.
+    pub command: String,
+    /// Its arguments.
+    #[serde(default)]
+    pub args: Vec<String>,
+    /// Its environment variables.
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+    /// Default: client.authentication.k8s.io/v1beta1.
+    pub api_version: Option<String>,
 }
 
 /// One of path, url and command.

@@ -26,7 +26,7 @@ const LONGEST_POLL: Duration = Duration::from_secs(10);
 pub struct EksCluster {
     pub name: String,
     pub region: String,
-    pub account: String,
+    pub arn: String,
     pub endpoint: String,
     pub ca_pem: Vec<u8>,
     is_private: bool,
@@ -68,11 +68,7 @@ pub async fn describe(name: &str, account: &Account, progress: &Progress) -> Res
     Ok(EksCluster {
         name: name.into(),
         region,
-        account: cluster
-            .arn()
-            .and_then(|arn| arn.split(':').nth(4))
-            .unwrap_or_default()
-            .into(),
+        arn: cluster.arn().context("EKS gave no ARN")?.into(),
         endpoint: cluster.endpoint().context("EKS gave no endpoint")?.into(),
         ca_pem: BASE64
             .decode(ca.as_bytes())

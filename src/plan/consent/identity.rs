@@ -32,7 +32,8 @@ pub fn mismatch(state: &State, config: &Config) -> Option<String> {
 
 /// A spoke's pipeline that forgot `name` would take the hub's own bootstrap, or another spoke's, for its own.
 pub fn refuse_unnamed_guest(plan: &Plan, config: &Config) -> Result<()> {
-    if config.installs_argocd() || config.spec.name.is_some() {
+    let is_managed_hub = config.spec.argocd.eks_capability && config.spec.cluster.name.is_some();
+    if config.installs_argocd() || is_managed_hub || config.spec.name.is_some() {
         return Ok(());
     }
     for change in plan.changes() {
