@@ -3,6 +3,8 @@
 //! A member is a field (`f:name`), a list item by its key (`k:{"name":"a"}`) or by its value (`v:"a"`). `{}` is a member
 //! with no children, which stands for its whole value, and `.` marks one that has children too.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Map, Value, json};
 
 use crate::json::Fields;
@@ -60,6 +62,29 @@ pub fn part<'v>(object: &'v Value, member: &str) -> Option<&'v Value> {
         Some(field) => object.get(field),
         None => object.get(position(object, member)?),
     }
+}
+
+/// What an object has of the fields in a set, or None if it has none of them. Items keep their keys and their order.
+pub fn extract(set: &Value, object: &Value) -> Option<Value> {
+    if is_leaf(set) {
+        return Some(object.clone());
+    }
+    if object.is_array() {
+        let mut items = BTreeMap::new();
+        for (member, inner) in children(set) {
+            if let Some(index) = position(object, member) {
+                items.insert(index, extract(inner, &object[index]).or(item_key(member)));
+            }
+        }
+        return Some(items.into_values().flatten().collect()).filter(|items| *items != json!([]));
+    }
+    let mut entries = Map::new();
+    for (key, value) in object.entries("") {
+        if let Some(found) = set.get(format!("f:{key}")).and_then(|inner| extract(inner, value)) {
+            entries.insert(key.clone(), found);
+        }
+    }
+    Some(entries.into()).filter(|entries| *entries != json!({}))
 }
 
 pub fn get<'s>(set: &'s Value, path: &[String]) -> Option<&'s Value> {

@@ -50,6 +50,7 @@ mod object;
 mod program;
 mod progress;
 mod retry;
+mod strategic_merge;
 mod suggest;
 mod tls;
 mod web;

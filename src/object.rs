@@ -7,6 +7,8 @@ use crate::json::Fields;
 
 /// The field manager of every write.
 pub const MANAGER: &str = "argoboot";
+/// The field manager of the top-level `patches`.
+pub const PATCH_MANAGER: &str = "argoboot-patch";
 /// Holds the bootstrap's name on each object that it owns.
 pub const OWNER_LABEL: &str = "argoboot/bootstrap";
 /// Holds the name given with `-e`, so that it outlives a lost state.

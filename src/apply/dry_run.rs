@@ -4,15 +4,16 @@ use std::borrow::Cow;
 
 use anyhow::{Result, bail};
 use futures::future::try_join_all;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::cluster::{Api, ApiError, Detail, ErrorKind};
-use crate::field_set;
 use crate::object::{Kind, ObjectId};
 use crate::plan::conflicts::{self, Conflicts};
 use crate::plan::immutable::Recreations;
+use crate::plan::patches::Patching;
 use crate::plan::{Change, Facts, Plan, UnitPlan, dropped, order, reservations};
 use crate::render::Object;
+use crate::{field_set, strategic_merge};
 
 /// Stands in for a namespace that the run has yet to make.
 const ANY_NAMESPACE: &str = "default";
@@ -51,11 +52,36 @@ pub async fn check(api: &Api, plan: &Plan, facts: Facts<'_>, extent: Extent) -> 
         }
     }
     let mut findings = Findings::default();
-    for found in try_join_all(checks).await? {
+    let patches = plan
+        .changes()
+        .filter_map(Change::patching)
+        .map(|patching| check_patch(api, patching));
+    let (of_objects, of_patches) = tokio::try_join!(try_join_all(checks), try_join_all(patches))?;
+    for found in of_objects.into_iter().chain(of_patches) {
         findings.recreations.extend(found.recreations);
         findings.conflicts.extend(found.conflicts);
         findings.forbidden.extend(found.forbidden);
         findings.doubts.extend(found.doubts);
+    }
+    Ok(findings)
+}
+
+async fn check_patch(api: &Api, patching: &Patching) -> Result<Findings> {
+    let (object, mut findings) = (&patching.after, Findings::default());
+    // A later patch may build on an earlier one, so they are tried as one, which can only come close.
+    let mut joined = json!({});
+    for body in &patching.bodies {
+        let mut next = body.clone();
+        strategic_merge::join(&mut next, joined);
+        joined = next;
+    }
+    match api.dry_run_merge(&object.id, &joined).await {
+        Ok(()) => {}
+        Err(error) if error.kind == ErrorKind::Forbidden => findings.forbidden.push((object.id.clone(), error.message)),
+        Err(error) if patching.bodies.len() > 1 && error.kind == ErrorKind::Invalid => {
+            findings.doubts.push(doubt(object, &error))
+        }
+        Err(error) => return reject(object, &error),
     }
     Ok(findings)
 }

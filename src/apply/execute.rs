@@ -17,6 +17,7 @@ use crate::json::Fields;
 use crate::live::{Snapshot, detail_for};
 use crate::object::{Kind, ObjectId};
 use crate::plan::order::{self, Step};
+use crate::plan::patches::Patching;
 use crate::plan::{Action, Change, Effect, Plan, UnitPlan, Warrant};
 use crate::ready::tree::Tree;
 use crate::ready::{self, Waited};
@@ -121,6 +122,7 @@ impl Executor<'_> {
             }
             Step::Apply(change, object) => self.apply(writer, change, object).await?,
             Step::SetKeys(id, keys) => writer.edit(id, |_| Some(json!({"data": keys}))).await?,
+            Step::Patch(patching) => self.patch(writer, patching).await?,
             Step::Hooks(unit, event) => self.run_hooks(writer, unit, *event).await?,
             Step::ReplacePod { pod, set } => {
                 if !stuck_pods::replace(writer, pod, set).await? {
@@ -227,6 +229,22 @@ impl Executor<'_> {
             state.forget_old_seeds(&self.plan.bootstrap);
         }
         self.ledger.written.borrow_mut().insert(id.clone(), (detail, applied));
+        Ok(())
+    }
+
+    async fn patch(&self, writer: Writer<'_>, patching: &Patching) -> Result<()> {
+        let (id, live) = (&patching.after.id, writer.patch(patching).await?);
+        let records = &mut self.ledger.state.borrow_mut().patches;
+        if let Some(index) = records.iter().position(|record| record.id == *id) {
+            match &patching.outcome {
+                Some((record, hash)) => records[index] = record.clone().applied_to(&live, hash, &self.plan.next.key),
+                None => drop(records.remove(index)),
+            }
+        }
+        self.ledger
+            .written
+            .borrow_mut()
+            .insert(id.clone(), (Detail::Full, live));
         Ok(())
     }
 

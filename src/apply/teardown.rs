@@ -12,7 +12,7 @@ use crate::cluster::{Api, Propagation};
 use crate::config::ARGOCD;
 use crate::live::{Snapshot, sets};
 use crate::object::{Kind, ObjectId};
-use crate::plan::{Plan, UnitPlan, Warrant, teardown};
+use crate::plan::{Change, Plan, UnitPlan, Warrant, teardown};
 use crate::state::UnitId;
 
 pub async fn run(writer: Writer<'_>, plan: &Plan, snapshot: &Snapshot, cascades: bool, spared: &Spared) -> Result<()> {
@@ -38,10 +38,19 @@ pub async fn run(writer: Writer<'_>, plan: &Plan, snapshot: &Snapshot, cascades:
         try_join_all(ids.iter().map(|id| orphan::delete_alone(writer, id, argocd, None))).await?;
     }
 
-    let (sections, releases): (Vec<&UnitPlan>, Vec<&UnitPlan>) =
-        plan.units.iter().partition(|unit| UnitId::SECTIONS.contains(&unit.id));
+    let (sections, releases): (Vec<&UnitPlan>, Vec<&UnitPlan>) = plan
+        .units
+        .iter()
+        .filter(|unit| unit.id != UnitId::Patches)
+        .partition(|unit| UnitId::SECTIONS.contains(&unit.id));
     remover.remove_units(sections).await?;
     remover.remove_units(releases).await?;
+    try_join_all(
+        plan.changes()
+            .filter_map(Change::patching)
+            .map(|patching| writer.patch(patching)),
+    )
+    .await?;
     plan.bootstrap.delete(writer.api, writer.lock).await
 }
 

@@ -13,6 +13,7 @@ use crate::field_set;
 use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
 use crate::plan::dropped;
+use crate::plan::patches::Patching;
 use crate::ready;
 use crate::render::Object;
 use crate::retry::Backoff;
@@ -84,6 +85,23 @@ impl Writer<'_> {
             )
         );
         Ok(reapplied)
+    }
+
+    /// Returns the object as the patches leave it.
+    pub async fn patch(&self, patching: &Patching) -> Result<Value> {
+        let (object, mut live) = (&patching.after, Value::Null);
+        for body in &patching.bodies {
+            live = match self.writes().merge(&object.id, body).await {
+                Ok(live) => live,
+                Err(error) => bail!(
+                    "{}: can't patch {}: {}",
+                    object.source,
+                    object.id,
+                    object.scrub(&error.message)
+                ),
+            };
+        }
+        Ok(live)
     }
 
     pub async fn take_fields(&self, object: &Object, live: &Value, adopts: bool) -> Result<()> {

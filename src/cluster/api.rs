@@ -12,7 +12,7 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use super::transport::{Request, Transport};
-use super::writes::{APPLY, Gate};
+use super::writes::{APPLY, Gate, MERGE_PARAMETERS, merge_type};
 use super::{ApiError, ApiResult, Discovery, Endpoint, ErrorKind, Resource};
 use crate::error::with_hint;
 use crate::json::Fields;
@@ -248,6 +248,19 @@ impl Api {
         self.send(Method::PATCH, id, &query, Detail::Metadata, Some((APPLY, body)))
             .await
             .map(drop)
+    }
+
+    pub async fn dry_run_merge(&self, id: &ObjectId, patch: &Value) -> ApiResult<()> {
+        let query = query(&[&MERGE_PARAMETERS[..], &[("dryRun", "All")]].concat());
+        self.send(
+            Method::PATCH,
+            id,
+            &query,
+            Detail::Metadata,
+            Some((merge_type(id), patch)),
+        )
+        .await?;
+        Ok(())
     }
 
     /// Whether the object could be made anew. The server validates before it notices that the name is taken.

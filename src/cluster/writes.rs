@@ -7,9 +7,20 @@ use serde_json::{Value, json};
 use super::api::{JSON, absent_as_none, query};
 use super::{Api, ApiResult, Detail, ErrorKind};
 use crate::json::Fields;
-use crate::object::{MANAGER, ObjectId};
+use crate::object::{MANAGER, ObjectId, PATCH_MANAGER};
 
 pub(super) const APPLY: &str = "application/apply-patch+yaml";
+
+pub(super) const MERGE_PARAMETERS: [(&str, &str); 2] = [("fieldManager", PATCH_MANAGER), ("fieldValidation", "Strict")];
+
+/// A custom resource takes no strategic merge.
+pub(super) fn merge_type(id: &ObjectId) -> &'static str {
+    if id.is_custom() {
+        "application/merge-patch+json"
+    } else {
+        "application/strategic-merge-patch+json"
+    }
+}
 
 /// The right to write, which can run out while a request waits its turn.
 pub trait Permit: Sync {
@@ -96,6 +107,18 @@ impl Writes<'_> {
             &[("fieldManager", MANAGER), ("force", "true")],
             detail,
             (APPLY, body),
+        )
+        .await
+    }
+
+    /// Patches an object that isn't ours. Unlike an apply, this can neither create it nor replace a map as a whole.
+    pub async fn merge(&self, id: &ObjectId, patch: &Value) -> ApiResult<Value> {
+        self.send(
+            Method::PATCH,
+            id,
+            &MERGE_PARAMETERS,
+            Detail::Full,
+            (merge_type(id), patch),
         )
         .await
     }

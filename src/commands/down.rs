@@ -127,6 +127,7 @@ impl Down<'_> {
             };
             wanted.push((entry.id.clone(), detail));
         }
+        wanted.extend(state.patches.iter().map(|record| (record.id.clone(), Detail::Full)));
         let namespaces = state.entries().map(|entry| entry.id.namespace.clone()).collect();
         let ((), dependents) = tokio::try_join!(snapshot.read(api, wanted), Dependents::read(api, &namespaces))?;
         let intent = Intent::default();
@@ -154,6 +155,9 @@ impl Down<'_> {
         let mut points = vec![what.clone(), workloads.into()];
         for unit in plan.units.iter().filter(|unit| unit.due_hooks().next().is_some()) {
             points.push(format!("The delete hooks of {} run", unit.label));
+        }
+        for change in plan.changes().filter(|change| change.patching().is_some()) {
+            points.push(format!("{} loses the fields that its patch added", change.id));
         }
         points.extend(plan.dangers.iter().cloned());
         let may_lose_data = !plan.dangers.is_empty() && !self.allows_destroy;

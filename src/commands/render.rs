@@ -1,11 +1,13 @@
 //! `render`: every object of a config, with no cluster to ask.
 
 use anyhow::Result;
+use serde_json::json;
 
 use crate::argocd::spoke;
 use crate::config::Config;
 use crate::error::problem;
 use crate::helm::Offline;
+use crate::object::ObjectId;
 use crate::progress::Progress;
 use crate::render::{self, Against, ConfiguredRelease, Content, Object, sections};
 use crate::state::UnitId;
@@ -28,6 +30,22 @@ pub async fn run(config: &Config, kube_version: &str, only: &[String], progress:
     desired.set_admin_password(config, None)?;
 
     let mut objects = Vec::new();
+    // They are no whole objects, so they mustn't reach a `kubectl apply` unasked.
+    for target in desired.patches.iter().filter(|_| chosen.contains(&UnitId::Patches)) {
+        let ObjectId {
+            api_version,
+            kind,
+            namespace,
+            name,
+        } = &target.id;
+        for body in &target.bodies {
+            let identity =
+                json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "namespace": namespace}});
+            let mut shown = crate::json::without_zeros(&identity);
+            crate::strategic_merge::join(&mut shown, body.clone());
+            objects.push(Object::new(shown, &target.source));
+        }
+    }
     for unit in desired
         .units
         .into_iter()
@@ -43,6 +61,7 @@ pub async fn run(config: &Config, kube_version: &str, only: &[String], progress:
 /// A chart goes by its key, and by its release's name.
 fn choose(releases: &[ConfiguredRelease<'_>], only: &[String]) -> Result<Vec<UnitId>> {
     let mut names: Vec<(String, UnitId)> = UnitId::SECTIONS.map(|id| (id.to_string(), id)).into();
+    names.push((UnitId::Patches.to_string(), UnitId::Patches));
     for release in releases {
         names.extend([release.key, release.name].map(|name| (name.to_owned(), release.id.clone())));
     }

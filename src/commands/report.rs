@@ -178,6 +178,8 @@ impl Report {
         let count = self.objects.len();
         self.objects
             .retain(|object| state.entry(&object.id).is_none_or(|entry| !entry.is_unfinished()));
+        self.objects
+            .retain(|object| state.patch(&object.id).is_none_or(|record| record.applied.is_some()));
         self.hooks.retain(|hook| {
             let is_due = |release: &ReleaseRecord| {
                 release.hooks_due.contains(&hook.event) || HookEvent::DELETE.contains(&hook.event)
@@ -222,12 +224,17 @@ fn login(plan: &Plan, config: &Config) -> Option<Login> {
 
 fn object(plan: &Plan, facts: Facts<'_>, unit: &str, change: &Change, result: Outcome) -> ObjectReport {
     let mut fields = Vec::new();
-    if let Some((object, live)) = change.object().zip(facts.snapshot.if_whole(&change.id))
+    let patched = change.patching().map(|patching| (&patching.after, &patching.before));
+    if let Some((object, live)) = patched.or(change.object().zip(facts.snapshot.if_whole(&change.id)))
         && (result == Outcome::Planned || change.action == Action::Repair)
     {
         let anywhere = [SecretLocation::anywhere()];
         let old_secrets = match facts.previous.entry(&change.id) {
             Some(entry) if !matches!(entry.life, Lifecycle::Recovered) => &entry.secrets[..],
+            None if patched.is_some() => facts
+                .previous
+                .patch(&change.id)
+                .map_or(&[][..], |record| &record.secrets),
             // What is adopted was somebody else's, and has to be seen to be reviewed.
             None if change.action == Action::Adopt => &[],
             // The record of where its secrets are went with the state.
@@ -243,7 +250,7 @@ fn object(plan: &Plan, facts: Facts<'_>, unit: &str, change: &Change, result: Ou
     }
     let managers: BTreeSet<&str> = fields.iter().filter_map(|field| field.manager.as_deref()).collect();
     let reason = match change.action {
-        Action::Repair if !fields.is_empty() => {
+        Action::Repair if !fields.is_empty() && patched.is_none() => {
             let paths: Vec<&str> = fields.iter().take(3).map(|field| field.path.as_str()).collect();
             let who = Some(managers.into_iter().collect::<Vec<&str>>().join(", ")).filter(|who| !who.is_empty());
             format!(

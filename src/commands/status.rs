@@ -155,6 +155,9 @@ async fn read(session: &Session, api: &Api, namespace: &str, name: Option<&str>)
     for (id, unit) in ordered {
         status.units.push(unit_status(id, unit, &state, &live, &apps)?);
     }
+    if !state.patches.is_empty() {
+        status.units.push(patches_status(&state, &live)?);
+    }
     if !state.waits.is_empty() {
         status.units.push(waits_status(&state, &api.discovery(), &live, &apps));
     }
@@ -249,15 +252,42 @@ fn waits_status(state: &State, discovery: &Discovery, live: &Snapshot, apps: &Ap
             items.push(assess(&check, live, apps));
         }
     }
-    let (chart, version, handed_over_to) = (None, None, None);
-    UnitStatus {
-        name: "wait".into(),
-        status: Readiness::Ready,
-        chart,
-        version,
-        handed_over_to,
-        objects: 0,
-        items,
+    UnitStatus::of_items("wait", items)
+}
+
+fn patches_status(state: &State, live: &Snapshot) -> Result<UnitStatus> {
+    let mut items = Vec::new();
+    for record in &state.patches {
+        let id = &record.id;
+        items.push(match live.whole(id)? {
+            None => item(
+                id,
+                Readiness::Missing,
+                "it was deleted, and isn't argoboot's to put back",
+            ),
+            Some(_) if record.applied.is_none() => item(id, Readiness::Interrupted, "it has yet to be patched"),
+            Some(object) if record.is_intact(&state.key, object) => item(id, Readiness::Ready, "patched"),
+            Some(object) => item(id, Readiness::Drifted, plan::drift(plan::patches::last_writer(object))),
+        });
+    }
+    Ok(UnitStatus {
+        objects: items.len(),
+        ..UnitStatus::of_items("patches", items)
+    })
+}
+
+impl UnitStatus {
+    /// For what is shown as a unit, and has no inventory.
+    fn of_items(name: &str, items: Vec<Item>) -> Self {
+        Self {
+            name: name.into(),
+            status: Readiness::Ready,
+            chart: None,
+            version: None,
+            handed_over_to: None,
+            objects: 0,
+            items,
+        }
     }
 }
 

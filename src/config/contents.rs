@@ -51,11 +51,13 @@ pub async fn load(config: &mut Config, applications: &Applications, renderer: &m
     let releases = config
         .releases()
         .map(|(key, chart)| release(config, key, chart, applications.get(key)));
-    let (manifests, apps, releases) = tokio::try_join!(
+    let (patches, manifests, apps, releases) = tokio::try_join!(
+        patches::read(config, reader, &config.spec.patches, &["patches"]),
         objects_in(config, reader, &config.spec.manifests, &["manifests"]),
         objects_in(config, reader, &config.spec.apps, &["apps"]),
         try_join_all(releases),
     )?;
+    config.patches = patches;
     config.manifests = manifests.into_iter().flatten().collect();
     for (files, entry) in apps.into_iter().zip(&config.spec.apps) {
         config.apps.push(AppFiles {
@@ -72,6 +74,7 @@ pub async fn load(config: &mut Config, applications: &Applications, renderer: &m
     }
 
     let mut all: Vec<&mut Documents> = config.manifests.iter_mut().collect();
+    all.extend(config.patches.iter_mut().map(|patch| &mut patch.content));
     all.extend(config.apps.iter_mut().flat_map(|entry| &mut entry.files));
     for contents in config.contents.values_mut() {
         all.extend(contents.values.iter_mut().chain(&mut contents.objects));

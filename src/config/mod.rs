@@ -61,6 +61,7 @@ pub struct Config {
     /// By the release's key.
     contents: BTreeMap<String, Contents>,
     pub manifests: Vec<Documents>,
+    pub patches: Vec<Patch>,
     pub apps: Vec<AppFiles>,
     /// Knows every secret that went into it.
     pub masker: Masker,
@@ -88,12 +89,13 @@ impl Config {
         for secret in spec.secrets_in_urls() {
             masker.add(&secret);
         }
-        let (contents, manifests, apps) = Default::default();
+        let (contents, manifests, patches, apps) = Default::default();
         Self {
             spec,
             chosen_environment: environment.map(String::from),
             contents,
             manifests,
+            patches,
             apps,
             masker,
             source,

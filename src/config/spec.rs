@@ -34,6 +34,8 @@ pub struct File {
     pub manifests: Vec<ObjectSource>,
     /// More arguments for `kustomize build`, which always gets --enable-helm.
     pub kustomize_options: Vec<String>,
+    /// Fields to set on objects that argoboot doesn't own, and never deletes.
+    pub patches: Vec<Patch>,
     /// Argo CD repository secrets, by name.
     pub repositories: BTreeMap<String, Repository>,
     /// Other clusters that this Argo CD manages, by name.
@@ -172,7 +174,7 @@ pub struct ApplicationFile {
 pub struct Patch {
     /// The objects to change. Default: the one that the patch names.
     pub target: Option<PatchTarget>,
-    /// A strategic merge patch as a map, or a JSON 6902 patch as a list.
+    /// A strategic merge patch as a map or, for a chart, a JSON 6902 patch as a list.
     pub patch: Option<Value>,
     /// A file that holds the patch.
     pub path: Option<String>,

@@ -36,6 +36,7 @@ fn wanted_for(bootstrap: &Bootstrap, state: &State, discovery: &Discovery) -> Wa
         wanted.push((entry.id.clone(), detail_for(&entry.id, bootstrap)));
         wanted.extend(entry.checks.iter().map(|check| (check.id.clone(), Detail::Full)));
     }
+    wanted.extend(state.patches.iter().map(|record| (record.id.clone(), Detail::Full)));
     for check in state.waits.iter().filter_map(|check| check.resolved(discovery)) {
         wanted.push((check.id, Detail::Full));
     }

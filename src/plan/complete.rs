@@ -58,7 +58,7 @@ impl Plan {
                         || !object.ignored.is_empty()
                         || ceded::may_reset_replicas(object, facts.snapshot)?
                 }
-                Effect::None | Effect::SetKeys(_) | Effect::ReplacePod { .. } => false,
+                Effect::None | Effect::SetKeys(_) | Effect::Patch(_) | Effect::ReplacePod { .. } => false,
             };
             if is_judged || consent::clusters::is_affected(change, facts.snapshot)? {
                 wanted.push((change.id.clone(), Detail::Full));
@@ -116,7 +116,7 @@ impl Plan {
 
         let (mut overruled, mut changed_inputs) = (BTreeSet::new(), Vec::new());
         for change in self.changes().filter(|change| change.action.writes()) {
-            if self.intent.reclaims && change.action.applies() {
+            if self.intent.reclaims && change.action.applies() && change.patching().is_none() {
                 overruled.extend(facts.snapshot.syncing(&change.id)?.application());
             }
             let sides = [

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail};
 
 use super::decide::{self, Circumstances};
-use super::{Action, Change, Facts, Plan, UnitPlan, hooks, order, password, prune};
+use super::{Action, Change, Facts, Plan, UnitPlan, hooks, order, password, patches, prune};
 use crate::argocd::ARGOCD_SECRET;
 use crate::config::{ARGOCD, Config};
 use crate::error::with_hint;
@@ -36,6 +36,7 @@ struct Decided {
 /// `unregistered` names the other clusters that lack Argo CD's service account.
 pub fn draft(config: &Config, desired: Desired, facts: Facts<'_>, unregistered: Vec<String>) -> Result<Plan> {
     let wanted = wanted(&desired, facts.previous);
+    let (patched, patches) = patches::plan(&desired.patches, &wanted, facts)?;
     let mut drafter = Drafter {
         facts,
         installs_argocd: config.installs_argocd(),
@@ -74,10 +75,11 @@ pub fn draft(config: &Config, desired: Desired, facts: Facts<'_>, unregistered: 
         overlay: Some(Overlay::of(facts.overlay)),
         empty_files: sections::empty_files(config),
         units: BTreeMap::new(),
+        patches,
         waits: checks::configured(config),
         jobs: Vec::new(),
     };
-    let mut units = Vec::new();
+    let mut units: Vec<UnitPlan> = patched.into_iter().collect();
     for Decided { plan, mut unit } in all {
         if !unit.is_empty() {
             unit.objects.sort_by(|a, b| a.id.cmp(&b.id));

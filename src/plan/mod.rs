@@ -18,6 +18,8 @@ mod model;
 mod namespaces;
 pub mod order;
 mod password;
+mod patch_undo;
+pub mod patches;
 mod prune;
 pub mod reservations;
 mod stuck_pods;

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::Warrant;
+use super::patches::Patching;
 use super::reservations::Succession;
 use crate::argocd::Input;
 use crate::live::Snapshot;
@@ -65,6 +66,7 @@ pub enum Effect {
     Apply(Box<Object>, Probe),
     /// Sets these keys of a Secret that is otherwise Argo CD's.
     SetKeys(Value),
+    Patch(Box<Patching>),
     Delete(Warrant),
     /// Deletes a pod, which this StatefulSet then makes anew.
     ReplacePod {
@@ -169,6 +171,14 @@ impl Change {
     pub fn object(&self) -> Option<&Object> {
         if let Effect::Apply(object, _) = &self.effect {
             Some(object)
+        } else {
+            None
+        }
+    }
+
+    pub fn patching(&self) -> Option<&Patching> {
+        if let Effect::Patch(patching) = &self.effect {
+            Some(patching)
         } else {
             None
         }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use super::graph::{Graph, NodeId};
+use super::patches::Patching;
 use super::{Action, Change, Effect, Plan, UnitPlan, Warrant};
 use crate::argocd::Component;
 use crate::cluster::Discovery;
@@ -19,6 +20,7 @@ pub enum Step<'p> {
     Apply(&'p Change, &'p Object),
     /// Sets these keys of a Secret that is otherwise Argo CD's.
     SetKeys(&'p ObjectId, &'p serde_json::Value),
+    Patch(&'p Patching),
     Hooks(&'p UnitPlan, HookEvent),
     Wait(Check),
     ReplacePod {
@@ -240,6 +242,9 @@ impl<'p> Builder<'p> {
                 waited.push(self.graph.add(name, Step::ReplacePod { pod: &change.id, set }, [after]));
             }
         }
+        for patching in unit.changes.iter().filter_map(Change::patching) {
+            waited.push(self.graph.add(name, Step::Patch(patching), [start]));
+        }
         let webhooks = self.add_tier(unit, Tier::Webhooks, opening, controllers)?;
         let ready = self
             .graph
@@ -340,7 +345,8 @@ impl<'p> Builder<'p> {
     fn link_units(&mut self) -> Result<()> {
         for unit in &self.plan.units {
             let Some(own) = self.stages.get(&unit.id) else { continue };
-            for needed in unit.needs.iter().filter_map(|id| self.stages.get(id)) {
+            let patches = Some(&UnitId::Patches).filter(|id| **id != unit.id);
+            for needed in unit.needs.iter().chain(patches).filter_map(|id| self.stages.get(id)) {
                 self.graph.require(own.start, needed.done)?;
             }
         }

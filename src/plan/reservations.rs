@@ -88,7 +88,7 @@ impl Plan {
             let body = match &change.effect {
                 Effect::Delete(_) => None,
                 Effect::Apply(object, _) => Some(&object.body),
-                Effect::None | Effect::SetKeys(_) | Effect::ReplacePod { .. } => continue,
+                Effect::None | Effect::SetKeys(_) | Effect::Patch(_) | Effect::ReplacePod { .. } => continue,
             };
             let Some(live) = snapshot.whole(&change.id)? else {
                 continue;

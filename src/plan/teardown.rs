@@ -1,11 +1,13 @@
 //! The plan of `down`, and the order in which whole units go.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::consent::clusters::at_risk_without;
 use super::prune::{self, Loss};
-use super::{Action, Change, Effect, Facts, Plan, UnitPlan, Warrant};
+use super::{Action, Change, Effect, Facts, Plan, UnitPlan, Warrant, patches};
 use crate::argocd::{Apps, set_id};
 use crate::error::with_hint;
 use crate::json::Fields;
@@ -52,6 +54,7 @@ pub fn plan(facts: Facts<'_>, dependents: &Dependents) -> Result<Plan> {
         }
         units.push(plan);
     }
+    units.extend(patches::plan(&[], &BTreeSet::new(), facts)?.0);
     Ok(Plan {
         dangers,
         ..Plan::new(facts, facts.previous.clone(), units)

@@ -10,7 +10,7 @@ use super::pipeline::{Against, Output, Progress};
 use super::prepare::{Setting, prepare};
 use super::release::name_generated_hook;
 use super::sections::Sections;
-use super::{ConfiguredRelease, Memory, Object, Occasion, hook};
+use super::{ConfiguredRelease, Memory, Object, Occasion, hook, patches};
 use crate::argocd::{ARGOCD_SECRET, Component, SIGNING_KEY, password};
 use crate::cluster::{Detail, Discovery};
 use crate::config::spec::AppWait;
@@ -24,6 +24,7 @@ use crate::state::{Bootstrap, ChartPin, ReleaseRecord, SeedUse, State, UnitId};
 pub struct Desired {
     /// The releases, Argo CD's last, and then the sections.
     pub units: Vec<DesiredUnit>,
+    pub patches: Vec<patches::Target>,
     /// What the cluster will serve once these are applied.
     pub discovery: Discovery,
     pub warnings: Vec<String>,
@@ -85,6 +86,7 @@ impl Desired {
     ) -> Result<Self> {
         let mut desired = Self {
             units: Vec::new(),
+            patches: patches::all(config, against.memory().map(|_| &discovery))?,
             discovery,
             warnings: Vec::new(),
         };
@@ -222,6 +224,7 @@ impl Desired {
                 wanted.extend(object.checks.iter().map(|check| (check.id.clone(), Detail::Full)));
             }
         }
+        wanted.extend(self.patches.iter().map(|target| (target.id.clone(), Detail::Full)));
         for name in namespaces {
             if !name.is_empty() && !snapshot.has_any_in(name) {
                 wanted.push((ObjectId::namespace(name), Detail::Metadata));

@@ -10,6 +10,7 @@ pub mod hook;
 pub mod ignore;
 mod lint;
 mod object;
+pub mod patches;
 mod pipeline;
 mod prepare;
 mod release;

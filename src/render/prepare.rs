@@ -142,7 +142,7 @@ fn as_text_map(map: &mut Value) {
 }
 
 /// The server stores `stringData` under `data`, so applied as it is, a removed key would never go away.
-fn fold_string_data(secret: &mut Value) {
+pub(super) fn fold_string_data(secret: &mut Value) {
     if let Some(Value::Object(plain)) = json::remove_pointer(secret, "/stringData") {
         let encoded = plain.into_iter().map(|(key, text)| {
             (

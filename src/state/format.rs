@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::secret_location::SecretLocation;
-use super::{Bootstrap, Check, Depth, JobOutcome, Key, Probe, ReleaseId, ReleaseRecord, SeedUse};
+use super::{Bootstrap, Check, Depth, JobOutcome, Key, PatchRecord, Probe, ReleaseId, ReleaseRecord, SeedUse};
 use crate::cluster::Discovery;
 use crate::config::ARGOCD;
 use crate::object::ObjectId;
@@ -26,6 +26,8 @@ pub struct State {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub empty_files: BTreeMap<UnitId, Vec<String>>,
     pub units: BTreeMap<UnitId, Unit>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub patches: Vec<PatchRecord>,
     /// The config's `wait` entries.
     pub waits: Vec<Check>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -66,6 +68,8 @@ pub enum UnitId {
     Manifests,
     Repositories,
     Apps,
+    /// Only a plan has it: what is patched is in no inventory.
+    Patches,
 }
 
 /// Objects that are planned and ordered together.
@@ -135,6 +139,7 @@ impl std::fmt::Display for UnitId {
             Self::Manifests => f.write_str("manifests"),
             Self::Repositories => f.write_str("repositories"),
             Self::Apps => f.write_str("apps"),
+            Self::Patches => f.write_str("patches"),
         }
     }
 }
@@ -172,6 +177,7 @@ impl State {
             overlay: None,
             empty_files: BTreeMap::new(),
             units: BTreeMap::new(),
+            patches: Vec::new(),
             waits: Vec::new(),
             jobs: Vec::new(),
         }
@@ -189,6 +195,10 @@ impl State {
         self.units
             .values_mut()
             .find_map(|unit| unit.position(id).and_then(|index| unit.objects.get_mut(index)))
+    }
+
+    pub fn patch(&self, id: &ObjectId) -> Option<&PatchRecord> {
+        self.patches.iter().find(|record| record.id == *id)
     }
 
     pub fn forget(&mut self, id: &ObjectId) {

@@ -99,6 +99,7 @@ impl StateV1 {
             units,
         } = self;
         let mut state = State {
+            patches: Vec::new(),
             jobs: Vec::new(),
             key,
             cluster_name,

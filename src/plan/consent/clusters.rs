@@ -69,7 +69,7 @@ fn after_write(object: &Object, live: &Value, action: Action) -> Value {
 
 /// Whether a change is to a Secret that registers a cluster, or will.
 pub fn is_affected(change: &Change, snapshot: &Snapshot) -> Result<bool> {
-    if !change.action.writes() || !change.id.is(Kind::Secret) {
+    if !change.action.writes() || !change.id.is(Kind::Secret) || change.patching().is_some() {
         return Ok(false);
     }
     let sides = [

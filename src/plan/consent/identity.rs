@@ -37,7 +37,11 @@ pub fn refuse_unnamed_guest(plan: &Plan, config: &Config) -> Result<()> {
         return Ok(());
     }
     for change in plan.changes() {
-        if change.action == Action::Keep || (change.action == Action::Prune && plan.next.entry(&change.id).is_some()) {
+        let undoes_patch = change.patching().is_some_and(|patching| patching.outcome.is_none());
+        if undoes_patch
+            || change.action == Action::Keep
+            || (change.action == Action::Prune && plan.next.entry(&change.id).is_some())
+        {
             bail!(with_hint(
                 format!(
                     "the bootstrap `default` here has {}, which this config doesn't",

@@ -4,11 +4,13 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::first_few;
+use crate::argocd::clusters::is_cluster_secret;
 use crate::json::Fields;
 use crate::live::Snapshot;
 use crate::object::{Kind, ObjectId};
+use crate::plan::patches::Patching;
 use crate::plan::prune::Loss;
-use crate::plan::{Action, Plan, diff};
+use crate::plan::{Action, Change, Plan, diff};
 use crate::render::Object;
 
 /// A load balancer is made anew, at another address, when one of these changes.
@@ -46,6 +48,16 @@ pub fn dangers(plan: &Plan, snapshot: &Snapshot) -> Result<Vec<String>> {
             && let Some(harm) = harm(object, live, change.action == Action::Adopt)
         {
             dangers.push(format!("{} {harm}", change.id));
+        }
+    }
+    for Patching { before, after, .. } in plan.changes().filter_map(Change::patching) {
+        let id = &after.id;
+        if id.known_kind().is_app() || is_cluster_secret(before) || is_cluster_secret(&after.body) {
+            dangers.push(format!(
+                "{id} is patched, and argoboot can't tell what Argo CD deletes because of that"
+            ));
+        } else if let Some(harm) = harm(after, before, false) {
+            dangers.push(format!("{id} {harm}"));
         }
     }
     Ok(dangers)

@@ -1,0 +1,101 @@
+//! Takes back the fields that a patch added, unless somebody else has come to use them.
+
+use serde_json::{Map, Value, json};
+
+use crate::field_set;
+use crate::json::Fields;
+use crate::object::PATCH_MANAGER;
+use crate::state::PatchRecord;
+use crate::strategic_merge::DIRECTIVE;
+
+/// Who has a claim at one place in the object.
+#[derive(Clone, Copy)]
+struct Claims<'c> {
+    /// With the defaults that our writes brought.
+    ours: &'c Value,
+    others: Option<&'c Value>,
+    /// What the config's patches still touch.
+    kept: Option<&'c Value>,
+    /// A custom resource's patch can't name an item of a list.
+    merges_lists: bool,
+}
+
+/// The patch that removes what `record` added and `kept` doesn't have, if there is any such field.
+pub fn removals(record: &PatchRecord, kept: &Value, live: &Value) -> Option<Value> {
+    let (mut ours, mut others) = (record.touched.clone(), json!({}));
+    for entry in live.items("/metadata/managedFields") {
+        let set = if entry["manager"] == PATCH_MANAGER {
+            &mut ours
+        } else {
+            &mut others
+        };
+        field_set::unite(set, &entry["fieldsV1"]);
+    }
+    let claims = Claims {
+        ours: &ours,
+        others: Some(&others),
+        kept: Some(kept),
+        merges_lists: !record.id.is_custom(),
+    };
+    undo(Some(&record.added), live, claims)
+}
+
+/// What stays of `added` once only `kept` is patched.
+pub fn still_added(added: &Value, kept: &Value) -> Value {
+    let mut set = json!({});
+    for (member, inner) in field_set::children(added) {
+        let Some(kept) = kept.get(member) else { continue };
+        let rest = still_added(inner, kept);
+        if field_set::is_leaf(inner) || !field_set::is_leaf(&rest) {
+            set[member] = rest;
+        }
+    }
+    set
+}
+
+/// With no `added`, this is inside a field that was added, and so all of ours was.
+fn undo(added: Option<&Value>, live: &Value, claims: Claims<'_>) -> Option<Value> {
+    let (mut fields, mut items) = (Map::new(), Vec::new());
+    for (member, below) in field_set::children(added.unwrap_or(claims.ours)) {
+        let Some(part) = field_set::part(live, member) else {
+            continue;
+        };
+        let (key, added_below) = (
+            field_set::item_key(member),
+            added.map(|_| below).filter(|below| !field_set::is_leaf(below)),
+        );
+        let inner = Claims {
+            ours: &claims.ours[member],
+            others: claims.others.and_then(|set| set.get(member)),
+            kept: claims.kept.and_then(|set| set.get(member)),
+            ..claims
+        };
+        let is_others = inner.others.is_some_and(|set| key.is_some() || field_set::is_leaf(set));
+        let removal = if inner.kept.is_some_and(field_set::is_leaf) || (added_below.is_none() && is_others) {
+            None
+        } else if added_below.is_none() && inner.others.is_none() && inner.kept.is_none() {
+            Some(if key.is_some() {
+                json!({DIRECTIVE: "delete"})
+            } else {
+                Value::Null
+            })
+        } else {
+            undo(added_below, part, inner)
+        };
+        match (removal, key, member.strip_prefix("f:")) {
+            (Some(removal), _, Some(field)) => drop(fields.insert(field.into(), removal)),
+            (Some(mut removal), Some(key), _) if claims.merges_lists => {
+                for (field, value) in key.entries("") {
+                    removal[field] = value.clone();
+                }
+                items.push(removal);
+            }
+            _ => {}
+        }
+    }
+    if items.is_empty() {
+        Some(fields.into()).filter(|fields| *fields != json!({}))
+    } else {
+        Some(items.into())
+    }
+}
