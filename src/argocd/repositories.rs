@@ -70,7 +70,8 @@ fn secret(config: &Config, name: &str, repository: &Repository) -> Result<Manife
         }
     }
     let labels = json!({TYPE_LABEL: if repository.prefix { "repo-creds" } else { "repository" }});
-    let metadata = json!({"name": format!("repo-{name}"), "namespace": config.namespace(), "labels": labels});
+    let secret_name = repository.secret_name.clone().unwrap_or_else(|| format!("repo-{name}"));
+    let metadata = json!({"name": secret_name, "namespace": config.namespace(), "labels": labels});
     let data: Map<String, Value> = data
         .into_iter()
         .map(|(key, value)| (key.into(), value.into()))

@@ -54,7 +54,7 @@ pub async fn make_plan(session: &Session, api: &Api, config: &Config, options: &
     let unregistered = survey.unregistered.iter().map(|cluster| cluster.name.clone()).collect();
     let draft = plan::draft(config, desired, survey.facts(), unregistered)?;
     let draft = survey.add_stuck_pods(api, draft).await?;
-    if !draft.writes() {
+    if !draft.writes() && !options.intent.adopts {
         return Ok((draft, survey));
     }
     let surroundings = survey.read_surroundings(api, &draft).await?;

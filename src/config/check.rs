@@ -63,7 +63,13 @@ pub fn settings(config: &Config) -> Result<()> {
         )));
     }
     super::clusters::check(config)?;
-    for name in spec.repositories.keys() {
+    for (name, repository) in &spec.repositories {
+        if let Some(secret_name) = &repository.secret_name {
+            config.at(
+                &["repositories", name, "secret_name"],
+                names::check_dotted(secret_name, 253),
+            )?;
+        }
         config.at(&["repositories", name], names::check_dotted(name, 200))?;
     }
     object_sources(config, &["manifests"], &spec.manifests)?;

@@ -231,6 +231,8 @@ pub struct Repository {
     pub github_app: Option<GithubApp>,
     /// Limits the repository to one AppProject.
     pub project: Option<String>,
+    /// The Secret's name. Default: repo-, and then the key.
+    pub secret_name: Option<String>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]

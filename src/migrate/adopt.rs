@@ -1,19 +1,18 @@
-//! Finds what taking over involves: Helm's releases, and cluster secrets that someone else made. It only reads.
+//! Finds what taking over involves: Helm's releases, and secrets that ours duplicate. It only reads.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 use futures::future::try_join_all;
-use serde_json::Value;
 
+use super::duplicates;
 use super::helm_records::HelmRelease;
-use crate::argocd::TYPE_LABEL;
 use crate::cluster::{Api, Detail};
 use crate::error::with_hint;
 use crate::json::Fields;
-use crate::live::{Snapshot, Syncing, ownership};
-use crate::object::{OWNER_LABEL, ObjectId};
-use crate::plan::{Action, Adoption, Change, Effect, Intent, Plan, Warrant};
+use crate::live::Snapshot;
+use crate::object::ObjectId;
+use crate::plan::{Action, Adoption, Change, Intent, Plan};
 use crate::render::ConfiguredRelease;
 use crate::state::{ReleaseId, UnitId};
 
@@ -39,10 +38,11 @@ pub async fn running_under_helm(
 
 /// The secrets that are replaced are added to the snapshot.
 pub async fn survey(api: &Api, draft: &Plan, snapshot: &mut Snapshot) -> Result<Adoption> {
-    let mut adoption = Adoption {
-        replaced: duplicate_clusters(api, draft, snapshot).await?,
-        ..Adoption::default()
-    };
+    let mut adoption = Adoption::default();
+    for change in duplicates::of_clusters(api, draft, snapshot).await? {
+        adoption.replaced.push((UnitId::Clusters, change));
+    }
+    duplicates::of_repositories(api, draft, snapshot, &mut adoption).await?;
     if draft.intent.adopts {
         let owners = helm_owners(draft, snapshot)?;
         let lists = owners
@@ -118,50 +118,4 @@ fn add_retirement(adoption: &mut Adoption, draft: &Plan, release: HelmRelease) -
     }
     adoption.retired.push(retirement);
     Ok(())
-}
-
-/// Words for a cluster's name and for its server.
-fn identity(secret: &Value) -> Vec<String> {
-    let part = |key: &str| Some(format!("{key} {}", secret.secret_text(key)?.trim_end_matches('/')));
-    ["name", "server"].into_iter().filter_map(part).collect()
-}
-
-/// Argo CD fails on two secrets with one name, and silently picks one of two with the same server.
-async fn duplicate_clusters(api: &Api, draft: &Plan, snapshot: &mut Snapshot) -> Result<Vec<Change>> {
-    let changes = draft.unit(&UnitId::Clusters).map_or(&[][..], |unit| &unit.changes);
-    let ours: BTreeSet<String> = changes
-        .iter()
-        .filter_map(Change::object)
-        .flat_map(|object| identity(&object.body))
-        .collect();
-    let mut replaced = Vec::new();
-    if ours.is_empty() {
-        return Ok(replaced);
-    }
-    let all = ObjectId::secret(&draft.bootstrap.namespace, "");
-    let selector = format!("{TYPE_LABEL}=cluster,{OWNER_LABEL}!={}", draft.bootstrap.name);
-    for secret in api.list(&all, &selector, Detail::Full).await? {
-        let id = all.named(secret.name());
-        let shared = identity(&secret).into_iter().find(|part| ours.contains(part));
-        let Some(shared) = shared.filter(|_| changes.iter().all(|change| change.id != id)) else {
-            continue;
-        };
-        let what = format!("{id} already registers the cluster with the {shared}");
-        let (owner, warrant) = (ownership::describe_owner(&secret), Warrant::for_replaced(&id, &secret));
-        snapshot.set(id.clone(), Detail::Full, Some(secret));
-        snapshot.read_syncers(api).await?;
-        if let Syncing::By(application) = snapshot.syncing(&id)? {
-            let message = format!("{what}, and Argo CD's Application {} syncs it", application.name);
-            bail!(with_hint(message, "remove the cluster from Git or from the config"));
-        }
-        if !draft.intent.adopts {
-            bail!(with_hint(format!("{what} ({owner})"), "--adopt replaces it"));
-        }
-        let change = Change::new(&id, Action::Prune, format!("ours replaces it, with the same {shared}"));
-        replaced.push(Change {
-            effect: Effect::Delete(warrant),
-            ..change
-        });
-    }
-    Ok(replaced)
 }

@@ -2,6 +2,7 @@
 
 pub mod adopt;
 mod detect;
+mod duplicates;
 pub mod helm_records;
 pub mod import;
 pub mod secret_references;

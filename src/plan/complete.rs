@@ -17,8 +17,8 @@ use crate::state::UnitId;
 /// What taking over from other tools adds to a plan.
 #[derive(Default)]
 pub struct Adoption {
-    /// The deletions of other people's cluster secrets.
-    pub replaced: Vec<Change>,
+    /// The deletions of other people's cluster and repository secrets, each with the unit that replaces it.
+    pub replaced: Vec<(UnitId, Change)>,
     pub retired: Vec<Retirement>,
     pub declared: BTreeMap<ObjectId, Value>,
     pub notes: Vec<String>,
@@ -95,8 +95,10 @@ impl Plan {
             declared,
             mut notes,
         } = std::mem::take(&mut surroundings.adoption);
-        if let Some(clusters) = self.units.iter_mut().find(|unit| unit.id == UnitId::Clusters) {
-            clusters.changes.extend(replaced);
+        for (id, change) in replaced {
+            if let Some(unit) = self.units.iter_mut().find(|unit| unit.id == id) {
+                unit.changes.push(change);
+            }
         }
         self.keep_ceded_values(facts.snapshot, surroundings.autoscalers.as_deref())?;
         self.successions = self.find_successions(facts.snapshot)?;
