@@ -59,6 +59,28 @@ pub fn read_state(file: Option<&Path>) -> Result<Option<Value>> {
         .with_context(|| format!("{} is not a Terraform state", path.display()))
 }
 
+/// Helm's own records don't have it.
+pub fn chart_repository<'s>(state: &'s Value, namespace: &str, release: &str) -> Option<&'s str> {
+    for resource in state
+        .items("/resources")
+        .iter()
+        .filter(|resource| resource["type"] == "helm_release")
+    {
+        for attributes in resource
+            .items("/instances")
+            .iter()
+            .map(|instance| &instance["attributes"])
+        {
+            if attributes["name"] == release && attributes["namespace"] == namespace {
+                let of_chart = attributes.text("/chart").strip_suffix("/argo-cd");
+                let mut candidates = [attributes["repository"].as_str(), of_chart].into_iter().flatten();
+                return candidates.find(|url| url.contains("://"));
+            }
+        }
+    }
+    None
+}
+
 /// Each text that the state marks as sensitive.
 pub fn sensitive_values(state: &Value) -> Vec<String> {
     let mut marked: Vec<&Value> = Vec::new();

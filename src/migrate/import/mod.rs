@@ -1,19 +1,23 @@
 //! `init --from-cluster`: a config that describes a live install, so that adopting it changes nothing.
 
+mod clusters;
+mod objects;
+mod repositories;
+
 use std::path::Path;
 
 use anyhow::{Result, bail};
 use serde_json::{Map, Value, json};
 
-use crate::argocd::{Apps, Home, IN_CLUSTER, TYPE_LABEL};
+use crate::argocd::{Apps, Home, TYPE_LABEL};
 use crate::cluster::{Api, Detail};
 use crate::error::with_hint;
-use crate::json::{Fields, map_at, without_zeros};
-use crate::live::ownership::{is_installer, main_entries};
+use crate::json::{Fields, map_at};
+use crate::live::ownership::{describe_owner, is_installer, main_entries};
 use crate::migrate::helm_records::HelmRelease;
 use crate::migrate::secret_references::{References, as_template, to_file};
 use crate::migrate::terraform;
-use crate::object::{OWNER_LABEL, ObjectId};
+use crate::object::{Kind, OWNER_LABEL, ObjectId};
 use crate::yaml::{self, Dialect};
 
 pub struct Imported {
@@ -65,9 +69,11 @@ pub async fn run(
         Some(state) => importer.references.detector.sensitive = terraform::sensitive_values(state),
         None => importer.ask_for_terraform_state().await?,
     }
-    importer.release().await?;
+    importer.release(terraform_state.as_ref()).await?;
+    importer.repositories().await?;
     importer.clusters().await?;
     importer.apps().await?;
+    importer.name_the_rest().await?;
     let Importer {
         mut config,
         files,
@@ -92,11 +98,16 @@ pub async fn run(
                     templates(inner);
                 }
             }
+            Value::Array(items) => {
+                for inner in items {
+                    templates(inner);
+                }
+            }
             _ => {}
         }
     }
     templates(&mut config);
-    let sections = ["secrets", "cluster", "argocd", "clusters", "apps"]
+    let sections = ["secrets", "cluster", "argocd", "repositories", "clusters", "apps"]
         .into_iter()
         .filter(|key| !config[key].is_null());
     let sections: Vec<String> = sections
@@ -116,6 +127,7 @@ fn own_keys(object: &Value, pointer: &str) -> Map<String, Value> {
             "meta.helm.sh/",
             "kubectl.kubernetes.io/",
             "argocd.argoproj.io/refresh",
+            "argocd.argoproj.io/tracking-id",
             "notified.notifications",
         ]
         .iter()
@@ -144,7 +156,7 @@ impl Importer<'_> {
         Ok(())
     }
 
-    async fn release(&mut self) -> Result<()> {
+    async fn release(&mut self, terraform_state: Option<&Value>) -> Result<()> {
         let releases = HelmRelease::list(self.api, self.namespace, None).await?;
         let mut found = releases
             .iter()
@@ -166,9 +178,26 @@ impl Importer<'_> {
                 self.files.push((path, text));
             }
             revision.chart.metadata.text("/version").to_owned()
+        } else if let Some(version) = self.release_from_labels().await? {
+            version
         } else {
-            self.release_from_labels().await?
+            return self.plain_install().await;
         };
+        match terraform_state.and_then(|state| terraform::chart_repository(state, self.namespace, &self.release)) {
+            Some(repository) => {
+                let mut settings = json!({"repository": repository});
+                self.references.replace(&mut settings, "Terraform's helm_release");
+                self.config["argocd"]["repository"] = settings["repository"].take();
+            }
+            None => self.notes.push(
+                "the chart's repository is unknown, as the cluster has no record of it: if it isn't Argo CD's own, set `argocd.repository`".into(),
+            ),
+        }
+        for other in releases.iter().filter(|other| other.name != self.release) {
+            self.notes.push(format!(
+                "the Helm release {other} is left out: add it under `charts` if Argo CD needs it"
+            ));
+        }
         let settings = [
             ("version", version.as_str()),
             ("release", &self.release),
@@ -178,8 +207,8 @@ impl Importer<'_> {
         Ok(())
     }
 
-    /// For the output of `helm template`, which leaves no record. Returns the chart's version.
-    async fn release_from_labels(&mut self) -> Result<String> {
+    /// For the output of `helm template`, which leaves no record. Returns the chart's version, if there was one.
+    async fn release_from_labels(&mut self) -> Result<Option<String>> {
         let id = ObjectId::new("v1", "ConfigMap", self.namespace, "argocd-cm");
         let settings = self.api.get(&id, Detail::Metadata).await?;
         let Some(settings) = settings else {
@@ -192,105 +221,44 @@ impl Importer<'_> {
             .label("helm.sh/chart")
             .and_then(|chart| chart.strip_prefix("argo-cd-"));
         let Some((version, release)) = version.zip(settings.label("app.kubernetes.io/instance")) else {
-            bail!(with_hint(
-                "this Argo CD wasn't installed from the argo-cd chart",
-                "use `argocd.install: false`, and list its manifests under `manifests`"
-            ));
+            return Ok(None);
         };
         self.release = release.into();
         self.notes.push(
             "Helm has no record of this install, so its values are unknown: add them under `argocd.values`".into(),
         );
-        Ok(version.into())
+        Ok(Some(version.into()))
     }
 
-    /// What an installer made apart from the release, and that nothing else generates or syncs.
-    async fn standalone(&self, all: &ObjectId, selector: &str) -> Result<Vec<Value>> {
-        let mut objects = self.api.list(all, selector, Detail::Full).await?;
-        objects.retain(|object| {
-            main_entries(object).any(|entry| is_installer(entry.text("/manager")))
-                && object.annotation("meta.helm.sh/release-name") != Some(&self.release)
-                && object.items("/metadata/ownerReferences").is_empty()
-                && self.apps.syncer(&all.named(object.name()), object).is_none()
-        });
-        Ok(objects)
-    }
-
-    async fn clusters(&mut self) -> Result<()> {
-        for secret in self
-            .standalone(
-                &ObjectId::all("v1", "Secret", self.namespace),
-                &format!("{TYPE_LABEL}=cluster"),
-            )
-            .await?
-        {
-            let [name, server, settings] =
-                ["name", "server", "config"].map(|key| secret.secret_text(key).unwrap_or_default());
-            let settings: Value = serde_json::from_str(&settings).unwrap_or_default();
-            let is_hub = server.trim_end_matches('/') == IN_CLUSTER;
-            let has_other_keys = secret
-                .entries("/data")
-                .any(|(key, _)| !["name", "server", "config"].contains(&key.as_str()));
-            let is_expressible = !has_other_keys && crate::config::names::check_dotted(&name, 63).is_ok();
-            let cluster = match (is_expressible, is_hub) {
-                (false, _) => None,
-                (true, true) => Some(json!({"name": name})),
-                (true, false) => self.access(&secret, &settings, &server),
-            };
-            let Some(mut cluster) = cluster else {
-                self.notes.push(format!(
-                    "the cluster secret {} has settings that the config can't express, so it is left out",
-                    secret.name()
-                ));
+    /// The objects apart from the release, less those that something generates or syncs. Such a Secret is named, since
+    /// a new cluster needs it before Argo CD can sync anything.
+    async fn standalone(&mut self, all: &ObjectId, selector: &str) -> Result<Vec<Value>> {
+        let mut found = Vec::new();
+        for object in self.api.list(all, selector, Detail::Full).await? {
+            let id = all.named(object.name());
+            if object.annotation("meta.helm.sh/release-name") == Some(&self.release) {
                 continue;
-            };
-            let environment = secret.label("environment").unwrap_or("dev");
-            cluster["environment"] = environment.into();
-            let implied = json!({"cluster_name": name, "environment": environment, "enable_argocd": "true"});
-            for (section, pointer) in [("addons", "/metadata/labels"), ("metadata", "/metadata/annotations")] {
-                let mut keys = own_keys(&secret, pointer);
-                keys.retain(|key, value| implied[key] != *value || (section == "metadata" && key == "enable_argocd"));
-                if !keys.is_empty() {
-                    cluster[section] = keys.into();
+            }
+            let keeper = match (
+                object.items("/metadata/ownerReferences").first(),
+                self.apps.syncer(&id, &object),
+            ) {
+                (Some(owner), _) => format!("the {} {} makes it", owner.text("/kind"), owner.text("/name")),
+                (None, Some(application)) => format!("the Application {} syncs it", application.name),
+                (None, None) => {
+                    found.push(object);
+                    continue;
                 }
+            };
+            if id.is(Kind::Secret) {
+                self.leave_out(&id, &keeper);
             }
-            if let Some(annotations) = cluster.get_mut("metadata") {
-                self.references
-                    .replace(annotations, &format!("the annotations of the Secret {}", secret.name()));
-            }
-            *if is_hub {
-                &mut self.config["cluster"]
-            } else {
-                &mut self.config["clusters"][name]
-            } = cluster;
         }
-        Ok(())
+        Ok(found)
     }
 
-    fn access(&mut self, secret: &Value, settings: &Value, server: &str) -> Option<Value> {
-        let tls = &settings["tlsClientConfig"];
-        let is_known =
-            |(key, _): (&String, &Value)| ["tlsClientConfig", "awsAuthConfig", "bearerToken"].contains(&key.as_str());
-        let has_unknown_keys = !without_zeros(settings).entries("").all(is_known);
-        if has_unknown_keys || tls["insecure"] == true || !tls.text("/serverName").is_empty() {
-            return None;
-        }
-        let mut reference = |pointer: &str, label: &str| {
-            let place = format!(
-                "{} in the `config` of the Secret {}",
-                pointer[1..].replace('/', "."),
-                secret.name()
-            );
-            (!settings.text(pointer).is_empty())
-                .then(|| self.references.add(&format!("{} {label}", secret.name()), &place))
-        };
-        let aws = &settings["awsAuthConfig"];
-        Some(without_zeros(&json!({
-            "server": server, "ca": tls["caData"], "client_cert": tls["certData"],
-            "eks": {"name": aws["clusterName"], "role_arn": aws["roleARN"]},
-            "token": reference("/bearerToken", "token"),
-            "client_key": reference("/tlsClientConfig/keyData", "key"),
-        })))
+    fn leave_out(&mut self, id: &ObjectId, reason: &str) {
+        self.notes.push(format!("{id} is left out: {reason}"));
     }
 
     async fn apps(&mut self) -> Result<()> {
@@ -299,6 +267,13 @@ impl Importer<'_> {
             .map(|kind| ObjectId::all("argoproj.io/v1alpha1", kind, self.namespace))
         {
             for app in self.standalone(&all, "").await? {
+                if !main_entries(&app).any(|entry| is_installer(entry.text("/manager"))) {
+                    // Argo CD makes that project by itself.
+                    if !all.is(Kind::AppProject) || app.name() != "default" {
+                        self.leave_out(&all.named(app.name()), &describe_owner(&app));
+                    }
+                    continue;
+                }
                 let finalizers = app
                     .items("/metadata/finalizers")
                     .iter()
