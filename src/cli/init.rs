@@ -5,26 +5,22 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{Context, Exit, Reply};
+use super::{Context, Exit, Reply, starter};
 use crate::config::ARGOCD;
 use crate::error::with_hint;
-use crate::migrate::import::{self, Imported};
+use crate::migrate::import;
 use crate::ui::Output;
-
-const CONFIG: &str = include_str!("../../bootstrap/argoboot.yaml");
-const ROOT_APP: &str = include_str!("../../bootstrap/addons.yaml");
-const VALUES: &str = include_str!("../../templates/values.yaml.tera");
-/// The starter config's stand-in for the repository, on lines that `--repo` switches on.
-const EXAMPLE_REPO: &str = "https://github.com/example/addons.git";
-const REPO_LINES: [&str; 2] = ["addons_repo_url:", "apps:"];
 
 #[derive(clap::Args)]
 pub struct Flags {
     /// The Git repository that the root ApplicationSet deploys from
     #[arg(long, value_name = "URL", conflicts_with = "from_cluster")]
     repo: Option<String>,
+    /// Write an Application by which Argo CD manages itself, and install from that
+    #[arg(long, conflicts_with = "from_cluster")]
+    self_managed: bool,
     /// Describe the Argo CD that is running, for `up --adopt`
     #[arg(long)]
     from_cluster: bool,
@@ -37,6 +33,7 @@ pub struct Flags {
 }
 
 pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
+    let folder = context.path().parent().unwrap_or(Path::new(""));
     let (imported, next) = if flags.from_cluster {
         let session = context.session(None, &context.progress, Duration::from_secs(120), false);
         let read = async {
@@ -49,10 +46,11 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
             .await
         };
         (session.in_time(read).await?, "argoboot plan --adopt")
+    } else if flags.self_managed {
+        (starter::self_managed(flags.repo.as_deref(), folder)?, "argoboot up")
     } else {
-        (starter(flags.repo.as_deref())?, "argoboot up")
+        (starter::plain(flags.repo.as_deref())?, "argoboot up")
     };
-    let folder = context.path().parent().unwrap_or(Path::new(""));
     let others = imported.files.into_iter().map(|(path, text)| (folder.join(path), text));
     let files: Vec<(PathBuf, String)> = std::iter::once((context.path().into(), imported.config))
         .chain(others)
@@ -86,36 +84,4 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
 fn create(path: &Path, text: &str) -> std::io::Result<()> {
     path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
     std::fs::File::create_new(path)?.write_all(text.as_bytes())
-}
-
-fn starter(repo: Option<&str>) -> Result<Imported> {
-    let mut config = CONFIG.to_owned();
-    if let Some(repo) = repo {
-        let has_password = url::Url::parse(repo).is_ok_and(|url| url.password().is_some());
-        ensure!(
-            !has_password,
-            with_hint(
-                "--repo holds a password",
-                "leave it out, and add the login under `repositories`"
-            )
-        );
-        ensure!(
-            repo.contains(':') && !repo.contains(char::is_whitespace),
-            "--repo takes a Git URL, such as {EXAMPLE_REPO}"
-        );
-        config = REPO_LINES
-            .iter()
-            .fold(config, |config, line| config.replace(&format!("# {line}"), line));
-        config = config.replace(
-            EXAMPLE_REPO,
-            &Value::from(crate::migrate::as_template(repo)).to_string(),
-        );
-    }
-    let files = [("values.yaml.tera", VALUES), ("bootstrap/addons.yaml", ROOT_APP)]
-        .map(|(path, text)| (path.into(), text.into()));
-    Ok(Imported {
-        config,
-        files: files.into(),
-        notes: Vec::new(),
-    })
 }

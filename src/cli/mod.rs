@@ -8,6 +8,7 @@ mod init;
 mod password;
 mod plan;
 mod render;
+mod starter;
 mod status;
 mod up;
 
