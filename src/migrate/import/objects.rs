@@ -45,6 +45,10 @@ fn declared_fields(live: &Value) -> Value {
             field_set::unite(&mut fields, &entry["fieldsV1"]);
         }
     }
+    // An apply holds a Secret's keys under the name that it wrote them with.
+    if let Some(keys) = field_set::remove(&mut fields, &["f:stringData".into()]) {
+        field_set::insert(&mut fields, &["f:data".into()], &keys);
+    }
     fields
 }
 
