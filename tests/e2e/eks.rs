@@ -127,3 +127,49 @@ fn a_wait_outlasts_its_token() {
         .says("can't describe the EKS cluster absent")
         .says("ResourceNotFound");
 }
+
+#[test]
+fn the_argocd_that_aws_runs_gets_its_clusters_by_arn() {
+    let aws = Aws::start();
+    aws.create_cluster("blue");
+    aws.cli("ssm put-parameter --name /prod/git --type SecureString --value canary-ssm");
+    let arn = |name: &str| format!("arn:aws:eks:eu-west-1:123456789012:cluster/{name}");
+    let project = aws.project(&format!(
+        "secrets: {{git: {{aws_ssm: /prod/git}}}}
+cluster: {{name: in-cluster, eks: {{name: prod, region: eu-west-1}}}}
+argocd: {{eks_capability: true}}
+repositories: {{git: {{url: 'https://git.invalid/a.git', username: bot, password: '{{{{ secrets.git }}}}'}}}}
+clusters: {{blue: {{eks: {{name: blue}}, project: team}}, far: {{server: '{}'}}}}",
+        arn("far")
+    ));
+    project.run("up -v").exits(0).never_says("canary");
+    for (name, cluster, in_project) in [
+        ("in-cluster", "prod", "default"),
+        ("blue", "blue", "team"),
+        ("far", "far", "default"),
+    ] {
+        let secret = aws.cluster.get(&format!("secrets/argocd/{name}"));
+        assert_eq!(
+            [decoded(&secret, "server"), decoded(&secret, "project")],
+            [arn(cluster), in_project.into()]
+        );
+        assert_eq!(secret["data"]["config"], Value::Null);
+    }
+    assert_eq!(
+        decoded(&aws.cluster.get("secrets/argocd/repo-git"), "password"),
+        "canary-ssm"
+    );
+    assert_eq!(aws.cluster.find("configmaps/argocd/argocd-cm"), None);
+    crate::convergence::assert_settled(&aws.cluster, &project);
+
+    project
+        .edit("argoboot.yaml", &arn("far"), "https://far.invalid")
+        .run("up")
+        .exits(1)
+        .says("goes by its ARN");
+    project
+        .edit("argoboot.yaml", "/prod/git", "/prod/absent")
+        .run("up")
+        .exits(1)
+        .says("/prod/absent");
+}

@@ -1,8 +1,8 @@
 //! What `init --from-cluster` writes.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::testbed::{ChartRepository, Cluster, Project, corpus_chart, gitops_bridge};
+use crate::testbed::{ChartRepository, Cluster, Project, gitops_bridge};
 
 /// Each secret has `canary` in it, and is set again from the variable that `init` names.
 const VALUES: &str = r#"
@@ -51,6 +51,7 @@ fn no_secret_is_written_wherever_it_stands() {
     let state = terraform.path("terraform.tfstate");
     let written = project.run(&format!("init --from-cluster --tf-state {}", state.display()));
     let said = written.exits(0).never_says("canary").says("configs.cm.banner").stdout;
+    assert!(project.read("argoboot.yaml").contains(&repository.url));
     let values = project.read("values.yaml.tera");
     assert!(!values.contains("canary"), "{values}");
     assert_eq!(
@@ -80,13 +81,95 @@ fn no_secret_is_written_wherever_it_stands() {
         );
         project.set(&format!("ARGOBOOT_{variable}"), value);
     }
-    project.edit(
-        "argoboot.yaml",
-        "version: 9.4.3",
-        &format!("chart: {}", corpus_chart("argo-cd-9.4.3")),
-    );
     let plan = project.run("plan --adopt -o json").exits(0).json();
     for object in plan["objects"].as_array().unwrap() {
         assert_eq!(object["fields"], json!([]), "{object}");
     }
+}
+
+#[test]
+fn repositories_and_clusters_are_imported_and_the_rest_is_named() {
+    let cluster = Cluster::start();
+    cluster.create("namespaces", json!({"metadata": {"name": "argocd"}}));
+    let chart_labels = json!({"helm.sh/chart": "argo-cd-9.4.3", "app.kubernetes.io/instance": "argocd"});
+    cluster.create(
+        "configmaps/argocd",
+        json!({"metadata": {"name": "argocd-cm", "labels": chart_labels}}),
+    );
+    let add = |name: &str, kind: &str, manager: &str, data: Value| {
+        let metadata = json!({"name": name, "labels": {"argocd.argoproj.io/secret-type": kind}});
+        cluster
+            .try_create(
+                "secrets/argocd",
+                manager,
+                &json!({"metadata": metadata, "stringData": data}),
+            )
+            .unwrap();
+    };
+    let login = json!({"name": "addons", "type": "git", "url": "https://git.invalid/a.git", "username": "bot", "password": "canary-git"});
+    add("git-addons", "repository", "argocd-server", login.clone());
+    add(
+        "org",
+        "repo-creds",
+        "HashiCorp",
+        json!({"type": "helm", "url": "registry.invalid", "enableOCI": "true"}),
+    );
+    add(
+        "odd",
+        "repository",
+        "kubectl",
+        json!({"url": "https://odd.invalid/a.git", "insecure": "true"}),
+    );
+    let exec =
+        json!({"command": "argocd-k8s-auth", "args": ["gcp"], "apiVersion": "client.authentication.k8s.io/v1beta1"});
+    let config = json!({"execProviderConfig": exec, "proxyUrl": "http://proxy.invalid:3128", "tlsClientConfig": {"insecure": false}});
+    let gke = json!({
+        "name": "gke", "server": "https://gke.invalid", "config": config.to_string(),
+        "project": "team", "namespaces": "a,b", "clusterResources": "true", "shard": "0",
+    });
+    add("gke", "cluster", "kubectl", gke);
+    cluster
+        .try_create(
+            "secrets/argocd",
+            "kubectl-create",
+            &json!({"metadata": {"name": "sso"}, "stringData": {"a": "canary"}}),
+        )
+        .unwrap();
+
+    let mut project = Project::on(&cluster, "");
+    project
+        .run("init --from-cluster")
+        .exits(0)
+        .says("the chart's repository is unknown")
+        .says("argocd/odd is left out: the config has no key for its `insecure`")
+        .says("argocd/sso is left out")
+        .never_says("canary");
+    assert!(!project.read("argoboot.yaml").contains("canary"));
+    project
+        .set("ARGOBOOT_GIT_ADDONS_PASSWORD", "canary-git")
+        .edit("argoboot.yaml", "version: 9.4.3", "install: false");
+    let data =
+        || ["git-addons", "org", "gke"].map(|name| cluster.get(&format!("secrets/argocd/{name}"))["data"].take());
+    let before = data();
+    project.run("up --adopt").exits(0).says("3 adopted");
+    assert_eq!(data(), before);
+
+    let mut twin = login;
+    twin["url"] = "https://git.invalid/A".into();
+    add("twin", "repository", "kubectl", twin.clone());
+    twin["project"] = "other".into();
+    add("of-project", "repository", "kubectl", twin);
+    project
+        .set("ARGOBOOT_GIT_ADDONS_PASSWORD", "canary-new")
+        .up()
+        .says("argocd/twin has the same URL");
+    assert_eq!(
+        cluster
+            .audit
+            .changed_during(|| drop(project.run("up --adopt").exits(0))),
+        ["secrets/argocd/twin"]
+    );
+    cluster
+        .audit
+        .assert_no_writes(|| drop(project.run("up --adopt").exits(0)));
 }

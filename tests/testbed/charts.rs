@@ -26,7 +26,9 @@ pub fn fixture(name: &str) -> String {
 
 pub fn pack(folder: impl AsRef<Path>) -> Vec<u8> {
     let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
-    archive.append_dir_all("chart", folder).unwrap();
+    // Argo CD looks for the folder that has the chart's name.
+    let name = folder.as_ref().file_name().unwrap();
+    archive.append_dir_all(name, &folder).unwrap();
     archive.into_inner().unwrap().finish().unwrap()
 }
 

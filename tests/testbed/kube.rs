@@ -26,11 +26,19 @@ pub fn path(object: &str) -> String {
         "orders" | "challenges" => "apis/acme.cert-manager.io/v1",
         "customresourcedefinitions" => "apis/apiextensions.k8s.io/v1",
         "apiservices" => "apis/apiregistration.k8s.io/v1",
+        "storageclasses" => "apis/storage.k8s.io/v1",
         "widgets" => "apis/example.com/v1",
         _ if plural.ends_with("webhookconfigurations") => "apis/admissionregistration.k8s.io/v1",
         _ => "api/v1",
     };
-    let is_global = ["namespaces", "nodes", "customresourcedefinitions", "apiservices"].contains(&plural)
+    let is_global = [
+        "namespaces",
+        "nodes",
+        "storageclasses",
+        "customresourcedefinitions",
+        "apiservices",
+    ]
+    .contains(&plural)
         || plural.starts_with("cluster")
         || plural.contains("webhook");
     match rest.split_once('/').unwrap_or((rest, "")) {
