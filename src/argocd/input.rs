@@ -35,7 +35,7 @@ pub struct Registration {
 }
 
 /// As Argo CD matches URLs, and less the scheme that a registry may be given with.
-pub fn normalise(url: &str) -> String {
+fn normalise(url: &str) -> String {
     url.trim()
         .trim_start_matches("oci://")
         .trim_end_matches('/')

@@ -19,7 +19,7 @@ pub use application_set::ApplicationSet;
 pub use apps::{Apps, Home, workloads};
 pub use component::Component;
 pub use hand_over::{SYNC_MANAGER, TRACKING_ANNOTATION, marked_by};
-pub use input::{Input, Registration, normalise as normalise_url};
+pub use input::{Input, Registration};
 pub use metadata::{Metadata, REFRESH_MANAGER};
 
 use crate::object::ObjectId;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 use serde_json::Value;
 
-use crate::argocd::{TYPE_LABEL, normalise_url};
+use crate::argocd::TYPE_LABEL;
 use crate::cluster::{Api, Detail};
 use crate::error::with_hint;
 use crate::json::Fields;
@@ -60,12 +60,12 @@ pub async fn of_clusters(api: &Api, draft: &Plan, snapshot: &mut Snapshot) -> Re
     Ok(replaced)
 }
 
-/// What Argo CD chooses a repository's secret by.
+/// What Argo CD chooses a repository's secret by. To it, a scheme or a final slash makes another URL.
 fn repository_identity(secret: &Value) -> Option<(String, String, String)> {
     let (kind, url) = (secret.label(TYPE_LABEL)?, secret.secret_text("url")?);
     Some((
         kind.into(),
-        normalise_url(&url),
+        url.trim().to_lowercase().trim_end_matches(".git").into(),
         secret.secret_text("project").unwrap_or_default(),
     ))
 }

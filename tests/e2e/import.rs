@@ -157,6 +157,12 @@ fn repositories_and_clusters_are_imported_and_the_rest_is_named() {
     let mut twin = login;
     twin["url"] = "https://git.invalid/A".into();
     add("twin", "repository", "kubectl", twin.clone());
+    add(
+        "other-scheme",
+        "repo-creds",
+        "kubectl",
+        json!({"type": "oci", "url": "oci://registry.invalid"}),
+    );
     twin["project"] = "other".into();
     add("of-project", "repository", "kubectl", twin);
     project

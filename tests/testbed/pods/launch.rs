@@ -229,7 +229,8 @@ fn redis_arguments(given: &[String], ports: &[Port]) -> Vec<String> {
 
 fn host_variables(pod: &Value, folder: &Path) -> Vec<(String, String)> {
     let inside = |name: &str| folder.join(name).display().to_string();
-    let programs = ["argocd", "helm3", "kustomize", "git"].map(|program| tools::path(program).parent().unwrap().to_owned());
+    let programs =
+        ["argocd", "helm3", "kustomize", "git"].map(|program| tools::path(program).parent().unwrap().to_owned());
     let mut variables = vec![
         (
             "PATH".into(),
