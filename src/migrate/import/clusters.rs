@@ -67,7 +67,15 @@ impl Importer<'_> {
                 self.leave_out(&id, "its cluster's name can't be a Secret's");
                 continue;
             }
-            if server.trim_end_matches('/') == IN_CLUSTER {
+            let is_hub = server.trim_end_matches('/') == IN_CLUSTER;
+            let taken = if is_hub {
+                &self.config["cluster"]
+            } else {
+                &self.config["clusters"][&name]
+            };
+            if !taken.is_null() {
+                self.leave_out(&id, "another secret registers the same cluster");
+            } else if is_hub {
                 self.config["cluster"] = self.described(json!({"name": name}), &secret, &settings);
             } else {
                 let access = self.access(&secret, &settings, &server);

@@ -41,12 +41,15 @@ impl Importer<'_> {
                 continue;
             }
             // The key is the repository's name in Argo CD, by which a chart's dependencies can refer to it.
+            let own_names = [secret.secret_text("name").unwrap_or_default(), secret.name().into()];
+            let numbered = (2..).map(|number| format!("repository-{number}"));
             let is_usable =
                 |name: &String| names::check_dotted(name, 200).is_ok() && self.config["repositories"][name].is_null();
-            let key = secret
-                .secret_text("name")
-                .filter(is_usable)
-                .unwrap_or_else(|| secret.name().into());
+            let key = own_names
+                .into_iter()
+                .chain(numbered)
+                .find(is_usable)
+                .unwrap_or_default();
             self.config["repositories"][key] = self.repository(&secret);
         }
         Ok(())
