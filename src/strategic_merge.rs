@@ -9,6 +9,8 @@ use crate::field_set;
 use crate::json::{Fields, map_at, visit_scalars};
 
 pub const DIRECTIVE: &str = "$patch";
+/// These are part of an item's key in `managedFields`, and not in a strategic merge.
+const IGNORED_KEYS: [&str; 2] = ["protocol", "whenUnsatisfiable"];
 
 pub fn has_directive(patch: &Value) -> bool {
     let mut is_found = false;
@@ -38,7 +40,17 @@ fn parts<'p>(patch: &'p Value, held: &Value) -> Vec<(String, &'p Value)> {
             let default = if field == "protocol" { "TCP".into() } else { Value::Null };
             key.insert(field.clone(), item.get(field).cloned().unwrap_or(default));
         }
-        let known = field_set::of_item(held, item).map(|(member, _)| member.clone());
+        let is_same = |member: &&String| {
+            field_set::item_key(member).is_some_and(|other| {
+                other
+                    .entries("")
+                    .all(|(field, value)| IGNORED_KEYS.contains(&field.as_str()) || item[field] == *value)
+            })
+        };
+        let known = field_set::children(held)
+            .map(|(member, _)| member)
+            .find(is_same)
+            .cloned();
         parts.push((known.unwrap_or_else(|| format!("k:{}", Value::from(key))), item));
     }
     parts

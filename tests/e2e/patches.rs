@@ -13,7 +13,8 @@ const IS_DEFAULT: &str = "storageclass.kubernetes.io/is-default-class";
 fn like_eks() -> Cluster {
     let cluster = Cluster::start();
     let env = json!([{"name": "KEPT", "value": "eks"}, {"name": "CHANGED", "value": "eks"}, {"name": "GONE", "value": "eks"}]);
-    let pod = json!({"nodeSelector": {"os": "linux"}, "containers": [{"name": "dns", "image": "registry.invalid/dns", "env": env}]});
+    let spread = json!([{"topologyKey": "zone", "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}]);
+    let pod = json!({"nodeSelector": {"os": "linux"}, "topologySpreadConstraints": spread, "containers": [{"name": "dns", "image": "registry.invalid/dns", "env": env}]});
     let template = json!({"metadata": {"labels": {"app": "dns"}}, "spec": pod});
     let spec = json!({"replicas": 0, "selector": {"matchLabels": {"app": "dns"}}, "template": template});
     let class = json!({"metadata": {"name": "gp2", "annotations": {IS_DEFAULT: "true"}}, "provisioner": "kubernetes.io/aws-ebs"});
@@ -68,7 +69,10 @@ fn a_patch_is_kept_in_place_and_takes_back_only_what_it_added() {
         {"name": "CHANGED", "value": "ours"}, {"name": "GONE", "$patch": "delete"}, {"name": "ADDED", "value": "{{ secrets.token }}"},
     ]);
     let container = json!({"name": "dns", "env": variables, "livenessProbe": {"httpGet": {"port": 8080}}});
-    let first = on_dns(json!({"nodeSelector": {"pool": "system"}, "containers": [container]}));
+    let spread = json!([{"topologyKey": "zone", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}]);
+    let first = on_dns(
+        json!({"nodeSelector": {"pool": "system"}, "topologySpreadConstraints": spread, "containers": [container]}),
+    );
     let second =
         on_dns(json!({"tolerations": [{"operator": "Exists"}], "volumes": [{"name": "ours", "emptyDir": {}}]}));
     configure(&project, &[class.clone(), first.clone(), second]);
@@ -119,6 +123,7 @@ fn a_patch_is_kept_in_place_and_takes_back_only_what_it_added() {
     configure(&project, &[]).up();
     assert_eq!(env(&cluster), ["CHANGED=ours", "KEPT=eks"]);
     assert_eq!(pod(&cluster)["nodeSelector"], json!({"os": "linux"}));
+    assert_eq!(pod(&cluster)["topologySpreadConstraints"], spread);
     assert_eq!(pod(&cluster)["containers"][0]["livenessProbe"], Value::Null);
     assert_eq!(
         cluster.get(CLASS)["metadata"]["annotations"],
