@@ -9,6 +9,10 @@ use crate::json::Fields;
 pub const MANAGER: &str = "argoboot";
 /// The field manager of the top-level `patches`.
 pub const PATCH_MANAGER: &str = "argoboot-patch";
+/// Each ends in `.k8s.io`, as the groups of some CRDs do too.
+const BUILT_IN_GROUPS: &str = "admissionregistration apiextensions apiregistration authentication authorization \
+    certificates coordination discovery events flowcontrol.apiserver internal.apiserver metrics networking node \
+    rbac.authorization resource scheduling storage storagemigration";
 /// Holds the bootstrap's name on each object that it owns.
 pub const OWNER_LABEL: &str = "argoboot/bootstrap";
 /// Holds the name given with `-e`, so that it outlives a lost state.
@@ -138,7 +142,8 @@ impl ObjectId {
     /// Whether a CRD serves it, as far as its group tells.
     pub fn is_custom(&self) -> bool {
         let group = self.group();
-        group.contains('.') && (!group.ends_with(".k8s.io") || group.starts_with("gateway."))
+        let is_built_in = |name: &str| BUILT_IN_GROUPS.split_whitespace().any(|known| known == name);
+        group.contains('.') && !group.strip_suffix(".k8s.io").is_some_and(is_built_in)
     }
 
     fn key(&self) -> (&str, &str, &str, &str) {
