@@ -106,9 +106,13 @@ fn an_umbrella_chart_is_read_from_the_checkout() {
         ("u/Chart.yaml", chart.as_str()),
         ("u/values.yaml", "c: {a: umbrella}\n"),
         ("u/crds/skipped.yaml", &crd),
+        (
+            "u/.argocd-source.yaml",
+            "helm: {valuesObject: {c: {a: null, d: override}}}",
+        ),
         ("shared.yaml", "c: {b: shared}\n"),
     ];
-    let helm = json!({"valueFiles": ["../shared.yaml"], "values": "c: {c: inline}", "skipCrds": true});
+    let helm = json!({"valueFiles": ["../shared.yaml"], "valuesObject": {"c": {"a": "removed", "c": "inline"}}, "skipCrds": true});
     assert_same_as_argocd(
         &tenant,
         &files,
@@ -131,18 +135,21 @@ fn a_kustomize_folder_gets_the_applications_own_settings() {
             "resources: [web.yaml]\nconfigMapGenerator: [{name: g, literals: [a=1]}]",
         ),
         ("base/web.yaml", &web),
-        ("prod/kustomization.yaml", "resources: [../base]\nnamePrefix: own-"),
+        (
+            "prod/kustomization.yaml",
+            "resources: [../base]\nnamePrefix: own-\nimages: [{name: registry.invalid/web, newName: registry.invalid/mirror}]",
+        ),
     ];
     let patch =
         json!({"target": {"kind": "Deployment"}, "patch": "- {op: add, path: /spec/minReadySeconds, value: 0}"});
     let settings = json!({
-        "namePrefix": "app-", "images": ["registry.invalid/web=registry.invalid/other:2"], "commonLabels": {"team": "a"},
+        "namePrefix": "app-", "images": ["registry.invalid/web=*:2"], "commonLabels": {"team": "a"},
         "replicas": [{"name": "web", "count": 2}], "patches": [patch],
     });
     assert_same_as_argocd(
         &tenant,
         &files,
-        json!({"repoURL": tenant.git.url, "path": "prod", "kustomize": settings}),
+        json!({"repoURL": tenant.git.url, "path": "prod", "kustomize": settings, "directory": {"recurse": false}}),
     );
 }
 

@@ -20,7 +20,8 @@ use super::renderer::Renderer;
 use super::spec::ApplicationFile;
 use super::{ARGOCD, Config, Contents, Place, Source, kustomize};
 use crate::error::{problem, with_hint};
-use crate::yaml::{Kind, Node};
+use crate::json::without_zeros;
+use crate::yaml::{Kind, Node, Numbers};
 
 /// An Application in a file.
 pub struct Found {
@@ -99,6 +100,10 @@ fn merge_patch(base: &mut Node, patch: &Node) {
         return *base = patch.clone();
     };
     for (key, value) in changes {
+        if value.is_null() {
+            entries.retain(|(name, _)| name.text() != key.text());
+            continue;
+        }
         match entries.iter_mut().find(|(name, _)| name.text() == key.text()) {
             Some((_, inner)) => merge_patch(inner, value),
             None => entries.push((key.clone(), value.clone())),
@@ -211,7 +216,9 @@ impl Found {
         );
 
         let variables = self.variables(&source);
-        let is_set = |key: &str| node.get(key).is_some_and(|settings| !settings.entries().is_empty());
+        // Argo CD drops a block that has only defaults, before it tells the source's type.
+        let settings = without_zeros(&node.clone().into_json(Numbers::Integer)?);
+        let is_set = |key: &str| !settings[key].is_null();
         if let Some(folder) = &folder {
             let objects: &mut Vec<Documents> = &mut resolved.contents.objects;
             let is_detected = !is_set("helm") && !is_set("directory");

@@ -10,7 +10,7 @@ use super::model::{AppSource, Kustomize};
 use super::{Variables, directory};
 use crate::config::files::{Documents, Reader, entries_of};
 use crate::config::{Source, kustomize};
-use crate::json::{map_at, without_zeros};
+use crate::json::{Fields, map_at, without_zeros};
 
 pub(super) async fn build(
     root: &Path,
@@ -65,7 +65,17 @@ fn edit(kustomization: &mut Value, settings: &Kustomize, variables: &Variables, 
         }
     }
     for image in &settings.images {
-        add_to_list(fields, "images", image_entry(&variables.substitute(image)?));
+        let mut entry = image_entry(&variables.substitute(image)?);
+        let known = fields.get("images").map_or(&[][..], |images| images.items(""));
+        let before = known
+            .iter()
+            .find(|other| other["name"] == entry["name"])
+            .unwrap_or(&Value::Null);
+        // A star keeps what the kustomization says.
+        for (key, value) in map_at(&mut entry, &[]).iter_mut().filter(|(_, value)| *value == "*") {
+            *value = before[key].clone();
+        }
+        add_to_list(fields, "images", without_zeros(&entry));
     }
     for replicas in &settings.replicas {
         let count: u32 = replicas
