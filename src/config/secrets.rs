@@ -100,7 +100,7 @@ impl SecretSource {
             std::env::var(name).map_err(|_| anyhow!("the environment variable {name} is not set"))?
         } else if let Some(path) = &self.file {
             let text = read_file(&resolve_path(folder, path))?;
-            if sops::is_encrypted(&Source::secret(path, text.clone())) {
+            if sops::is_encrypted_in_any_format(&Source::secret(path, text.clone())) {
                 self.decrypt(path, renderer).await?
             } else {
                 text

@@ -28,6 +28,12 @@ pub fn may_be_encrypted(text: &str) -> bool {
     text.contains(CIPHERTEXT)
 }
 
+/// In any of SOPS's formats: dotenv and INI too.
+pub fn is_encrypted_in_any_format(file: &Arc<Source>) -> bool {
+    let is_metadata = |line: &str| line.starts_with("sops_mac=") || line.trim() == "[sops]";
+    is_encrypted(file) || (may_be_encrypted(&file.text) && file.text.lines().any(is_metadata))
+}
+
 pub fn is_encrypted(file: &Arc<Source>) -> bool {
     may_be_encrypted(&file.text) && file.parse().is_ok_and(|documents| documents.iter().any(has_metadata))
 }
@@ -62,9 +68,20 @@ pub async fn open(file: Arc<Source>, masker: &Masker) -> Result<Arc<Source>> {
 pub async fn open_each(documents: Vec<Node>, file: &Arc<Source>, masker: &Masker) -> Result<Vec<Node>> {
     let opened = documents.into_iter().map(|document| async move {
         if !has_metadata(&document) {
+            refuse_generated_ciphertext(&document)?;
             return Ok(document);
         }
         let (at, body) = (document.at, document.clone().into_json(Numbers::Integer)?);
+        ensure!(
+            !may_be_encrypted(body.text("/kind")),
+            with_hint(
+                format!(
+                    "{} has an object whose kind and name are encrypted, so Kustomize can't work on it",
+                    file.name
+                ),
+                "encrypt it with `encrypted_regex: ^(data|stringData)$`"
+            )
+        );
         let arguments = [
             "--ignore-mac",
             "--input-type",
@@ -87,6 +104,31 @@ pub async fn open_each(documents: Vec<Node>, file: &Arc<Source>, masker: &Masker
         Ok(clear)
     });
     try_join_all(opened).await
+}
+
+/// A generator takes an encrypted file for its data, and nothing can be decrypted afterwards.
+fn refuse_generated_ciphertext(document: &Node) -> Result<()> {
+    let kind = document.get("kind").and_then(Node::text).unwrap_or_default();
+    if !["Secret", "ConfigMap"].contains(&kind) {
+        return Ok(());
+    }
+    let body = document.clone().into_json(Numbers::Integer)?;
+    for (key, value) in body.entries("/data") {
+        // A ConfigMap may carry a whole encrypted file, for a pod to decrypt.
+        let is_ciphertext = value.text("").starts_with(CIPHERTEXT)
+            || (kind == "Secret" && body.secret_text(key).is_some_and(|text| may_be_encrypted(&text)));
+        ensure!(
+            !is_ciphertext,
+            with_hint(
+                format!(
+                    "{key} in the {kind} {} is still encrypted, as Kustomize's generators know no SOPS",
+                    body.name()
+                ),
+                "encrypt a whole manifest, and list that under `resources`"
+            )
+        );
+    }
+    Ok(())
 }
 
 /// For the `sops` source of a secret. SOPS tells the file's format by its name.

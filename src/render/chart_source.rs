@@ -132,9 +132,12 @@ impl ChartSource {
         for (remote, (pin, archive)) in remotes.iter().zip(try_join_all(downloads).await?) {
             files.insert(format!("charts/{}-{}.tgz", remote.chart, pin.version), archive);
         }
-        if let Some(values) = files.get_mut("values.yaml") {
+        for (name, values) in files
+            .iter_mut()
+            .filter(|(name, _)| Path::new(name).ends_with("values.yaml"))
+        {
             let file = Source::inline(
-                &path.join("values.yaml").display().to_string(),
+                &path.join(name).display().to_string(),
                 String::from_utf8_lossy(values).into(),
             );
             if sops::is_encrypted(&file) {
