@@ -17,6 +17,9 @@ use crate::yaml::Numbers;
 
 /// Marks what a target selects, followed by the patch's number.
 const MATCH_ANNOTATION: &str = "argoboot/matches-";
+/// Kustomize drops an object that has this, and Helm installs it.
+const LOCAL_ANNOTATION: &str = "config.kubernetes.io/local-config";
+const HIDDEN_LOCAL_ANNOTATION: &str = "argoboot/local-config";
 
 pub struct ChartPatch {
     target: Option<PatchTarget>,
@@ -134,38 +137,56 @@ async fn build(bodies: &[Value], patches: Vec<Value>) -> Result<Vec<Value>> {
     Ok(built)
 }
 
+/// Which of the patches select something among `bodies`, once `earlier` has been applied.
+async fn matching(bodies: &[Value], earlier: &[Value], patches: &[ChartPatch]) -> Result<Vec<bool>> {
+    let mark = |number: usize| format!("{MATCH_ANNOTATION}{number}");
+    let mut entries = earlier.to_vec();
+    for (number, patch) in patches.iter().enumerate().filter(|(_, patch)| patch.target.is_some()) {
+        entries.push(patch.entry(json!({"metadata": {"annotations": {mark(number): "yes"}}})));
+    }
+    let marked = build(bodies, entries).await?;
+    let mut matches = Vec::new();
+    for (number, patch) in patches.iter().enumerate() {
+        matches.push(patch.target.is_none() || marked.iter().any(|body| body.annotation(&mark(number)).is_some()));
+    }
+    Ok(matches)
+}
+
 /// Kustomize passes over a target that selects nothing, so a second build asks it what each selects.
-async fn refuse_unmatched(objects: &[Object], patches: &[ChartPatch]) -> Result<()> {
+async fn refuse_unmatched(bodies: &[Value], entries: &[Value], patches: &[ChartPatch]) -> Result<()> {
     let mut outlines = Vec::new();
-    for Object { body, .. } in objects {
+    for body in bodies {
         outlines.push(json!({"apiVersion": body["apiVersion"], "kind": body["kind"], "metadata": body["metadata"]}));
     }
-    let targeted: Vec<(usize, &ChartPatch)> = patches
-        .iter()
-        .enumerate()
-        .filter(|(_, patch)| patch.target.is_some())
-        .collect();
-    let mark = |number: usize| json!({"metadata": {"annotations": {format!("{MATCH_ANNOTATION}{number}"): "yes"}}});
-    let marked = build(
-        &outlines,
-        targeted
-            .iter()
-            .map(|(number, patch)| patch.entry(mark(*number)))
-            .collect(),
-    )
-    .await?;
-    for (number, patch) in targeted {
-        if marked
-            .iter()
-            .all(|body| body.annotation(&format!("{MATCH_ANNOTATION}{number}")).is_none())
-        {
+    for (number, is_matched) in matching(&outlines, &[], patches).await?.into_iter().enumerate() {
+        // It may select by what an earlier patch sets.
+        if !is_matched && matching(bodies, &entries[..number], &patches[number..=number]).await? != [true] {
             let hint = "`argoboot render` shows each object's kind, name and namespace, as the chart gives them";
-            return Err(patch
+            return Err(patches[number]
                 .place
                 .error(with_hint("this patch matches no object of the chart", hint)));
         }
     }
     Ok(())
+}
+
+/// Kustomize would write a null annotation as text.
+fn for_kustomize(mut body: Value) -> Value {
+    rename_annotation(&mut body, LOCAL_ANNOTATION, HIDDEN_LOCAL_ANNOTATION);
+    if let Some(Value::Object(annotations)) = body.pointer_mut("/metadata/annotations") {
+        for value in annotations.values_mut().filter(|value| value.is_null()) {
+            *value = "".into();
+        }
+    }
+    body
+}
+
+fn rename_annotation(body: &mut Value, from: &str, to: &str) {
+    if let Some(Value::Object(annotations)) = body.pointer_mut("/metadata/annotations")
+        && let Some(value) = annotations.remove(from)
+    {
+        annotations.insert(to.into(), value);
+    }
 }
 
 pub async fn apply(objects: Vec<Object>, patches: &[ChartPatch], masker: &Masker) -> Result<Vec<Object>> {
@@ -180,8 +201,11 @@ pub async fn apply(objects: Vec<Object>, patches: &[ChartPatch], masker: &Masker
         stand_ins.hide(&mut body, masker);
         entries.push(patch.entry(body));
     }
-    let bodies: Vec<Value> = sent.iter().map(|object| object.body.clone()).collect();
-    let (patched, matched) = tokio::join!(build(&bodies, entries), refuse_unmatched(&sent, patches));
+    let bodies: Vec<Value> = sent.iter().map(|object| for_kustomize(object.body.clone())).collect();
+    let (patched, matched) = tokio::join!(
+        build(&bodies, entries.clone()),
+        refuse_unmatched(&bodies, &entries, patches)
+    );
     let place = patches
         .first()
         .map(|patch| &patch.place)
@@ -199,6 +223,7 @@ pub async fn apply(objects: Vec<Object>, patches: &[ChartPatch], masker: &Masker
 
     for mut body in patched {
         stand_ins.restore(&mut body);
+        rename_annotation(&mut body, HIDDEN_LOCAL_ANNOTATION, LOCAL_ANNOTATION);
         let mut object = Object::new(body, place.to_string());
         if let Some(index) = sent.iter().position(|before| before.id == object.id) {
             let before = sent.swap_remove(index);

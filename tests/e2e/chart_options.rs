@@ -137,3 +137,23 @@ fn missing_dependencies_are_fetched_at_their_locked_versions() {
     project.write("app/Chart.lock", dependency("1.1.0")).up();
     assert_eq!(cluster.get("configmaps/app/c")["data"]["version"], "is 1.1.0");
 }
+
+#[test]
+fn patches_leave_other_objects_alone_and_build_on_each_other() {
+    let mut project = Project::new("");
+    let odd = config_map(
+        "odd, annotations: {config.kubernetes.io/local-config: 'true', empty: null}",
+        "{}",
+    );
+    project
+        .with_programs(&["kustomize"])
+        .chart("app", "1.0.0", &(config_map("map", "{}") + &odd));
+    let label = "{target: {kind: ConfigMap, name: map}, patch: {metadata: {labels: {step: one}}}}";
+    let by_label = "{target: {labelSelector: step=one}, patch: {data: {step: two}}}";
+    let objects = rendered(configure(&project, &format!("patches: [{label}, {by_label}]")), "");
+    assert_eq!(objects[0]["data"]["step"], "two");
+    assert_eq!(
+        objects[1]["metadata"]["annotations"],
+        json!({"config.kubernetes.io/local-config": "true", "empty": ""})
+    );
+}
