@@ -115,3 +115,44 @@ manifests: [objects.yaml, uses.yaml.tera, built]
     project.append("argoboot.yaml", "vars: {list: [canary-var]}\n");
     assert_settled(&cluster, &project);
 }
+
+#[test]
+fn no_other_way_in_lets_ciphertext_through() {
+    let config = "secrets: {a: {file: a.env, key: A}}\ncharts: {c: {chart: ./c, values: [{a: '{{ secrets.a }}'}]}}\n";
+    let mut project = Project::new(&format!("{NO_ARGOCD}{config}"));
+    project.with_programs(&["sops", "kustomize"]).chart(
+        "c",
+        "1.0.0",
+        &config_map("c", "{a: {{ .Values.a }}, b: {{ .Values.sub.b }} }"),
+    );
+    project
+        .write("c/charts/sub/Chart.yaml", "apiVersion: v2\nname: sub\nversion: 1.0.0\n")
+        .write("c/charts/sub/values.yaml", "b: canary-b");
+    project
+        .write("a.env", "A=canary-a")
+        .write("built/b.env", "B=canary-b")
+        .write("built/map.yaml", config_map("map", "{}"));
+    encrypt(
+        &project,
+        "",
+        &["a.env", "built/b.env", "built/map.yaml", "c/charts/sub/values.yaml"],
+    );
+    assert_eq!(
+        crate::rendered(&project, "")[0]["data"],
+        serde_json::json!({"a": "canary-a", "b": "canary-b"})
+    );
+    project.run("render").exits(0).never_says("canary");
+
+    project.append("argoboot.yaml", "manifests: [built]");
+    for (kustomization, message) in [
+        ("secretGenerator: [{name: g, envs: [b.env]}]", "still encrypted"),
+        ("secretGenerator: [{name: g, files: [b.env]}]", "still encrypted"),
+        ("resources: [map.yaml]\nnamePrefix: p-", "encrypted_regex"),
+    ] {
+        project
+            .write("built/kustomization.yaml", kustomization)
+            .run("render")
+            .exits(1)
+            .says(message);
+    }
+}

@@ -12,7 +12,7 @@ use super::checkout::Checkout;
 use super::model::AppSource;
 use super::{Variables, directory};
 use crate::config::files::{Documents, Reader};
-use crate::config::{Source, sops};
+use crate::config::{Source, read_file, sops};
 use crate::error::with_hint;
 use crate::yaml::Node;
 
@@ -91,8 +91,12 @@ impl Chart<'_> {
             }
         }
         for parameter in helm.file_parameters {
-            let file = Source::read(&self.locate(&parameter.path).await?)?;
-            let content = sops::open(file, reader.masker).await?.text.clone();
+            let path = self.locate(&parameter.path).await?;
+            let mut content = read_file(&path)?;
+            let file = Source::secret(&path.display().to_string(), content.clone());
+            if sops::is_encrypted(&file) {
+                content = sops::open(file, reader.masker).await?.text.clone();
+            }
             settings.parameters.push((parameter.name, Parameter::Verbatim(content)));
         }
         Ok((layers, settings))
