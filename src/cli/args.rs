@@ -83,6 +83,7 @@ pub enum Format {
     #[value(alias = "yaml")]
     Text,
     Json,
+    Markdown,
 }
 
 /// For the commands that can do without a config.

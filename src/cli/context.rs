@@ -17,7 +17,7 @@ use crate::error::with_hint;
 use crate::masking::Masker;
 use crate::plan::Intent;
 use crate::progress::Progress;
-use crate::ui::{Display, Document, Output};
+use crate::ui::{Display, Document, Output, Page};
 
 const DEFAULT_FILE: &str = "argoboot.yaml";
 
@@ -166,6 +166,18 @@ impl<'c> Context<'c> {
             exit,
             body,
             gist: gist.to_string(),
+        }
+    }
+
+    /// For the commands that have a Markdown form.
+    pub fn or_page(&self, reply: Reply, page: impl FnOnce() -> Page) -> Reply {
+        if self.common.output == Format::Markdown {
+            Reply {
+                body: Body::Markdown(page()),
+                ..reply
+            }
+        } else {
+            reply
         }
     }
 }

@@ -8,7 +8,7 @@ use super::{Body, Context, Exit, Reply};
 use crate::config::{Config, Scope};
 use crate::error::{hint_of, problem, with_hint};
 use crate::progress::Progress;
-use crate::ui::{self, Document, Output};
+use crate::ui::{self, Document, Output, Page};
 
 /// As much as the main thread has.
 const STACK_BYTES: usize = 8 << 20;
@@ -95,9 +95,13 @@ fn summarise(context: &Context<'_>, names: &[&str], replies: Vec<Result<Reply>>,
         let reply = reply.unwrap_or_else(|error| {
             ui::error(Some(name), &error, masker);
             let gist = format!("error: {}", format!("{error:#}").lines().next().unwrap_or_default());
+            let body = match context.common.output {
+                Format::Markdown => Body::Markdown(Page::of_error(&error)),
+                Format::Text | Format::Json => Body::Json(Document::of_error(&error, masker)),
+            };
             Reply {
                 exit: Exit::Error,
-                body: Body::Json(Document::of_error(&error, masker)),
+                body,
                 gist,
             }
         });
@@ -111,10 +115,12 @@ fn summarise(context: &Context<'_>, names: &[&str], replies: Vec<Result<Reply>>,
         match reply.body {
             Body::Text(output) => ui::show(output.under_heading(name), masker)?,
             Body::Json(document) => documents.push(((*name).to_owned(), document)),
+            Body::Markdown(page) => ui::show(page.render(Some(name), names.len(), masker), masker)?,
         }
     }
     let body = match context.common.output {
         Format::Json => Body::Json(Document::by_environment(documents)),
+        Format::Markdown => Body::Text(Output::new("")),
         Format::Text => Body::Text(Output::new(summary.trim_end()).under_heading("Summary")),
     };
     Ok(Reply {

@@ -19,7 +19,7 @@ use clap::{CommandFactory, Parser};
 
 use crate::error::with_hint;
 use crate::masking::Masker;
-use crate::ui::{self, Display, Document, Output};
+use crate::ui::{self, Display, Document, Output, Page};
 use args::{Cli, Command, Format};
 use context::Context;
 
@@ -35,6 +35,7 @@ enum Exit {
 enum Body {
     Text(Output),
     Json(Document),
+    Markdown(Page),
 }
 
 struct Reply {
@@ -51,15 +52,17 @@ pub fn command_line() -> clap::Command {
 
 pub fn run() -> ExitCode {
     let masker = Masker::default();
-    let (result, wants_json) = match Cli::try_parse() {
-        Ok(cli) => (execute(&cli, &masker), cli.common.output == Format::Json),
+    let (result, format) = match Cli::try_parse() {
+        Ok(cli) => (execute(&cli, &masker), cli.common.output),
         Err(usage) => return report_usage(&usage, &masker),
     };
     let exit = result.unwrap_or_else(|error| {
         ui::error(None, &error, &masker);
-        if wants_json {
-            let _ = ui::show(Document::of_error(&error, &masker), &masker);
-        }
+        let _ = match format {
+            Format::Text => Ok(()),
+            Format::Json => ui::show(Document::of_error(&error, &masker), &masker),
+            Format::Markdown => ui::show(Page::of_error(&error).render(None, 1, &masker), &masker),
+        };
         Exit::Error
     });
     ExitCode::from(match exit {
@@ -102,6 +105,7 @@ fn execute(cli: &Cli, masker: &Masker) -> Result<Exit> {
     match reply.body {
         Body::Text(output) => ui::show(output, masker)?,
         Body::Json(document) => ui::show(document, masker)?,
+        Body::Markdown(page) => ui::show(page.render(cli.common.env.as_deref(), 1, masker), masker)?,
     }
     Ok(reply.exit)
 }
@@ -117,6 +121,11 @@ async fn dispatch(command: &Command, context: &Context<'_>) -> Result<Reply> {
             "--all-envs works with render, plan, status and up",
             "choose one with -e"
         )
+    );
+    let has_page = matches!(command, Command::Up(_) | Command::Plan(_) | Command::Status(_));
+    ensure!(
+        has_page || context.common.output != Format::Markdown,
+        "-o markdown works with plan, status and up"
     );
     let plain = |text: &str| Reply {
         exit: Exit::Done,

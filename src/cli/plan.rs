@@ -37,7 +37,8 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
         } else {
             "no changes"
         };
-        Ok(context.reply(exit, gist, &report, || ui::plan_text(&report, context.common.verbose)))
+        let reply = context.reply(exit, gist, &report, || ui::plan_text(&report, context.common.verbose));
+        Ok(context.or_page(reply, || ui::Page::of_plan(&report, context.common.verbose)))
     })
     .await
 }

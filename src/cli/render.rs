@@ -28,7 +28,7 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
         let gist = format!("{} objects", chosen.len());
         let masker = Some(&config.masker).filter(|_| !flags.show_secrets);
         let body = match context.common.output {
-            Format::Text => Body::Text(objects::as_yaml(chosen, masker)),
+            Format::Text | Format::Markdown => Body::Text(objects::as_yaml(chosen, masker)),
             Format::Json => Body::Json(objects::as_list(chosen, masker)),
         };
         Ok(Reply {

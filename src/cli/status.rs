@@ -52,7 +52,7 @@ async fn check(flags: &Flags, context: &Context<'_>, config: Option<&Config>, pr
     } else {
         Exit::NotReady
     };
-    Ok(context.reply(exit, status.status, &status, || {
-        ui::status_text(&status, context.common.verbose)
-    }))
+    let is_verbose = context.common.verbose;
+    let reply = context.reply(exit, status.status, &status, || ui::status_text(&status, is_verbose));
+    Ok(context.or_page(reply, || ui::Page::of_status(&status, is_verbose)))
 }

@@ -56,9 +56,9 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
             ),
         };
         let seconds = context.started.elapsed().as_secs_f64();
-        Ok(context.reply(exit, gist, &report, || {
-            ui::up_text(&report, context.common.verbose, seconds)
-        }))
+        let is_verbose = context.common.verbose;
+        let reply = context.reply(exit, gist, &report, || ui::up_text(&report, is_verbose, seconds));
+        Ok(context.or_page(reply, || ui::Page::of_up(&report, is_verbose, seconds)))
     })
     .await
 }

@@ -278,7 +278,8 @@ impl Survey {
     }
 
     pub fn show_warnings(&self, api: &Api) {
-        for warning in &self.warnings {
+        let mut seen = BTreeSet::new();
+        for warning in self.warnings.iter().filter(|warning| seen.insert(*warning)) {
             api.progress().warn(warning);
         }
     }

@@ -65,6 +65,8 @@ pub struct ObjectReport {
     pub fields: Vec<FieldChange>,
     /// How many changed fields `fields` leaves out.
     pub omitted: usize,
+    /// The fields that depend on a secret that wasn't read.
+    pub unknown: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -274,33 +276,39 @@ fn object(plan: &Plan, facts: Facts<'_>, unit: &str, change: &Change, result: Ou
         action: change.action,
         reason,
         omitted: total - fields.len(),
+        unknown: Vec::new(),
         fields,
     }
 }
 
 fn notes(discovery: &Discovery, plan: &Plan, snapshot: &Snapshot, result: Outcome) -> Vec<String> {
-    let mut notes = plan.notes.clone();
+    let (mut notes, is) = (
+        plan.notes.clone(),
+        if result == Outcome::Planned { "will be" } else { "is" },
+    );
     for unit in &plan.units {
         notes.extend(hand_over_notes(snapshot, unit));
     }
     for ObjectId { name, .. } in &plan.overruled {
         notes.push(format!(
-            "Argo CD's Application {name} is stopped from syncing its current commit; its next sync hands over again, so put Git right first"
+            "Argo CD's Application {name} {is} stopped from syncing its current commit; its next sync hands over again, so put Git right first"
         ));
     }
     for retired in &plan.retired {
         notes.push(format!(
-            "the Helm release {} is retired, with a backup of its records",
+            "the Helm release {} {is} retired, with a backup of its records",
             retired.release
         ));
     }
     for cluster in &plan.unregistered {
-        notes.push(format!("Argo CD's service account is made on the cluster {cluster}"));
+        notes.push(format!("Argo CD's service account {is} made on the cluster {cluster}"));
     }
     if result == Outcome::Planned {
         notes.extend(refresh_note(plan, snapshot, discovery));
         notes.extend(unvalidated_note(plan, discovery));
     }
+    let mut seen = BTreeSet::new();
+    notes.retain(|note| seen.insert(note.clone()));
     notes
 }
 
@@ -336,10 +344,16 @@ fn refresh_note(plan: &Plan, snapshot: &Snapshot, discovery: &Discovery) -> Opti
 
 fn hand_over_notes(snapshot: &Snapshot, unit: &UnitPlan) -> Vec<String> {
     let Some(application) = &unit.handed_over_to else {
-        let singles = unit.with(Action::HandedOver);
-        return singles
-            .map(|change| format!("{} is handed over: {}", change.id, change.reason))
-            .collect();
+        let mut singles: BTreeMap<&str, Vec<String>> = BTreeMap::new();
+        for change in unit.with(Action::HandedOver) {
+            singles.entry(&change.reason).or_default().push(change.id.to_string());
+        }
+        let mut notes = Vec::new();
+        for (reason, ids) in singles {
+            let is = if ids.len() == 1 { "is" } else { "are" };
+            notes.push(format!("{} {is} handed over: {reason}", plan::first_of(ids, 5)));
+        }
+        return notes;
     };
     let (name, syncer) = (&unit.label, &application.name);
     let mut notes = vec![format!(

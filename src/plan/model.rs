@@ -48,6 +48,8 @@ pub enum Action {
     Prune,
     /// It leaves the inventory and stays in the cluster.
     Keep,
+    /// Whether it changes depends on a secret that wasn't read.
+    Unknown,
     HandedOver,
     Unchanged,
 }

@@ -1,8 +1,8 @@
-//! What `plan`, `up` and `down` report, as text.
+//! What `up` and `down` report as text, and the lines that a plan shares with them.
 
-use console::{Color, style};
+use console::{Color, StyledObject, style};
 
-use super::{Output, diff, hanging, printable};
+use super::{Output, hanging, printable};
 use crate::commands::down::Removed;
 use crate::commands::report::{Login, ObjectReport, Outcome, Report};
 use crate::plan::{Action, NotMade};
@@ -10,8 +10,20 @@ use crate::plan::{Action, NotMade};
 /// Past this many in one unit, `up` counts what it created or adopted and doesn't list it.
 const MAX_LISTED: usize = 10;
 
+/// Lines under a heading.
+pub(super) struct Section {
+    pub title: String,
+    pub lines: String,
+}
+
+impl std::fmt::Display for Section {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}\n{}", style(&self.title).bold(), self.lines)
+    }
+}
+
 /// An action's sign, its name, its name once done, and its colour.
-fn look(action: Action) -> (&'static str, &'static str, &'static str, Color) {
+pub(super) fn look(action: Action) -> (&'static str, &'static str, &'static str, Color) {
     match action {
         Action::Create => ("+", "create", "created", Color::Green),
         Action::Update => ("~", "update", "updated", Color::Yellow),
@@ -20,12 +32,13 @@ fn look(action: Action) -> (&'static str, &'static str, &'static str, Color) {
         Action::Recreate => ("±", "recreate", "recreated", Color::Red),
         Action::Prune => ("-", "prune", "pruned", Color::Red),
         Action::Keep => ("=", "keep", "kept", Color::Cyan),
+        Action::Unknown => ("?", "unknown", "unknown", Color::Magenta),
         Action::HandedOver => (">", "handed over", "handed over", Color::Cyan),
         Action::Unchanged => (" ", "unchanged", "unchanged", Color::White),
     }
 }
 
-fn line(object: &ObjectReport, is_done: bool) -> String {
+pub(super) fn line(object: &ObjectReport, is_done: bool) -> String {
     let (sign, name, done, colour) = look(object.action);
     let reason = if object.reason.is_empty() {
         String::new()
@@ -40,7 +53,7 @@ fn line(object: &ObjectReport, is_done: bool) -> String {
     )
 }
 
-fn summary(report: &Report, is_done: bool) -> String {
+pub(super) fn summary(report: &Report, is_done: bool) -> String {
     let counts = report.summary.iter().map(|(action, count)| match look(*action) {
         (_, name, done, _) if !is_done && name != done => format!("{count} to {name}"),
         (_, _, done, _) => format!("{count} {done}"),
@@ -50,8 +63,12 @@ fn summary(report: &Report, is_done: bool) -> String {
         .unwrap_or_else(|| "no objects".into())
 }
 
-fn by_unit(report: &Report, is_verbose: bool, describe: impl Fn(&[&ObjectReport]) -> String) -> String {
-    let mut text = String::new();
+pub(super) fn by_unit(
+    report: &Report,
+    is_verbose: bool,
+    describe: impl Fn(&[&ObjectReport]) -> String,
+) -> Vec<Section> {
+    let mut sections = Vec::new();
     // A chart may have nothing but hooks.
     let mut units: Vec<&String> = Vec::new();
     for unit in report
@@ -78,14 +95,17 @@ fn by_unit(report: &Report, is_verbose: bool, describe: impl Fn(&[&ObjectReport]
             .map(|hook| format!("  {} {} ({})\n", style("* hook     ").cyan(), hook.id, hook.event))
             .collect();
         if !shown.is_empty() || !hooks.is_empty() {
-            text += &format!("{}\n{}{hooks}", style(unit).bold(), describe(&shown));
+            sections.push(Section {
+                title: unit.clone(),
+                lines: describe(&shown) + &hooks,
+            });
         }
     }
-    text
+    sections
 }
 
 /// For the end of the closing line, with a line for each change below it.
-fn not_made(report: &Report, is_done: bool) -> String {
+pub(super) fn not_made(report: &Report, is_done: bool) -> String {
     if report.not_made.is_empty() {
         return ".\n".into();
     }
@@ -104,7 +124,7 @@ fn not_made(report: &Report, is_done: bool) -> String {
     text
 }
 
-fn remarks(report: &Report) -> String {
+pub(super) fn remarks(report: &Report) -> String {
     let notes: String = report
         .notes
         .iter()
@@ -116,36 +136,7 @@ fn remarks(report: &Report) -> String {
     notes + &blocks.collect::<String>()
 }
 
-pub fn plan_text(report: &Report, is_verbose: bool) -> Output {
-    let with_fields = |object: &&ObjectReport| {
-        let omitted = if object.omitted > 0 {
-            format!("      ~ {} field(s) of its schema\n", object.omitted)
-        } else {
-            String::new()
-        };
-        line(object, false) + &object.fields.iter().map(diff::field).collect::<String>() + &omitted
-    };
-    let mut text = by_unit(report, is_verbose, |objects| objects.iter().map(with_fields).collect()) + &remarks(report);
-    text.extend(report.dangers.iter().map(|danger| {
-        format!(
-            "{} {}\n",
-            style("needs a yes or --allow-destroy:").red(),
-            printable(danger)
-        )
-    }));
-    if let Some(mismatch) = &report.mismatch {
-        text += &format!("{} {}\n", style("needs --rename:").red(), printable(mismatch));
-    }
-    let verdict = if report.changed { "Plan" } else { "No changes" };
-    Output::new(format!(
-        "{text}{}: {}{}",
-        style(verdict).bold(),
-        summary(report, false),
-        not_made(report, false)
-    ))
-}
-
-pub fn up_text(report: &Report, is_verbose: bool, seconds: f64) -> Output {
+pub(super) fn up_sections(report: &Report, is_verbose: bool) -> Vec<Section> {
     let counted = |objects: &[&ObjectReport]| {
         let mut text = String::new();
         for action in report.summary.keys() {
@@ -166,27 +157,29 @@ pub fn up_text(report: &Report, is_verbose: bool, seconds: f64) -> Output {
         }
         text
     };
-    let mut text = by_unit(report, is_verbose, counted) + &remarks(report);
-    let verdict = match report.result {
+    by_unit(report, is_verbose, counted)
+}
+
+pub(super) fn up_verdict(report: &Report, seconds: f64) -> StyledObject<String> {
+    match report.result {
         Outcome::TimedOut => style(format!("Not ready after {seconds:.0}s")).red(),
         Outcome::Applied => style(format!("Applied in {seconds:.1}s, without waiting")).green(),
         _ if !report.changed && report.not_made.is_empty() => {
             style(format!("Ready in {seconds:.1}s, with nothing to change")).green()
         }
         _ => style(format!("Ready in {seconds:.1}s")).green(),
-    };
-    text += &format!(
-        "{}: {}{}",
-        verdict.bold(),
-        summary(report, true),
-        not_made(report, true)
-    );
-    text.extend(report.pending.iter().map(|pending| {
-        format!(
+    }
+}
+
+/// What isn't ready, or else how to log in.
+pub(super) fn up_ending(report: &Report) -> String {
+    let mut text = String::new();
+    for pending in &report.pending {
+        text += &format!(
             "  {}\n",
             hanging(&format!("{}: {}", pending.subject, pending.reason), 2)
-        )
-    }));
+        );
+    }
     text.extend(
         report
             .argocd
@@ -194,7 +187,18 @@ pub fn up_text(report: &Report, is_verbose: bool, seconds: f64) -> Output {
             .filter(|_| report.result != Outcome::TimedOut)
             .map(login),
     );
-    Output::new(text)
+    text
+}
+
+pub fn up_text(report: &Report, is_verbose: bool, seconds: f64) -> Output {
+    let sections: String = up_sections(report, is_verbose).iter().map(Section::to_string).collect();
+    let (verdict, counts) = (up_verdict(report, seconds).bold(), summary(report, true));
+    Output::new(format!(
+        "{sections}{}{verdict}: {counts}{}{}",
+        remarks(report),
+        not_made(report, true),
+        up_ending(report)
+    ))
 }
 
 fn login(login: &Login) -> String {

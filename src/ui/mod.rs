@@ -2,7 +2,9 @@
 
 mod changes;
 mod diff;
+mod markdown;
 pub mod objects;
+mod plan;
 mod print;
 mod progress;
 mod status;
@@ -12,7 +14,9 @@ use serde_json::{Value, json};
 
 use crate::masking::Masker;
 
-pub use changes::{plan_text, removal_text, up_text};
+pub use changes::{removal_text, up_text};
+pub use markdown::Page;
+pub use plan::plan_text;
 pub use print::{error, reveal, show};
 pub use progress::Display;
 pub use status::status_text;

@@ -43,7 +43,7 @@ fn a_rebuilt_spoke_keeps_its_one_secret() {
             project
                 .run("plan")
                 .exits(0)
-                .says("service account is made on the cluster edge"),
+                .says("service account will be made on the cluster edge"),
         )
     });
     project.up();
