@@ -146,12 +146,13 @@ fn store(world: &World, certificate: &Value, issuer: &str) {
         format!("secrets/{}", text(certificate, "/metadata/namespace")),
         "cert-manager-certificates-issuing",
     );
-    drop(
-        world
-            .kube
-            .try_create(&secrets, manager, &secret)
-            .or_else(|_| world.kube.try_patch(&format!("{secrets}/{name}"), manager, &secret)),
-    );
+    drop(world.kube.try_create(&secrets, manager, &secret).or_else(|_| {
+        world.kube.try_patch(
+            &format!("{secrets}/{name}"),
+            manager,
+            &json!({"metadata": metadata, "data": secret["data"]}),
+        )
+    }));
 }
 
 /// Makes the next link in the chain from a Certificate to its Challenge.
