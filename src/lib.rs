@@ -31,6 +31,7 @@ mod live;
 
 mod argocd;
 
+mod stand_ins;
 mod state;
 
 mod cluster;

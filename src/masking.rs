@@ -8,6 +8,7 @@ use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use serde_json::Value;
 
 use crate::json::{Fields, base64, visit_scalars};
+use crate::stand_ins::StandIns;
 
 pub const MASK: &str = "(secret)";
 /// Anything shorter turns up in ordinary words, so it is masked only where it is a whole value.
@@ -19,7 +20,11 @@ const MAX_UNINDEXED: usize = 64;
 
 /// Clones share what they know. Each command has one, and all that it prints goes through it.
 #[derive(Clone, Default)]
-pub struct Masker(Arc<Mutex<Known>>);
+pub struct Masker {
+    known: Arc<Mutex<Known>>,
+    /// For a command that reads no secret.
+    stand_ins: Option<StandIns>,
+}
 
 #[derive(Default)]
 struct Known {
@@ -74,7 +79,19 @@ impl Known {
 
 impl Masker {
     fn known(&self) -> MutexGuard<'_, Known> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Shares what this one knows, and tells whoever would read a secret to use a stand-in.
+    pub fn with_stand_ins(&self, stand_ins: StandIns) -> Self {
+        Self {
+            known: self.known.clone(),
+            stand_ins: Some(stand_ins),
+        }
+    }
+
+    pub fn stand_ins(&self) -> Option<StandIns> {
+        self.stand_ins
     }
 
     pub fn is_empty(&self) -> bool {

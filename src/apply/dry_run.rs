@@ -1,6 +1,7 @@
 //! Asks the API server about each change before any is made, so that what it would reject leaves nothing half done.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 use futures::future::try_join_all;
@@ -37,15 +38,21 @@ pub struct Findings {
     pub doubts: Vec<String>,
 }
 
-/// Fails on what can't be applied at all.
-pub async fn check(api: &Api, plan: &Plan, facts: Facts<'_>, extent: Extent) -> Result<Findings> {
+/// Fails on what can't be applied at all. The objects in `skipped` aren't as they will be applied.
+pub async fn check(
+    api: &Api,
+    plan: &Plan,
+    facts: Facts<'_>,
+    extent: Extent,
+    skipped: &BTreeSet<ObjectId>,
+) -> Result<Findings> {
     let (discovery, mut checks) = (api.discovery(), Vec::new());
     let objects = plan.changes().filter_map(Change::object);
     for object in objects.chain(plan.units.iter().flat_map(UnitPlan::due_hooks)) {
         let id = &object.id;
         let exists = object.hook().is_none() && facts.snapshot.exists(id)?;
         let is_worth_it = exists || extent == Extent::Everything || (facts.has_stored_state && !id.is(Kind::Crd));
-        if is_worth_it && !order::awaits_crd(plan, id, &discovery) {
+        if is_worth_it && !skipped.contains(id) && !order::awaits_crd(plan, id, &discovery) {
             let lacks_namespace = facts.snapshot.is_absent(&ObjectId::namespace(&id.namespace));
             let live = facts.snapshot.if_read(id).filter(|_| exists);
             checks.push(check_object(api, plan, object, live, lacks_namespace));

@@ -1,8 +1,10 @@
 //! Keys, certificates and tokens, in the forms that people really hold them.
 
-use crate::error::with_hint;
 use anyhow::{Result, bail, ensure};
 use data_encoding::BASE64;
+
+use crate::error::with_hint;
+use crate::stand_ins;
 
 fn decode(text: &str) -> Option<Vec<u8>> {
     BASE64
@@ -31,6 +33,9 @@ fn as_pem(text: &str) -> String {
 }
 
 pub fn private_key(text: &str) -> Result<String> {
+    if stand_ins::is_in(text) {
+        return Ok(text.into());
+    }
     let key = as_pem(text);
     if key.contains("PUBLIC KEY") || ["ssh-", "ecdsa-", "sk-"].iter().any(|start| key.starts_with(start)) {
         bail!(with_hint(
@@ -68,6 +73,9 @@ pub fn private_key(text: &str) -> Result<String> {
 }
 
 pub fn certificates(text: &str) -> Result<String> {
+    if stand_ins::is_in(text) {
+        return Ok(text.into());
+    }
     let bundle = as_pem(text);
     ensure!(
         !bundle.contains("PRIVATE KEY"),

@@ -8,6 +8,7 @@ use super::key_material::private_key;
 use crate::config::spec::{Repository, RepositoryType};
 use crate::config::{Config, Credential, Manifest};
 use crate::error::with_hint;
+use crate::stand_ins;
 
 pub fn secrets(config: &Config) -> Result<Vec<Manifest>> {
     config
@@ -113,8 +114,8 @@ fn check(repository: &Repository) -> Result<()> {
             "with a token, any user name will do"
         )
     );
-    let is_http = url.starts_with("https://") || url.starts_with("http://");
-    let is_ssh = url.starts_with("ssh://") || (url.contains('@') && !url.contains("://"));
+    let is_http = stand_ins::is_in(url) || url.starts_with("https://") || url.starts_with("http://");
+    let is_ssh = stand_ins::is_in(url) || url.starts_with("ssh://") || (url.contains('@') && !url.contains("://"));
     ensure!(
         ssh_key.is_none() || is_ssh,
         "`ssh_key` needs an SSH URL, such as git@github.com:acme/repo.git"
@@ -131,7 +132,7 @@ fn check(repository: &Repository) -> Result<()> {
     }
     for id in github_app.iter().flat_map(|app| [&app.id, &app.installation_id]) {
         ensure!(
-            id.trim().parse::<u64>().is_ok(),
+            id.trim().parse::<u64>().is_ok() || stand_ins::is_in(id),
             "a GitHub App's `id` and `installation_id` are whole numbers"
         );
     }

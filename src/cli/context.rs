@@ -17,6 +17,7 @@ use crate::error::with_hint;
 use crate::masking::Masker;
 use crate::plan::Intent;
 use crate::progress::Progress;
+use crate::stand_ins::StandIns;
 use crate::ui::{Display, Document, Output, Page};
 
 const DEFAULT_FILE: &str = "argoboot.yaml";
@@ -55,6 +56,19 @@ impl<'c> Context<'c> {
             )
         );
         ConfigFile::read(self.path())
+    }
+
+    /// The config again with the other stand-ins, if it has stand-ins for its secrets.
+    pub async fn twin_of(&self, config: &Config) -> Result<Option<Config>> {
+        if config.masker.stand_ins().is_none() {
+            return Ok(None);
+        }
+        let inputs = self
+            .inputs
+            .with_stand_ins(&self.common.var_file, &self.common.var, StandIns::Second)
+            .await?;
+        let (file, environment) = (self.config_file()?, config.chosen_environment.as_deref());
+        file.resolve(environment, &inputs, Scope::Everything).await.map(Some)
     }
 
     /// Whether a command that can do without a config has one to go by.

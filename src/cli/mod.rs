@@ -19,6 +19,7 @@ use clap::{CommandFactory, Parser};
 
 use crate::error::with_hint;
 use crate::masking::Masker;
+use crate::stand_ins::StandIns;
 use crate::ui::{self, Display, Document, Output, Page};
 use args::{Cli, Command, Format};
 use context::Context;
@@ -95,7 +96,12 @@ fn execute(cli: &Cli, masker: &Masker) -> Result<Exit> {
         .build()?;
     let display = Display::start(cli.common.verbose);
     let result = runtime.block_on(async {
-        let context = Context::new(&cli.common, display.clone(), masker).await?;
+        let masker = match &cli.command {
+            Command::Plan(plan::Flags { no_secrets: true, .. })
+            | Command::Render(render::Flags { no_secrets: true, .. }) => masker.with_stand_ins(StandIns::First),
+            _ => masker.clone(),
+        };
+        let context = Context::new(&cli.common, display.clone(), &masker).await?;
         dispatch(&cli.command, &context).await
     });
     display.clear();

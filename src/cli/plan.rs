@@ -15,6 +15,9 @@ pub struct Flags {
     /// Exit with 2 if there are changes
     #[arg(long)]
     detailed_exitcode: bool,
+    /// Read no secret, and show what depends on one as unknown
+    #[arg(long)]
+    pub(super) no_secrets: bool,
     /// Give up after this long
     #[arg(long, default_value = "10m", value_parser = parse_duration, value_name = "TIME")]
     timeout: Duration,
@@ -26,7 +29,8 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
     for_each(context, Scope::Everything, Reach::Cluster, async |config, progress| {
         // A plan can follow the making of an EKS cluster just as `up` does.
         let session = context.session(Some(config), progress, flags.timeout, config.spec.cluster.eks.is_some());
-        let report = commands::plan::run(&session, config, &context.options(&flags.intent)).await?;
+        let twin = context.twin_of(config).await?;
+        let report = commands::plan::run(&session, config, twin.as_ref(), &context.options(&flags.intent)).await?;
         let exit = if report.changed && flags.detailed_exitcode {
             Exit::NotReady
         } else {

@@ -20,6 +20,9 @@ pub struct Flags {
     /// Print secrets, and the data of Secrets
     #[arg(long)]
     show_secrets: bool,
+    /// Read no secret
+    #[arg(long, conflicts_with = "show_secrets")]
+    pub(super) no_secrets: bool,
 }
 
 pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {

@@ -17,7 +17,7 @@ use crate::live::{Dependents, Snapshot, Wanted, autoscalers, recovery, sets, stu
 use crate::masking::Masker;
 use crate::migrate::adopt;
 use crate::object::ObjectId;
-use crate::plan::{self, Action, Facts, Intent, Plan, Surroundings, immutable};
+use crate::plan::{self, Action, Facts, Intent, Plan, Surroundings, Unknowns, immutable};
 use crate::render::{self, Against, ConfiguredRelease, Desired, Memory, Object, cluster_view, sections};
 use crate::state::{Bootstrap, State, UnitId, secret_location};
 
@@ -40,20 +40,53 @@ pub struct Survey {
     pub snapshot: Snapshot,
     pub unregistered: Vec<Unregistered>,
     pub warnings: Vec<String>,
+    /// Empty unless the plan was made with a twin.
+    pub unknowns: Unknowns,
+    is_twin: bool,
     intent: Intent,
     overlay: Option<String>,
     masker: Masker,
 }
 
 pub async fn make_plan(session: &Session, api: &Api, config: &Config, options: &Options) -> Result<(Plan, Survey)> {
+    make_plan_with_twin(session, api, config, None, options).await
+}
+
+/// With a `twin` of the config, it also learns which fields can't be foreseen.
+pub async fn make_plan_with_twin(
+    session: &Session,
+    api: &Api,
+    config: &Config,
+    twin: Option<&Config>,
+    options: &Options,
+) -> Result<(Plan, Survey)> {
     let releases = ConfiguredRelease::all(config)?;
     let (mut survey, spokes) = Survey::open(session, api, config, options).await?;
-    let desired = survey.render(api, config, options, &releases, &spokes).await?;
+    let mut desired = survey.render(api, config, options, &releases, &spokes).await?;
+    let lacks_secrets = config.masker.stand_ins().is_some();
+    if let Some(twin) = twin {
+        let (mut other, spokes) = Survey::open(session, api, twin, options).await?;
+        other.is_twin = true;
+        let variant = other
+            .render(api, twin, options, &ConfiguredRelease::all(twin)?, &spokes)
+            .await?;
+        survey.unknowns = Unknowns::between(&desired, &variant);
+        if lacks_secrets {
+            let wanted = survey.unknowns.fields.keys().map(|id| (id.clone(), Detail::Full));
+            survey.snapshot.read(api, wanted.collect()).await?;
+            survey
+                .unknowns
+                .fill(&mut desired, &variant, &survey.snapshot, &config.masker);
+        }
+    }
     api.set_discovery(desired.discovery.clone());
 
     let unregistered = survey.unregistered.iter().map(|cluster| cluster.name.clone()).collect();
     let draft = plan::draft(config, desired, survey.facts(), unregistered)?;
-    let draft = survey.add_stuck_pods(api, draft).await?;
+    let mut draft = survey.add_stuck_pods(api, draft).await?;
+    if lacks_secrets {
+        draft = survey.unknowns.mark(draft, &survey.snapshot);
+    }
     if !draft.writes() && !options.intent.adopts {
         return Ok((draft, survey));
     }
@@ -91,6 +124,8 @@ impl Survey {
             snapshot,
             unregistered,
             warnings: Vec::new(),
+            unknowns: Unknowns::default(),
+            is_twin: false,
             intent: options.intent,
             overlay: config.chosen_environment.clone(),
             masker: config.masker.clone(),
@@ -125,6 +160,7 @@ impl Survey {
                 running: &running,
                 reclaims: self.intent.reclaims,
                 resolves_ranges: options.upgrades,
+                is_twin: self.is_twin,
             };
             let mut desired = render::run(config, releases, &sections, &Against::Cluster(memory)).await?;
             self.snapshot
@@ -232,7 +268,7 @@ impl Survey {
         // Both finish, so that the secrets in the live objects are known before any rejection is printed.
         let (details, findings) = tokio::join!(
             self.read_details(api, &plan, extent == Extent::Everything),
-            dry_run::check(api, &plan, self.facts(), extent)
+            dry_run::check(api, &plan, self.facts(), extent, &self.unknowns.unfilled)
         );
         self.snapshot = details?;
         let Findings {
@@ -268,8 +304,11 @@ impl Survey {
         }
         let mut snapshot = self.snapshot.clone();
         snapshot.read(api, wanted).await?;
-        // After drift, something else stands where the secret did.
-        for change in plan.changes().filter(|change| change.action == Action::Update) {
+        // After drift, something else stands where the secret did. An unknown field has been given the live value.
+        for change in plan
+            .changes()
+            .filter(|change| change.action == Action::Update || !self.unknowns.of(&change.id).is_empty())
+        {
             if let Some(live) = snapshot.if_whole(&change.id) {
                 secret_location::learn(&change.id, secrets(&change.id), live, &self.masker);
             }

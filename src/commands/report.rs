@@ -13,7 +13,7 @@ use crate::live::Snapshot;
 use crate::migrate::terraform;
 use crate::object::{Kind, ObjectId};
 use crate::plan::diff::{self, FieldChange};
-use crate::plan::{self, Action, Change, Facts, NotMade, Plan, UnitPlan, order};
+use crate::plan::{self, Action, Change, Facts, NotMade, Plan, UnitPlan, Unknowns, order};
 use crate::progress::Pending;
 use crate::ready::tree::Tree;
 use crate::render::hook;
@@ -196,6 +196,19 @@ impl Report {
         }
         (self.result, self.pending) = (Outcome::TimedOut, pending);
         self.count();
+    }
+
+    /// For a plan that has read no secret.
+    pub fn mark_unknown(&mut self, unknowns: &Unknowns) {
+        for object in self
+            .objects
+            .iter_mut()
+            .filter(|object| object.action != Action::HandedOver)
+        {
+            for pointer in unknowns.of(&object.id).iter().filter(|pointer| !pointer.is_empty()) {
+                object.unknown.push(diff::path_of(pointer));
+            }
+        }
     }
 
     /// For the objects that had changed by the time they were to be deleted.

@@ -5,6 +5,7 @@ use anyhow::{Result, bail, ensure};
 use super::spec::{Spoke, TextMap};
 use super::{Config, names};
 use crate::error::with_hint;
+use crate::stand_ins;
 
 /// What `cluster` and the entries of `clusters` have in common.
 pub struct ClusterSettings<'c> {
@@ -111,7 +112,7 @@ fn arn(text: &str) -> Result<()> {
     let parts: Vec<&str> = text.trim().split(':').collect();
     let is_cluster = matches!(parts[..], ["arn", _, "eks", _, _, resource] if resource.starts_with("cluster/"));
     ensure!(
-        is_cluster && !parts.contains(&""),
+        (is_cluster && !parts.contains(&"")) || stand_ins::is_in(text),
         "with `eks_capability`, a cluster goes by its ARN, such as arn:aws:eks:eu-west-1:111122223333:cluster/prod"
     );
     Ok(())
@@ -139,7 +140,7 @@ fn secret(config: &Config, cluster: &ClusterSettings<'_>) -> Result<()> {
     for namespace in cluster.namespaces {
         at(&["namespaces"], names::check_short(namespace, 63))?;
     }
-    if let Some(text) = cluster.proxy_url {
+    if let Some(text) = cluster.proxy_url.filter(|url| !stand_ins::is_in(url)) {
         at(&["proxy_url"], proxy_url(text, config.spec.argocd.eks_capability))?;
     }
     Ok(())
@@ -172,7 +173,7 @@ fn spoke_by_arn(spoke: &Spoke) -> Result<()> {
 }
 
 fn spoke_by_url(spoke: &Spoke) -> Result<()> {
-    if let Some(server) = &spoke.server {
+    if let Some(server) = spoke.server.as_ref().filter(|server| !stand_ins::is_in(server)) {
         ensure!(
             !server.starts_with("arn:"),
             with_hint(

@@ -13,6 +13,7 @@ use super::source::Source;
 use super::{ARGOCD, Config, check, contents, overlay, spec, variables};
 use crate::error::{problem, with_hint};
 use crate::masking::Masker;
+use crate::stand_ins::StandIns;
 use crate::yaml::{Kind, Node, Position};
 
 /// How much of the config a command needs.
@@ -45,6 +46,15 @@ impl Inputs {
             vars: Some(variables::read_overrides(var_files, vars, masker).await?),
             terraform,
             masker: masker.clone(),
+        })
+    }
+
+    /// The same, with other stand-ins for secrets. Terraform's outputs may have come from a pipe, so they are kept.
+    pub async fn with_stand_ins(&self, var_files: &[PathBuf], vars: &[String], stand_ins: StandIns) -> Result<Self> {
+        let again = Self::read(var_files, vars, None, &self.masker.with_stand_ins(stand_ins)).await?;
+        Ok(Self {
+            terraform: self.terraform.clone(),
+            ..again
         })
     }
 }

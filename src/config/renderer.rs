@@ -71,6 +71,10 @@ impl Renderer {
         let reads = wanted.into_iter().map(|(name, mut node)| async move {
             this.render_as_is(&mut node)?;
             let source: SecretSource = decode(&node).map_err(|error| this.source.error(error))?;
+            if let Some(text) = this.context.masker.stand_ins().map(|stand_ins| stand_ins.text(&name)) {
+                this.context.masker.add(&text);
+                return Ok((name, Value::from(text)));
+            }
             match source.read(this).await {
                 Ok(text) => Ok((name, Value::from(text))),
                 Err(error) => Err(this

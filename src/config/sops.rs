@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::source::{Source, read_text};
 use crate::error::with_hint;
 use crate::json::{Fields, text_of, visit_scalars};
 use crate::masking::Masker;
 use crate::program;
-use crate::yaml::{self, Node, Numbers};
+use crate::stand_ins::StandIns;
+use crate::yaml::{self, Dialect, Kind, Node, Numbers};
 
 const CIPHERTEXT: &str = "ENC[AES256_GCM,";
 /// These say which object it is, and SOPS encrypts them too unless it is told not to.
@@ -42,6 +43,14 @@ pub fn is_encrypted(file: &Arc<Source>) -> bool {
 pub async fn open(file: Arc<Source>, masker: &Masker) -> Result<Arc<Source>> {
     if !is_encrypted(&file) {
         return Ok(file);
+    }
+    if let Some(stand_ins) = masker.stand_ins() {
+        let mut text = String::new();
+        for (index, document) in file.parse()?.into_iter().enumerate() {
+            let body = with_stand_ins(document, &format!("{} {index}", file.name), stand_ins, masker)?;
+            text += &format!("---\n{}", yaml::emit(&body, Dialect::Unfolded));
+        }
+        return Ok(Source::secret(&file.name, text));
     }
     let format = if file.text.trim_start().starts_with('{') {
         "json"
@@ -82,6 +91,12 @@ pub async fn open_each(documents: Vec<Node>, file: &Arc<Source>, masker: &Masker
                 "encrypt it with `encrypted_regex: ^(data|stringData)$`"
             )
         );
+        if let Some(stand_ins) = masker.stand_ins() {
+            return Ok(Node::from_json(
+                with_stand_ins(document, body.name(), stand_ins, masker)?,
+                at,
+            ));
+        }
         let arguments = [
             "--ignore-mac",
             "--input-type",
@@ -153,6 +168,39 @@ async fn run(arguments: &[&str], input: &str) -> Result<String> {
     .await?;
     let hint = "check that `sops --decrypt` can open it here: it may need SOPS_AGE_KEY_FILE, or a cloud login";
     read_text(finished.output().map_err(|error| with_hint(error, hint))?.as_slice())
+}
+
+/// The document as it would be in clear, with a stand-in for each value. Its keys aren't encrypted.
+fn with_stand_ins(mut document: Node, label: &str, stand_ins: StandIns, masker: &Masker) -> Result<Value> {
+    document.remove("sops");
+    let identity = [
+        document.get("kind"),
+        document.get("metadata").and_then(|metadata| metadata.get("name")),
+    ];
+    // Which object it is can't be told, so one with an unknown name takes its place.
+    if document.get("apiVersion").is_some()
+        && identity
+            .into_iter()
+            .flatten()
+            .filter_map(Node::text)
+            .any(may_be_encrypted)
+    {
+        return Ok(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": stand_ins.text(label)}}));
+    }
+    document.rewrite_scalars(&mut |scalar| {
+        if let Some(ciphertext) = scalar.text().filter(|text| text.starts_with(CIPHERTEXT)) {
+            let (kind, text) = (
+                ciphertext.rsplit("type:").next().unwrap_or_default(),
+                stand_ins.text(ciphertext),
+            );
+            masker.add(&text);
+            scalar.kind = stand_ins
+                .scalar(kind.trim_end_matches(']'))
+                .map_or(Kind::Text(text), |word| Kind::Plain(word.into()));
+        }
+        anyhow::Ok(())
+    })?;
+    Ok(document.into_json(Numbers::Integer)?)
 }
 
 fn learn(encrypted: Node, decrypted: Node, masker: &Masker) -> Result<(), yaml::Error> {

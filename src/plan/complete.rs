@@ -100,6 +100,7 @@ impl Plan {
                 unit.changes.push(change);
             }
         }
+        notes.append(&mut self.notes);
         self.keep_ceded_values(facts.snapshot, surroundings.autoscalers.as_deref())?;
         self.successions = self.find_successions(facts.snapshot)?;
         notes.extend(dropped::untraceable_note(&self, facts.snapshot));

@@ -143,6 +143,28 @@ pub fn drop_formalities(changes: &mut Vec<FieldChange>, object: &Object, live: &
     });
 }
 
+fn child_path(path: &str, key: &str) -> String {
+    if !key.chars().all(|c| c.is_alphanumeric() || "-_".contains(c)) {
+        format!("{path}[{key:?}]")
+    } else if path.is_empty() {
+        key.into()
+    } else {
+        format!("{path}.{key}")
+    }
+}
+
+/// A JSON pointer, as a diff names a field.
+pub fn path_of(pointer: &str) -> String {
+    let mut path = String::new();
+    for step in pointer.split('/').skip(1) {
+        path = match step.parse::<usize>() {
+            Ok(index) => format!("{path}[{index}]"),
+            Err(_) => child_path(&path, &step.replace("~1", "/").replace("~0", "~")),
+        };
+    }
+    path
+}
+
 /// A holder of a whole value, written `{}`, holds all that is inside it.
 fn below<'h>(holders: &[Holder<'h>], pick: impl Fn(&str) -> bool) -> Vec<Holder<'h>> {
     let step = |holder: &Holder<'h>| match holder.fields.as_object() {
@@ -192,17 +214,11 @@ impl Walk<'_> {
                 && inner.iter().any(|holder| holder.is_ours)
                 && (live[key].is_object() || inner.iter().all(|h| h.is_ours));
             if wanted.get(key).is_some() || is_removed {
-                let is_word = key.chars().all(|c| c.is_alphanumeric() || "-_".contains(c));
-                let path = if is_word {
-                    format!("{path}.{key}")
-                } else {
-                    format!("{path}[{key:?}]")
-                };
                 self.compare(
                     &wanted[key],
                     &live[key],
                     &inner,
-                    path.trim_start_matches('.'),
+                    &child_path(path, key),
                     &child_pointer(pointer, key),
                 );
             }

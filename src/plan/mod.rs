@@ -24,12 +24,14 @@ mod prune;
 pub mod reservations;
 mod stuck_pods;
 pub mod teardown;
+mod unknowns;
 
 pub use complete::{Adoption, Surroundings};
 pub use decide::drift;
 pub use draft::draft;
 pub use model::{Action, Change, Effect, Facts, Intent, NotMade, Plan, Removal, Retirement, UnitPlan};
 pub use prune::Warrant;
+pub use unknowns::Unknowns;
 
 /// At most `limit` of the names, and how many more there are.
 pub fn first_of(mut names: Vec<String>, limit: usize) -> String {

@@ -7,6 +7,7 @@ use crate::argocd::{ARGOCD_SECRET, SYNC_MANAGER, password};
 use crate::config::Credential;
 use crate::live::Snapshot;
 use crate::object::ObjectId;
+use crate::stand_ins;
 
 /// Git seldom holds the password, so the config stays its source when the rest of the release is Argo CD's.
 pub fn after_hand_over(
@@ -19,6 +20,12 @@ pub fn after_hand_over(
     let Some((application, secret)) = unit.handed_over_to.clone().zip(snapshot.if_whole(&id)) else {
         return Ok(unit);
     };
+    if stand_ins::is_in(wanted.expose()) {
+        unit.changes.retain(|change| change.id != id);
+        unit.changes
+            .push(Change::new(&id, Action::Unknown, "the admin's password is a secret"));
+        return Ok(unit);
+    }
     let Some(keys) = password::rotation(wanted, secret)? else {
         return Ok(unit);
     };

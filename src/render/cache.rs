@@ -22,6 +22,8 @@ pub struct Memory<'m> {
     pub running: &'m BTreeSet<UnitId>,
     pub reclaims: bool,
     pub resolves_ranges: bool,
+    /// Whether this render is only compared with another, and so has to differ in all that can't be foreseen.
+    pub is_twin: bool,
 }
 
 impl Memory<'_> {
@@ -56,6 +58,7 @@ impl Memory<'_> {
             let change = match digest {
                 None if release.is_from_application() => None,
                 Some(digest) if release.has_values_of(record, digest, &self.state.key) => None,
+                Some(digest) if digest == record.pin.digest && release.has_unknown_values() => None,
                 Some(digest) if digest == record.pin.digest => Some("the values"),
                 _ => Some("the chart"),
             };

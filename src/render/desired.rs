@@ -187,6 +187,13 @@ impl Desired {
         self.units.iter().flat_map(DesiredUnit::objects)
     }
 
+    pub fn objects_mut(&mut self) -> impl Iterator<Item = &mut Object> {
+        self.units.iter_mut().flat_map(|unit| match &mut unit.content {
+            Content::Rendered(rendering) => &mut rendering.objects[..],
+            Content::Unchanged | Content::HandedOver(_) => &mut [],
+        })
+    }
+
     /// The part of Argo CD's release that depends on the live `argocd-secret`, if there is one.
     pub fn set_admin_password(&mut self, config: &Config, live: Option<&Value>) -> Result<()> {
         for unit in self.units.iter_mut().filter(|unit| unit.label == ARGOCD) {

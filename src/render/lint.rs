@@ -118,7 +118,7 @@ fn bare_word(text: &str) -> Option<String> {
 fn plain_password(setting: &Setting<'_>, values: &Table) -> Option<Error> {
     (setting.path == ["configs", "secret", "argocdServerAdminPassword"]).then_some(())?;
     let effective = values.get("configs")?.text("/secret/argocdServerAdminPassword");
-    (!effective.is_empty() && !effective.starts_with("$2")).then_some(())?;
+    (!effective.is_empty() && !effective.starts_with("$2") && !crate::stand_ins::is_in(effective)).then_some(())?;
     Some(with_hint(
         format!("{} takes a bcrypt hash", setting.name()),
         "for plain text, use `argocd.admin_password`",

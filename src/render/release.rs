@@ -148,6 +148,12 @@ impl<'c> ConfiguredRelease<'c> {
         self.spec.application.is_some()
     }
 
+    /// Under `--no-secrets`.
+    pub fn has_unknown_values(&self) -> bool {
+        let masker = &self.config.masker;
+        masker.stand_ins().is_some() && masker.is_in(&self.chart_and_values(""))
+    }
+
     /// What a pin was resolved against. A pin from anywhere else says nothing about this chart.
     pub fn source(&self) -> Value {
         match &self.origin {
@@ -264,7 +270,7 @@ impl<'c> ConfiguredRelease<'c> {
             // Argo CD renders every sync as a first install.
             revision: if self.is_from_application() { 1 } else { revision },
             seed,
-            skips_schema: self.contents.helm.skips_schema,
+            skips_schema: self.contents.helm.skips_schema || self.has_unknown_values(),
             masker: self.config.masker.clone(),
         };
         let rendered = helm::render(chart, &self.values, &release, cluster)

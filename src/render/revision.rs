@@ -4,7 +4,7 @@
 //! generated values anyway.
 
 use anyhow::Result;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::{ConfiguredRelease, Memory, Object, Role};
@@ -16,6 +16,8 @@ use crate::state::{HookEvent, Key, SeedUse, Unit};
 const SEED_KEY: &str = "seed";
 /// Marks a seed that is used as it stands, for when the state that says so is lost.
 const INHERITED_KEY: &str = "inherited";
+/// It changes every part of a date, from the year to the second.
+const TWINS_DELAY: SignedDuration = SignedDuration::from_secs(400 * 86_400 + 3661);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Occasion {
@@ -56,6 +58,18 @@ impl Revision {
     }
 
     pub fn next(memory: &Memory<'_>, release: &ConfiguredRelease<'_>, digest: &str) -> Result<Self> {
+        let mut revision = Self::following(memory, release, digest)?;
+        if memory.is_twin && revision.occasion != Occasion::Repair {
+            revision.seed.now = revision.seed.now.checked_add(TWINS_DELAY)?;
+            // With the real secrets, it may be no upgrade at all.
+            if revision.occasion == Occasion::Upgrade && release.has_unknown_values() {
+                revision.number = revision.number.saturating_add(1);
+            }
+        }
+        Ok(revision)
+    }
+
+    fn following(memory: &Memory<'_>, release: &ConfiguredRelease<'_>, digest: &str) -> Result<Self> {
         // It is read whole if the inventory has it.
         let live = memory.snapshot.if_whole(&memory.bootstrap.seed(&release.release_id()));
         let stored = live
