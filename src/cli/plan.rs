@@ -1,5 +1,6 @@
 //! `argoboot plan`
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -18,6 +19,12 @@ pub struct Flags {
     /// Read no secret, and show what depends on one as unknown
     #[arg(long)]
     pub(super) no_secrets: bool,
+    /// Save the plan, for `up --plan`
+    #[arg(long, value_name = "FILE", conflicts_with = "all_envs")]
+    out: Option<PathBuf>,
+    /// With --out: agree to this plan's dangers, and to no others
+    #[arg(long, requires = "out")]
+    allow_destroy: bool,
     /// Give up after this long
     #[arg(long, default_value = "10m", value_parser = parse_duration, value_name = "TIME")]
     timeout: Duration,
@@ -30,7 +37,21 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
         // A plan can follow the making of an EKS cluster just as `up` does.
         let session = context.session(Some(config), progress, flags.timeout, config.spec.cluster.eks.is_some());
         let twin = context.twin_of(config).await?;
-        let report = commands::plan::run(&session, config, twin.as_ref(), &context.options(&flags.intent)).await?;
+        let options = context.options(&flags.intent);
+        let (mut report, saved) =
+            commands::plan::run(&session, config, twin.as_ref(), &options, flags.out.is_some()).await?;
+        if let Some((mut saved, path)) = saved.zip(flags.out.as_ref()) {
+            saved.has_consent = flags.allow_destroy;
+            saved.write(path, &config.masker)?;
+            let consent = if saved.has_consent && !saved.dangers.is_empty() {
+                ", with a yes to its dangers"
+            } else {
+                ""
+            };
+            report
+                .notes
+                .push(format!("`up --plan {}` will apply this plan{consent}", path.display()));
+        }
         let exit = if report.changed && flags.detailed_exitcode {
             Exit::NotReady
         } else {

@@ -1,5 +1,6 @@
 //! `argoboot up`
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -7,6 +8,7 @@ use anyhow::Result;
 use super::args::{IntentFlags, parse_duration};
 use super::environments::{Reach, for_each};
 use super::{Context, Exit, Reply};
+use crate::commands::SavedPlan;
 use crate::commands::report::Outcome;
 use crate::commands::up::Up;
 use crate::config::Scope;
@@ -23,16 +25,23 @@ pub struct Flags {
     /// Go on, without asking, with what could take workloads down or lose data
     #[arg(long)]
     allow_destroy: bool,
+    /// Go on only if the changes are those that `plan --out` saved here
+    #[arg(long, value_name = "FILE", conflicts_with = "all_envs")]
+    plan: Option<PathBuf>,
     #[command(flatten)]
     intent: IntentFlags,
 }
 
 pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
+    let saved = flags.plan.as_deref().map(SavedPlan::read).transpose()?;
     for_each(context, Scope::Everything, Reach::Cluster, async |config, progress| {
-        let (session, options) = (
+        let (session, mut options) = (
             context.session(Some(config), progress, flags.timeout, true),
             context.options(&flags.intent),
         );
+        if let Some(saved) = &saved {
+            (options.intent, options.upgrades) = (saved.intent, saved.upgrades);
+        }
         let ask = context.asker(Some(config));
         let up = Up {
             session: &session,
@@ -40,6 +49,7 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
             options: &options,
             waits: !flags.no_wait,
             allows_destroy: flags.allow_destroy,
+            saved: saved.as_ref(),
             ask: &*ask,
         };
         let report = up.run().await?;

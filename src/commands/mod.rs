@@ -6,9 +6,12 @@ pub mod plan;
 mod planning;
 pub mod render;
 pub mod report;
+mod reviewed;
+mod saved_plan;
 pub mod session;
 pub mod status;
 pub mod up;
 
 pub use planning::Options;
+pub use saved_plan::SavedPlan;
 pub use session::{Asker, Session};

@@ -4,15 +4,23 @@ use anyhow::Result;
 
 use super::planning::make_plan_with_twin;
 use super::report::{Outcome, Report};
-use super::{Options, Session};
+use super::{Options, SavedPlan, Session};
 use crate::apply::dry_run::Extent;
 use crate::config::Config;
 
-/// `twin` is the config with its other stand-ins, if it has any.
-pub async fn run(session: &Session, config: &Config, twin: Option<&Config>, options: &Options) -> Result<Report> {
+/// `twin` is the config with its other stand-ins, if it has any. With `saves`, it also returns the plan to save.
+pub async fn run(
+    session: &Session,
+    config: &Config,
+    twin: Option<&Config>,
+    options: &Options,
+    saves: bool,
+) -> Result<(Report, Option<SavedPlan>)> {
     let work = async {
         let api = session.connect().await?;
-        let (plan, mut survey) = make_plan_with_twin(session, &api, config, twin, options).await?;
+        // What a chart generates has to be left open, secrets or none.
+        let compared = twin.or(Some(config).filter(|_| saves));
+        let (plan, mut survey) = make_plan_with_twin(session, &api, config, compared, options).await?;
         survey.show_warnings(&api);
         let (plan, forbidden) = survey.try_out(&api, plan, Extent::Everything).await?;
         let mut report = Report::of(&api, &plan, survey.facts(), config, options, Outcome::Planned)?;
@@ -25,7 +33,11 @@ pub async fn run(session: &Session, config: &Config, twin: Option<&Config>, opti
                 forbidden.len()
             ));
         }
-        Ok(report)
+        if !saves {
+            return Ok((report, None));
+        }
+        let saved = SavedPlan::of(&api, &plan, &survey, &report, options).await?;
+        Ok((report, Some(saved)))
     };
     session.in_time(work).await
 }

@@ -11,7 +11,7 @@ use futures::future::try_join_all;
 use super::planning::{Survey, make_plan};
 use super::report::{Outcome, Report};
 use super::session::Ended;
-use super::{Asker, Options, Session};
+use super::{Asker, Options, SavedPlan, Session};
 use crate::apply::dry_run::Extent;
 use crate::apply::{Executor, Ledger, Writer, prepare, reclaim};
 use crate::cluster::Api;
@@ -31,6 +31,8 @@ pub struct Up<'u> {
     pub options: &'u Options,
     pub waits: bool,
     pub allows_destroy: bool,
+    /// The only plan that may be carried out.
+    pub saved: Option<&'u SavedPlan>,
     pub ask: &'u Asker,
 }
 
@@ -135,9 +137,19 @@ impl Up<'_> {
     async fn settle_plan(&self, api: &Arc<Api>, run: &Run) -> Result<(Plan, Survey)> {
         let mut agreed: BTreeSet<String> = BTreeSet::new();
         let mut stopped: BTreeSet<ObjectId> = BTreeSet::new();
+        let mut unchecked = self.saved;
         loop {
-            let (plan, mut survey) = make_plan(self.session, api, self.config, self.options).await?;
+            let (mut plan, mut survey) = make_plan(self.session, api, self.config, self.options).await?;
             survey.show_warnings(api);
+            let mut forbidden = Vec::new();
+            if let Some(saved) = unchecked {
+                (plan, forbidden) = survey.try_out(api, plan, Extent::Everything).await?;
+                let report = Report::of(api, &plan, survey.facts(), self.config, self.options, Outcome::Planned)?;
+                saved.refuse_if_stale(api, &plan, &report, &self.config.masker).await?;
+                if saved.has_consent {
+                    agreed.extend(plan.dangers.iter().cloned());
+                }
+            }
             if !plan.writes() {
                 return Ok((plan, survey));
             }
@@ -148,15 +160,24 @@ impl Up<'_> {
                 ));
             }
             self.get_consent(&plan, &mut agreed).await?;
-            let (plan, forbidden) = survey.try_out(api, plan, Extent::ForUp).await?;
+            let (plan, forbidden) = match unchecked {
+                Some(_) => (plan, forbidden),
+                None => survey.try_out(api, plan, Extent::ForUp).await?,
+            };
             if let Some((id, reason)) = forbidden.first() {
                 bail!("can't apply {id}: {reason}");
             }
             self.get_consent(&plan, &mut agreed).await?;
 
+            let had_lock = run.lock.get().is_some();
             let Some(lock) = run.take_lock(api, &survey).await? else {
                 continue;
             };
+            // A saved plan has to hold under the lock. After that, this run's own first writes change it.
+            if unchecked.is_some() && !had_lock {
+                continue;
+            }
+            unchecked = None;
             if !survey.unregistered.is_empty() {
                 try_join_all(
                     survey
@@ -196,6 +217,13 @@ impl Up<'_> {
             .filter(|danger| !agreed.contains(*danger))
             .cloned()
             .collect();
+        let is_unreviewed = |danger: &&String| {
+            self.saved
+                .is_some_and(|saved| !saved.has_danger(danger, &self.config.masker))
+        };
+        if let Some(danger) = new.iter().find(is_unreviewed) {
+            bail!("the saved plan is stale, since a danger is new: {danger}");
+        }
         if !new.is_empty() && !self.allows_destroy {
             match (self.ask)(
                 new.clone(),

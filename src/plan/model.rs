@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Warrant;
@@ -16,7 +16,7 @@ use crate::render::Object;
 use crate::state::{Bootstrap, Check, HookEvent, Probe, ReleaseId, State, UnitId};
 
 /// What the flags allow a run to take over.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Intent {
     pub adopts: bool,
     pub reclaims: bool,
@@ -37,7 +37,7 @@ pub struct Facts<'f> {
     pub masker: &'f Masker,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Action {
     Create,

@@ -1,0 +1,238 @@
+//! The file of `plan --out`. `up --plan` makes a plan of its own, and only compares it with this.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Options;
+use super::planning::Survey;
+use super::report::Report;
+use super::reviewed::{Planned, Reviewed};
+use crate::cluster::{Api, Detail};
+use crate::error::with_hint;
+use crate::json::Fields;
+use crate::masking::Masker;
+use crate::object::ObjectId;
+use crate::plan::{Action, Intent, Plan};
+
+const MAX_DIFFERENCES_SHOWN: usize = 20;
+const MAKE_ANEW: &str = "review a new plan from `argoboot plan --out`";
+
+#[derive(Serialize, Deserialize)]
+pub struct SavedPlan {
+    /// The version that wrote it, which is the only one that reads it.
+    argoboot: String,
+    /// Words for the cluster and the bootstrap.
+    target: String,
+    server: String,
+    /// That of `kube-system`, which tells a rebuilt cluster from its predecessor.
+    cluster_uid: Option<String>,
+    pub intent: Intent,
+    pub upgrades: bool,
+    /// Hooks too.
+    changes: Vec<Reviewed>,
+    /// What is written beside the objects.
+    side_effects: BTreeSet<String>,
+    pub dangers: Vec<String>,
+    /// Whether those dangers have had a yes.
+    pub has_consent: bool,
+}
+
+async fn cluster_uid(api: &Api) -> Result<Option<String>> {
+    match api.get(&ObjectId::namespace("kube-system"), Detail::Metadata).await {
+        Err(error) if error.is_refusal() => Ok(None),
+        read => Ok(read?.map(|namespace| namespace.uid().into())),
+    }
+}
+
+fn target(plan: &Plan) -> String {
+    let overlay = plan.next.overlay.as_ref().map(ToString::to_string).unwrap_or_default();
+    format!(
+        "the bootstrap `{}` in {}, with {overlay}",
+        plan.bootstrap.name, plan.bootstrap.namespace
+    )
+}
+
+fn side_effects(plan: &Plan) -> BTreeSet<String> {
+    let mut effects = BTreeSet::new();
+    effects.extend(
+        plan.retired
+            .iter()
+            .map(|retired| format!("retiring the Helm release {}", retired.release)),
+    );
+    effects.extend(
+        plan.unregistered
+            .iter()
+            .map(|name| format!("making a service account on {name}")),
+    );
+    effects.extend(plan.overruled.iter().map(|id| format!("stopping {id}")));
+    effects
+}
+
+/// The writes and the hooks. Argo CD's namespace is left out, since taking the lock makes it.
+fn planned<'p>(plan: &'p Plan, report: &'p Report) -> BTreeMap<&'p ObjectId, Planned<'p>> {
+    let mut all = BTreeMap::new();
+    for object in report
+        .objects
+        .iter()
+        .filter(|object| object.action.writes() || object.action == Action::Unknown)
+    {
+        all.insert(
+            &object.id,
+            Planned {
+                id: &object.id,
+                action: object.action,
+                body: None,
+                fields: &object.fields,
+            },
+        );
+    }
+    for change in plan.changes() {
+        if let Some(planned) = all.get_mut(&change.id) {
+            let patches = change.patching().map(|patching| json!(patching.bodies));
+            planned.body = change.object().map(|object| object.body.clone()).or(patches);
+        }
+    }
+    for hook in plan.units.iter().flat_map(|unit| unit.due_hooks()) {
+        all.insert(
+            &hook.id,
+            Planned {
+                id: &hook.id,
+                action: Action::Create,
+                body: Some(hook.body.clone()),
+                fields: &[],
+            },
+        );
+    }
+    all.remove(&ObjectId::namespace(&plan.bootstrap.namespace));
+    all
+}
+
+impl SavedPlan {
+    pub(super) async fn of(
+        api: &Api,
+        plan: &Plan,
+        survey: &Survey,
+        report: &Report,
+        options: &Options,
+    ) -> Result<Self> {
+        let (masker, mut all) = (survey.facts().masker, planned(plan, report));
+        for unit in plan.units.iter().filter(|unit| survey.unknowns.touches(unit)) {
+            for hook in &unit.hooks {
+                let body = Some(hook.body.clone());
+                all.entry(&hook.id).or_insert(Planned {
+                    id: &hook.id,
+                    action: Action::Unknown,
+                    body,
+                    fields: &[],
+                });
+            }
+        }
+        Ok(Self {
+            argoboot: crate::VERSION.into(),
+            target: target(plan),
+            server: api.endpoint.server.clone(),
+            cluster_uid: cluster_uid(api).await?,
+            intent: options.intent,
+            upgrades: options.upgrades,
+            changes: all
+                .values()
+                .map(|planned| Reviewed::new(planned, survey.unknowns.of(planned.id), masker))
+                .collect(),
+            side_effects: side_effects(plan),
+            dangers: plan.dangers.iter().map(|danger| masker.mask(danger)).collect(),
+            has_consent: false,
+        })
+    }
+
+    fn parse(path: &Path) -> Result<Value> {
+        let document: Value = serde_json::from_str(&crate::config::read_file(path)?).unwrap_or_default();
+        ensure!(
+            document["argoboot"].is_string(),
+            "{} is not a plan that argoboot saved",
+            path.display()
+        );
+        Ok(document)
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let document = Self::parse(path)?;
+        let version = document.text("/argoboot");
+        ensure!(
+            version == crate::VERSION,
+            with_hint(format!("argoboot {version} saved {}", path.display()), MAKE_ANEW)
+        );
+        serde_json::from_value(document).with_context(|| format!("the plan in {} is damaged", path.display()))
+    }
+
+    /// It replaces an earlier plan, and no other file.
+    pub fn write(&self, path: &Path, masker: &Masker) -> Result<()> {
+        if path.metadata().is_ok_and(|metadata| metadata.len() > 0) {
+            Self::parse(path).context("--out would overwrite a file")?;
+        }
+        let mut document = json!(self);
+        masker.mask_value(&mut document["changes"]);
+        std::fs::write(path, format!("{document:#}\n")).with_context(|| format!("can't write {}", path.display()))
+    }
+
+    /// `report` is that of `plan`, with its fields.
+    pub(super) async fn refuse_if_stale(&self, api: &Api, plan: &Plan, report: &Report, masker: &Masker) -> Result<()> {
+        let is_same_cluster = match self.cluster_uid.as_ref().zip(cluster_uid(api).await?) {
+            Some((was, is)) => *was == is,
+            None => self.server == api.endpoint.server,
+        };
+        let mut differences = if !is_same_cluster {
+            vec![format!("it is for another cluster, which was at {}", self.server)]
+        } else if self.target != target(plan) {
+            vec![format!("it is for {}, and this is {}", self.target, target(plan))]
+        } else {
+            self.differences(plan, report, masker)
+        };
+        if differences.is_empty() {
+            return Ok(());
+        }
+        let rest = differences.len().saturating_sub(MAX_DIFFERENCES_SHOWN);
+        if rest > 0 {
+            differences.splice(MAX_DIFFERENCES_SHOWN.., [format!("and {rest} more")]);
+        }
+        bail!(with_hint(
+            format!(
+                "the saved plan is stale, so nothing was changed:\n  {}",
+                differences.join("\n  ")
+            ),
+            MAKE_ANEW
+        ))
+    }
+
+    fn differences(&self, plan: &Plan, report: &Report, masker: &Masker) -> Vec<String> {
+        let (mut differences, mut now) = (Vec::new(), planned(plan, report));
+        for danger in plan.dangers.iter().filter(|danger| !self.has_danger(danger, masker)) {
+            differences.push(format!("a danger is new: {danger}"));
+        }
+        for reviewed in &self.changes {
+            let difference = match now.remove(&reviewed.id) {
+                Some(planned) => reviewed.difference(&planned, masker),
+                None if reviewed.action == Action::Unknown => None,
+                None => Some("it would no longer change".into()),
+            };
+            differences.extend(difference.map(|words| format!("{}: {words}", reviewed.id)));
+        }
+        differences.extend(
+            now.keys()
+                .map(|id| format!("{id}: it would change, and isn't in the plan")),
+        );
+        for effect in side_effects(plan).symmetric_difference(&self.side_effects) {
+            differences.push(format!("only one of the plans has {effect}"));
+        }
+        differences
+    }
+
+    pub(super) fn has_danger(&self, danger: &str, masker: &Masker) -> bool {
+        self.dangers
+            .iter()
+            .any(|known| masker.mask(known) == masker.mask(danger))
+    }
+}
