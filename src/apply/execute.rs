@@ -185,14 +185,7 @@ impl Executor<'_> {
         if change.action == Action::Recreate
             && let Some(live) = self.snapshot.whole(id)?
         {
-            // A StatefulSet's pods can pass to its successor, and go on running, if the selector still finds them.
-            let keeps_pods = id.is(Kind::StatefulSet) && live.at("/spec/selector") == object.body.at("/spec/selector");
-            let propagation = if keeps_pods {
-                Propagation::Orphan
-            } else {
-                Propagation::Background
-            };
-            writer.delete_and_wait(id, Some(live.uid()), propagation).await?;
+            writer.make_way_for(object, live).await?;
         }
         let is_looked_at = !object.checks.is_empty() || id.is(Kind::Job) || self.snapshot.if_whole(id).is_some();
         let detail = if is_looked_at && !id.is(Kind::Crd) {

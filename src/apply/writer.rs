@@ -149,6 +149,19 @@ impl Writer<'_> {
         }
     }
 
+    /// Deletes `live`, so that the object can be made anew.
+    pub async fn make_way_for(&self, object: &Object, live: &Value) -> Result<()> {
+        // A StatefulSet's pods can pass to its successor, and go on running, if the selector still finds them.
+        let keeps_pods =
+            object.id.is(Kind::StatefulSet) && live.at("/spec/selector") == object.body.at("/spec/selector");
+        let propagation = if keeps_pods {
+            Propagation::Orphan
+        } else {
+            Propagation::Background
+        };
+        self.delete_and_wait(&object.id, Some(live.uid()), propagation).await
+    }
+
     pub async fn until_gone(&self, id: &ObjectId, live: Value) -> Result<()> {
         // The sync that would let go of its hook may have been stopped, or its controller may be down.
         if live.items("/metadata/finalizers").contains(&HOOK_FINALIZER.into()) {

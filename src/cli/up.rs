@@ -25,6 +25,9 @@ pub struct Flags {
     /// Go on, without asking, with what could take workloads down or lose data
     #[arg(long)]
     allow_destroy: bool,
+    /// On a failure or at the timeout, put back what this run has changed. That gets as long again
+    #[arg(long, conflicts_with = "no_wait")]
+    rollback_on_failure: bool,
     /// Go on only if the changes are those that `plan --out` saved here
     #[arg(long, value_name = "FILE", conflicts_with = "all_envs")]
     plan: Option<PathBuf>,
@@ -49,6 +52,7 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
             options: &options,
             waits: !flags.no_wait,
             allows_destroy: flags.allow_destroy,
+            rollback_time: Some(flags.timeout).filter(|_| flags.rollback_on_failure),
             saved: saved.as_ref(),
             ask: &*ask,
         };

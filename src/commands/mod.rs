@@ -7,6 +7,7 @@ mod planning;
 pub mod render;
 pub mod report;
 mod reviewed;
+pub mod rollback;
 mod saved_plan;
 pub mod session;
 pub mod status;

@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::Options;
+use super::rollback::RolledBack;
 use crate::apply::refresh::Refresher;
 use crate::cluster::{Api, Discovery};
 use crate::config::Config;
@@ -50,6 +51,7 @@ pub struct Report {
     pub mismatch: Option<String>,
     pub notes: Vec<String>,
     pub pending: Vec<Pending>,
+    pub rollback: Option<RolledBack>,
     pub argocd: Option<Login>,
     /// Terraform's `removed` blocks, after an adoption.
     pub terraform: Option<String>,
@@ -107,6 +109,7 @@ impl Report {
             notes,
             pending,
             mismatch: None,
+            rollback: None,
             argocd: None,
             terraform: None,
         }

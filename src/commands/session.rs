@@ -19,6 +19,7 @@ use crate::state::{Bootstrap, STATE_LABEL, State, Stored};
 /// Puts a question, under a list of what it is about, to whoever is there. `None` means that nobody is.
 pub type Asker = dyn Fn(Vec<String>, String) -> LocalBoxFuture<'static, Option<bool>> + Sync;
 
+#[derive(Clone)]
 pub struct Session {
     pub target: Target,
     pub progress: Progress,
@@ -31,6 +32,12 @@ pub enum Ended<T> {
     Finished(T),
     /// With what was being waited for.
     TimedOut(Vec<Pending>),
+    /// With a word for the signal.
+    Signalled(&'static str),
+}
+
+pub fn stopped(signal: &'static str) -> anyhow::Error {
+    with_hint(signal, "run it again to go on from here")
 }
 
 impl Session {
@@ -82,8 +89,8 @@ impl Session {
         tokio::select! {
             result = &mut work => result.map(Ended::Finished),
             () = tokio::time::sleep_until(self.deadline) => Ok(Ended::TimedOut(self.progress.pending())),
-            _ = interrupt.recv() => bail!(with_hint("interrupted", "run it again to go on from here")),
-            _ = terminate.recv() => bail!(with_hint("terminated", "run it again to go on from here")),
+            _ = interrupt.recv() => Ok(Ended::Signalled("interrupted")),
+            _ = terminate.recv() => Ok(Ended::Signalled("terminated")),
         }
     }
 
@@ -91,6 +98,7 @@ impl Session {
     pub async fn in_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         match self.bounded(work).await? {
             Ended::Finished(value) => Ok(value),
+            Ended::Signalled(word) => Err(stopped(word)),
             Ended::TimedOut(pending) => {
                 bail!(
                     "timed out{}",

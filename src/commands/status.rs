@@ -8,7 +8,7 @@ use futures::future::join_all;
 use serde::Serialize;
 
 use super::Session;
-use super::session::Ended;
+use super::session::{Ended, stopped};
 use crate::argocd::Home;
 use crate::cluster::{Api, Detail, Discovery};
 use crate::live::{Snapshot, Syncing, ownership};
@@ -124,12 +124,13 @@ pub async fn run(session: &Session, namespace: &str, name: Option<&str>, waits: 
         }
         Ok(())
     };
-    if let Ended::TimedOut(_) = session.bounded(follow).await? {
-        return tokio::time::timeout(ROUND, read(session, &api, namespace, name))
+    match session.bounded(follow).await? {
+        Ended::Finished(()) => Ok(status),
+        Ended::Signalled(word) => Err(stopped(word)),
+        Ended::TimedOut(_) => tokio::time::timeout(ROUND, read(session, &api, namespace, name))
             .await
-            .unwrap_or(Ok(status));
+            .unwrap_or(Ok(status)),
     }
-    Ok(status)
 }
 
 async fn read(session: &Session, api: &Api, namespace: &str, name: Option<&str>) -> Result<Status> {

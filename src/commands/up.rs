@@ -7,16 +7,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use futures::future::try_join_all;
+use tokio::time::Instant;
 
 use super::planning::{Survey, make_plan};
 use super::report::{Outcome, Report};
-use super::session::Ended;
+use super::rollback::{Failed, RolledBack};
+use super::session::{Ended, stopped};
 use super::{Asker, Options, SavedPlan, Session};
 use crate::apply::dry_run::Extent;
 use crate::apply::{Executor, Ledger, Writer, prepare, reclaim};
-use crate::cluster::Api;
+use crate::cluster::{Api, Detail};
 use crate::config::Config;
-use crate::error::with_hint;
+use crate::error::{hint_of, problem, with_hint};
 use crate::object::ObjectId;
 use crate::plan::Plan;
 use crate::render::cluster_view;
@@ -31,6 +33,8 @@ pub struct Up<'u> {
     pub options: &'u Options,
     pub waits: bool,
     pub allows_destroy: bool,
+    /// How long a rollback may take, if there is to be one on failure.
+    pub rollback_time: Option<Duration>,
     /// The only plan that may be carried out.
     pub saved: Option<&'u SavedPlan>,
     pub ask: &'u Asker,
@@ -42,6 +46,8 @@ struct Run {
     lock: OnceCell<Lock>,
     report: RefCell<Option<Report>>,
     ledger: Ledger,
+    /// Set once the run begins to carry it out.
+    plan: OnceCell<(Plan, Survey)>,
     /// Where the state is and at which version, while it has changes to save.
     unsaved: RefCell<Option<(Bootstrap, String)>>,
     is_released: Cell<bool>,
@@ -49,10 +55,11 @@ struct Run {
 
 impl Up<'_> {
     pub async fn run(&self) -> Result<Report> {
-        let (api, lock, report, unsaved, is_released) = Default::default();
-        let run = Run {
+        let (api, lock, plan, report, unsaved, is_released) = Default::default();
+        let mut run = Run {
             api,
             lock,
+            plan,
             report,
             ledger: Ledger::empty(),
             unsaved,
@@ -71,15 +78,27 @@ impl Up<'_> {
         }
         let report = run.report.take();
         // A later run can't print these, since Terraform's marks go as each object is adopted.
-        if let (Err(_), Some(blocks)) = (&ended, report.as_ref().and_then(|report| report.terraform.as_ref())) {
+        if let (Err(_) | Ok(Ended::Signalled(_)), Some(blocks)) =
+            (&ended, report.as_ref().and_then(|report| report.terraform.as_ref()))
+        {
             let warning = "the adoption has begun, so Terraform must forget these whatever happens next";
             self.session.progress.warn(format!("{warning}:\n{blocks}"));
         }
-        let mut report = match ended? {
+        let mut rollback = None;
+        if matches!(ended, Err(_) | Ok(Ended::TimedOut(_))) {
+            rollback = self.roll_back(&mut run).await;
+        }
+        let ended = ended.map_err(|error| match &rollback {
+            Some(rollback) => problem(format!("{error:#}\n{rollback}"), hint_of(&error)),
+            None => error,
+        })?;
+        let mut report = match ended {
             Ended::Finished(()) => report.context("the run made no report")?,
+            Ended::Signalled(word) => return Err(stopped(word)),
             Ended::TimedOut(pending) => {
                 let mut report = report.unwrap_or_else(|| Report::empty(self.config));
                 report.mark_unfinished(&run.ledger.state.borrow(), pending);
+                report.rollback = rollback;
                 report
             }
         };
@@ -87,14 +106,38 @@ impl Up<'_> {
         Ok(report)
     }
 
+    async fn roll_back(&self, run: &mut Run) -> Option<RolledBack> {
+        let session = Session {
+            deadline: Instant::now() + self.rollback_time?,
+            ..self.session.clone()
+        };
+        let (plan, survey) = run.plan.take().filter(|(plan, _)| plan.changes_cluster())?;
+        let state = run.ledger.state.borrow().clone();
+        Some(
+            Failed {
+                api: run.api.get()?,
+                plan,
+                survey,
+                state,
+            }
+            .roll_back(&session)
+            .await,
+        )
+    }
+
     async fn converge(&self, run: &Run) -> Result<()> {
         let connected = self.session.connect().await?;
         let api = run.api.get_or_init(|| connected);
-        let (plan, survey) = self.settle_plan(api, run).await?;
+        let (plan, mut survey) = self.settle_plan(api, run).await?;
+        if self.rollback_time.is_some() {
+            let wanted = plan.undoable().map(|(_, change)| (change.id.clone(), Detail::Full));
+            survey.snapshot.read(api, wanted.collect()).await?;
+        }
+        let (plan, survey) = run.plan.get_or_init(|| (plan, survey));
         let outcome = if self.waits { Outcome::Ready } else { Outcome::Applied };
         run.report.replace(Some(Report::of(
             api,
-            &plan,
+            plan,
             survey.facts(),
             self.config,
             self.options,
@@ -105,7 +148,7 @@ impl Up<'_> {
         let lock = run.lock.get().filter(|_| plan.writes());
         let executor = Executor {
             api,
-            plan: &plan,
+            plan,
             snapshot: &survey.snapshot,
             lock,
             ledger: &run.ledger,

@@ -22,6 +22,7 @@ mod patch_undo;
 pub mod patches;
 mod prune;
 pub mod reservations;
+pub mod rollback;
 mod stuck_pods;
 pub mod teardown;
 mod unknowns;

@@ -93,6 +93,23 @@ fn list_keys(id: &ObjectId, live: &Value) -> Value {
     }
 }
 
+/// What the patches touch of `live`, and what they add to it.
+pub(super) fn footprint(id: &ObjectId, bodies: &[Value], live: &Value) -> PatchRecord {
+    let held = list_keys(id, live);
+    let mut record = PatchRecord {
+        id: id.clone(),
+        touched: json!({}),
+        added: json!({}),
+        applied: None,
+        secrets: Vec::new(),
+    };
+    for body in bodies {
+        field_set::unite(&mut record.touched, &strategic_merge::touched(body, &held));
+        field_set::unite(&mut record.added, &strategic_merge::added(body, live, &held));
+    }
+    record
+}
+
 fn configured(target: &Target, live: &Value, facts: Facts<'_>) -> Result<(Change, PatchRecord)> {
     let (id, key) = (&target.id, &facts.previous.key);
     let (hash, before) = (key.hash(&json!(target.bodies)), facts.previous.patch(id));
@@ -103,17 +120,8 @@ fn configured(target: &Target, live: &Value, facts: Facts<'_>) -> Result<(Change
         return Ok((Change::new(id, Action::Unchanged, ""), record.clone()));
     }
 
-    let held = list_keys(id, live);
-    let mut record = PatchRecord {
-        id: id.clone(),
-        touched: json!({}),
-        added: json!({}),
-        applied: None,
-        secrets: Vec::new(),
-    };
+    let mut record = footprint(id, &target.bodies, live);
     for body in &target.bodies {
-        field_set::unite(&mut record.touched, &strategic_merge::touched(body, &held));
-        field_set::unite(&mut record.added, &strategic_merge::added(body, live, &held));
         record.secrets.extend(secret_location::find(id, body, facts.masker));
     }
     ensure!(

@@ -182,6 +182,12 @@ pub(super) fn up_ending(report: &Report) -> String {
     }
     text.extend(
         report
+            .rollback
+            .iter()
+            .map(|rollback| format!("{}\n", printable(&rollback.to_string()))),
+    );
+    text.extend(
+        report
             .argocd
             .iter()
             .filter(|_| report.result != Outcome::TimedOut)

@@ -1,0 +1,207 @@
+//! `up --rollback-on-failure`: lock again, undo, save the old state, and wait.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Session;
+use super::planning::Survey;
+use super::session::Ended;
+use crate::apply::rollback::{self, Undos};
+use crate::apply::{Executor, Ledger, Spared, Writer};
+use crate::cluster::Api;
+use crate::live::Snapshot;
+use crate::object::ObjectId;
+use crate::plan::rollback::{Undo, restored_entry};
+use crate::plan::{Action, Facts, Plan};
+use crate::state::{Entry, Lifecycle, Lock, State};
+
+#[derive(Default, Serialize)]
+pub struct RolledBack {
+    pub restored: Vec<ObjectId>,
+    pub removed: Vec<ObjectId>,
+    /// Words for each thing that stays as the run left it.
+    pub kept: Vec<String>,
+    /// Why it didn't end ready.
+    pub problem: Option<String>,
+}
+
+/// A run that has failed.
+pub struct Failed<'f> {
+    pub api: &'f Arc<Api>,
+    pub plan: Plan,
+    /// With each object that the plan changes as it was, whole.
+    pub survey: Survey,
+    /// The state as the run has left it.
+    pub state: State,
+}
+
+impl Failed<'_> {
+    /// `session` has a deadline of its own.
+    pub async fn roll_back(self, session: &Session) -> RolledBack {
+        session.progress.info("Rolling back");
+        let (lock, result) = (OnceCell::new(), RefCell::new(RolledBack::default()));
+        let ended = session.bounded(self.undo(&lock, &result)).await;
+        if let Some(lock) = lock.get() {
+            lock.release().await;
+        }
+        let problem = match ended {
+            Ok(Ended::Finished(())) => None,
+            Ok(Ended::TimedOut(pending)) => {
+                let lines: String = pending
+                    .iter()
+                    .map(|it| format!("\n{}: {}", it.subject, it.reason))
+                    .collect();
+                Some(format!("it timed out{lines}"))
+            }
+            Ok(Ended::Signalled(word)) => Some(format!("it was {word}")),
+            Err(error) => Some(format!("{error:#}")),
+        };
+        RolledBack {
+            problem,
+            ..result.into_inner()
+        }
+    }
+
+    async fn undo(self, held: &OnceCell<Lock>, result: &RefCell<RolledBack>) -> Result<()> {
+        let (api, bootstrap) = (self.api, self.plan.bootstrap.clone());
+        let (lock, _) = Lock::acquire(api, &bootstrap).await?;
+        let lock = held.get_or_init(|| lock);
+        let Some(stored) = bootstrap.read(api).await?.filter(|stored| self.is_ours(&stored.state)) else {
+            bail!("another run has changed the state since, so nothing was undone")
+        };
+        let undos = rollback::survey(api, &self.plan, &self.survey.snapshot).await?;
+        let meanwhile = self.plan.state_during_rollback(&self.survey.previous);
+        let version = bootstrap.write(api, lock, &meanwhile, Some(&stored.version)).await?;
+        ensure!(version.is_some(), "someone changed the state, so nothing was undone");
+
+        let spared = Spared::default();
+        let steps = rollback::run(Writer { api, lock }, &undos, &self.survey.snapshot, &spared);
+        let restored = tokio::select! { biased; Err(lost) = lock.watch() => return Err(lost), done = steps => done? };
+        result.replace(self.describe(&undos, &spared));
+        let state = self.old_state(&undos, &restored);
+        if self.survey.version.is_none() && state.units.is_empty() {
+            return bootstrap.delete(api, lock).await;
+        }
+        let saved = bootstrap.write(api, lock, &state, version.as_deref()).await?;
+        ensure!(saved.is_some(), "someone changed the state meanwhile");
+
+        let snapshot = Snapshot::of_inventory(api, &bootstrap, &state, self.survey.snapshot.apps.home.clone()).await?;
+        let (facts, ledger) = (
+            Facts {
+                snapshot: &snapshot,
+                ..self.survey.facts()
+            },
+            Ledger::empty(),
+        );
+        ledger.state.replace(state.clone());
+        let plan = self.plan.waiting_for(facts, state);
+        let executor = Executor {
+            api,
+            plan: &plan,
+            snapshot: &snapshot,
+            lock: None,
+            ledger: &ledger,
+        };
+        executor.run_steps(true).await?;
+        executor.until_ready().await
+    }
+
+    /// Whether `stored` has the same objects, from the same config, as this run saved.
+    fn is_ours(&self, stored: &State) -> bool {
+        let hashes = |state: &State| {
+            let hashed = state
+                .entries()
+                .filter_map(|entry| Some((entry.id.clone(), entry.hash()?.to_owned())));
+            hashed.collect::<BTreeMap<ObjectId, String>>()
+        };
+        hashes(stored) == hashes(&self.state)
+    }
+
+    fn describe(&self, undos: &Undos, spared: &Spared) -> RolledBack {
+        let mut result = RolledBack::default();
+        for (id, undo) in undos {
+            match (undo, spared.borrow().get(id)) {
+                (Undo::Stay(reason), _) | (_, Some(reason)) => result.kept.push(format!("{id}: {reason}")),
+                (Undo::Remove(_), None) => result.removed.push(id.clone()),
+                _ => result.restored.push(id.clone()),
+            }
+        }
+        result.kept.extend(
+            self.plan
+                .namespaces
+                .iter()
+                .map(|name| format!("Namespace {name}: it may hold data")),
+        );
+        for unit in self.plan.units.iter().filter(|unit| unit.due_hooks().next().is_some()) {
+            result
+                .kept
+                .push(format!("whatever the hooks of {} have done", unit.label));
+        }
+        result.kept.extend(
+            self.plan
+                .retired
+                .iter()
+                .map(|retired| format!("the adoption of the Helm release {}", retired.release)),
+        );
+        result
+    }
+
+    /// The state from before the run, but for what stays as the run left it.
+    fn old_state(&self, undos: &Undos, restored: &BTreeMap<ObjectId, Value>) -> State {
+        let mut state = self.survey.previous.clone();
+        for (unit, change) in self
+            .plan
+            .units
+            .iter()
+            .flat_map(|unit| unit.changes.iter().map(move |change| (unit, change)))
+        {
+            let (id, before) = (&change.id, self.survey.previous.entry(&change.id));
+            let entry = match (restored.get(id), before, undos.get(id)) {
+                (Some(live), Some(before), _) => Some(restored_entry(before, &state, live)),
+                (Some(_), None, _) => None,
+                (None, None, Some(Undo::Stay(_))) if self.plan.bootstrap.is_seed(id) => {
+                    self.state.entry(id).map(|entry| {
+                        // With nothing else installed, `status` mustn't say that all is well.
+                        let life = if self.survey.version.is_none() {
+                            Lifecycle::Recovered
+                        } else {
+                            entry.life.clone()
+                        };
+                        Entry { life, ..entry.clone() }
+                    })
+                }
+                (None, Some(_), Some(Undo::Stay(_))) => self.state.entry(id).cloned(),
+                (None, Some(_), None) if change.action == Action::Repair => self.state.entry(id).cloned(),
+                _ => None,
+            };
+            match (entry, state.entry_mut(id)) {
+                (Some(entry), Some(present)) => *present = entry,
+                (Some(entry), None) => {
+                    let objects = &mut state.units.entry(unit.id.clone()).or_default().objects;
+                    objects.insert(objects.partition_point(|other| other.id < entry.id), entry);
+                }
+                (None, _) => {}
+            }
+        }
+        state
+    }
+}
+
+impl std::fmt::Display for RolledBack {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let counts = format!("{} restored, {} removed", self.restored.len(), self.removed.len());
+        match &self.problem {
+            None => write!(f, "Rolled back: {counts}. CRDs and volumes stay.")?,
+            Some(problem) => write!(f, "The rollback didn't end ready ({counts}): {problem}")?,
+        }
+        for words in &self.kept {
+            write!(f, "\n  = kept {words}")?;
+        }
+        Ok(())
+    }
+}
