@@ -185,7 +185,9 @@ fn with_stand_ins(mut document: Node, label: &str, stand_ins: StandIns, masker: 
             .filter_map(Node::text)
             .any(may_be_encrypted)
     {
-        return Ok(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": stand_ins.text(label)}}));
+        let name = stand_ins.text(label);
+        masker.add(&name);
+        return Ok(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}));
     }
     document.rewrite_scalars(&mut |scalar| {
         if let Some(ciphertext) = scalar.text().filter(|text| text.starts_with(CIPHERTEXT)) {
