@@ -5,6 +5,11 @@ ci:
 test:
     cargo test
 
+# This machine's archive, in target/dist
+dist:
+    cargo build --release --locked
+    dist/pack.sh "${CARGO_TARGET_DIR:-target}/release/argoboot" "$(rustc --print host-tuple)" target/dist
+
 demo:
     cargo run --example demo
 
