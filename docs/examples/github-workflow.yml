@@ -24,14 +24,8 @@ jobs:
         with:
           # The wrapper adds its own text to what `terraform output` prints.
           terraform_wrapper: false
-      - name: Install argoboot
-        env:
-          URL: ${{ vars.ARGOBOOT_URL }}
-          SHA256: ${{ vars.ARGOBOOT_SHA256 }}
-        run: |
-          curl -fsSL "$URL" -o argoboot.tar.gz
-          echo "$SHA256  argoboot.tar.gz" | sha256sum --check
-          sudo tar -xzf argoboot.tar.gz -C /usr/local/bin argoboot
+      # OWNER stands for whoever hosts argoboot. With no command, this only installs it.
+      - uses: OWNER/argoboot@v0.2.0
       - run: terraform init && terraform apply -auto-approve
       - run: terraform output -json | argoboot up -e prod --tf-outputs -
         shell: bash
