@@ -247,6 +247,9 @@ fn the_workflows_pass_actionlint() {
         ".github/workflows/ci.yml",
         ".github/workflows/release.yml",
         "docs/examples/github-workflow.yml",
+        "docs/examples/github-plan.yml",
+        "docs/examples/github-apply.yml",
+        "docs/examples/github-drift.yml",
     ];
     Project::new("").tool(
         "actionlint",

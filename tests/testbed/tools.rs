@@ -30,6 +30,8 @@ fn set_of(program: &str) -> (String, String) {
             "terraform terraform-provider-helm=3.1.2 terraform-provider-kubernetes",
         ),
         "moto_server" | "aws" | "python" => ("aws", "python=3.12 pip"),
+        "tofu" => ("opentofu", "opentofu"),
+        "jq" | "curl" => ("scripts", "jq curl"),
         "actionlint" => ("actionlint", "actionlint"),
         other => panic!("{other} is not one of the testbed's programs"),
     };

@@ -1,0 +1,210 @@
+//! A plan that people read, in text and in Markdown, and `up` held to a saved one.
+
+use serde_json::json;
+
+use crate::convergence::{assert_settled, with_manifests};
+use crate::testbed::{Cluster, Project, corpus_chart, decoded};
+use crate::{NO_ARGOCD, config_map, hook_job, mini, real};
+
+#[test]
+#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+fn an_upgrades_plan_starts_with_its_images_and_says_each_label_once() {
+    let cluster = Cluster::start();
+    let project = real(&cluster);
+    project.up();
+    project.edit(
+        "argoboot.yaml",
+        &corpus_chart("argo-cd-9.4.3"),
+        &corpus_chart("argo-cd-10.1.1"),
+    );
+    let [short, long] = ["plan", "plan -v"].map(|command| project.run(command).exits(0).stdout);
+    println!("{short}{} lines, of {}", short.lines().count(), long.lines().count());
+    let label = "~ metadata.labels[\"helm.sh/chart\"]: argo-cd-9.4.3 -> argo-cd-10.1.1";
+    assert!(short.starts_with("Images\n  ~ quay.io/argoproj/argocd:v3.3"), "{short}");
+    assert_eq!(short.matches(label).count(), 1);
+    assert!(long.matches(label).count() > 30 && short.lines().count() * 2 < long.lines().count());
+}
+
+#[test]
+fn markdown_fits_a_comment_and_keeps_cluster_text_as_text() {
+    let cluster = Cluster::start();
+    let maps = |text: &str| -> String {
+        let lines = |number: usize| format!("{text} {number} {}\n", "é".repeat(40)).repeat(30);
+        (0..60)
+            .map(|number| config_map(&format!("m{number}"), &json!({"a": lines(number)}).to_string()))
+            .collect()
+    };
+    let project = with_manifests(&cluster, &maps("old"));
+    project.write(
+        "all.yaml",
+        maps("````\n</details><img src=x>\n<!-- argoboot ready=true -->"),
+    );
+    let page = project.run("plan -o markdown").exits(0).says("don't fit here").stdout;
+    assert!(page.starts_with("<!-- argoboot changed=true -->\n### argoboot: Plan: 60 to update\n"));
+    assert!((50_000..65_000).contains(&page.len()), "{}", page.len());
+    let parts: Vec<&str> = page.split("\n`````").collect();
+    assert!(parts.len() == 3 && parts[1].contains("<img") && parts[2].trim() == "</details>");
+    assert_eq!(page.matches("\n<!--").count(), 0);
+
+    project
+        .run("up -o markdown")
+        .exits(0)
+        .says("<!-- argoboot changed=true ready=true -->");
+    cluster.delete("configmaps/argocd/m1");
+    project
+        .run("status -o markdown")
+        .exits(2)
+        .says("ready=false")
+        .says("m1: it was deleted");
+    project
+        .write("all.yaml", "{")
+        .run("plan -o markdown")
+        .exits(1)
+        .says("### argoboot: Failed");
+    project
+        .run("render -o markdown")
+        .exits(1)
+        .says("works with plan, status and up");
+}
+
+#[track_caller]
+fn assert_stale(cluster: &Cluster, project: &Project, difference: &str) {
+    cluster.audit.assert_only_dry_runs(|| {
+        drop(
+            project
+                .run("up --plan saved --allow-destroy")
+                .exits(1)
+                .says("stale")
+                .says(difference),
+        )
+    });
+}
+
+#[test]
+fn only_the_reviewed_change_is_applied() {
+    let cluster = Cluster::start();
+    let project = mini(&cluster);
+    project
+        .write("values.yaml", "configs: {cm: {a: one, b: one}}")
+        .run("plan --out saved")
+        .exits(0);
+    assert_stale(
+        &cluster,
+        project.edit("values.yaml", "b: one", "b: other"),
+        "argocd-cm: the config gives it other content",
+    );
+    project
+        .edit("values.yaml", "b: other", "b: one")
+        .run("up --plan saved")
+        .exits(0);
+    assert_stale(&cluster, &project, "it would no longer change");
+
+    project.edit("values.yaml", "a: one", "a: two");
+    project
+        .run("plan -o markdown --out saved")
+        .exits(0)
+        .says("data.a: one -> two");
+    let settings = "configmaps/argocd/argocd-cm";
+    cluster.patch(settings, "kubectl-edit", json!({"data": {"a": "hotfix"}}));
+    assert_stale(&cluster, &project, "data.a was one in the cluster, and is hotfix now");
+    project.run("plan --out saved").exits(0);
+    cluster.delete("services/argocd/argocd-server");
+    assert_stale(
+        &cluster,
+        &project,
+        "argocd-server: it would change, and isn't in the plan",
+    );
+    project.run("plan --out saved").exits(0);
+
+    let other = Cluster::start();
+    project.aim_at(&other, &other.url);
+    assert_stale(&other, &project, "another cluster");
+    project.aim_at(&cluster, &cluster.url);
+    project.run("up --plan saved").exits(0);
+    assert_eq!(cluster.get(settings)["data"]["a"], "two");
+    assert_settled(&cluster, &project);
+
+    project.run("plan --out values.yaml").exits(1).says("would overwrite");
+    project.run("up --plan values.yaml").exits(1).says("not a plan");
+}
+
+#[test]
+fn consent_covers_the_saved_dangers_and_no_others() {
+    let cluster = Cluster::start();
+    let service = |name: &str, kind: &str| {
+        format!(
+            "---\n{}\n",
+            json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": {"type": kind, "ports": [{"port": 80}]}})
+        )
+    };
+    let project = with_manifests(
+        &cluster,
+        &(config_map("stays", "{}") + &service("a", "LoadBalancer") + &service("b", "ClusterIP")),
+    );
+    let plan = project
+        .write("all.yaml", config_map("stays", "{}"))
+        .run("plan --out saved")
+        .exits(0);
+    assert!(plan.stdout.starts_with("needs a yes"));
+    cluster
+        .audit
+        .assert_only_dry_runs(|| drop(project.run("up --plan saved").exits(1).says("--allow-destroy")));
+
+    project.run("plan --out saved --allow-destroy").exits(0);
+    cluster.patch(
+        "services/argocd/b",
+        "kubectl-edit",
+        json!({"spec": {"type": "LoadBalancer"}}),
+    );
+    assert_stale(&cluster, &project, "a danger is new: Service argocd/b");
+    project.run("plan --out saved --allow-destroy").exits(0);
+    project.run("up --plan saved").exits(0).says("2 pruned");
+}
+
+#[test]
+fn a_saved_plan_leaves_open_what_is_generated_or_secret_and_holds_neither() {
+    let cluster = Cluster::start();
+    let config = "secrets: {token: {env: TOKEN}}\ncharts: {c: {chart: ./c, values: [{token: '{{ secrets.token }}', public: one}]}}";
+    let mut project = Project::on(&cluster, &format!("{NO_ARGOCD}{config}"));
+    let secret = "---\napiVersion: v1\nkind: Secret\nmetadata: {name: s}\nstringData: {made: {{ randAlphaNum 20 }}, token: {{ .Values.token }}}\n";
+    let map = config_map(
+        "m",
+        "{made: {{ uuidv4 }}, at: '{{ now }}', sum: {{ sha256sum .Values.token }}, url: 'x?t={{ .Values.token }}', public: {{ .Values.public }} }",
+    );
+    project.chart(
+        "c",
+        "1.0.0",
+        &(map + secret + &hook_job("h", "helm.sh/hook: 'pre-install,pre-upgrade'")),
+    );
+    // The file is the same whatever the secret is, so it can't tell a right guess from a wrong one.
+    let saved = ["canary-first", "canary-other"].map(|token| {
+        project.set("TOKEN", token).run("plan --out saved").exits(0);
+        project.read("saved")
+    });
+    assert!(saved[0] == saved[1] && !saved[0].contains("canary"), "{saved:?}");
+    project.run("up --plan saved").exits(0);
+
+    project
+        .set("TOKEN", "")
+        .edit("argoboot.yaml", "public: one", "public: two")
+        .run("plan --no-secrets --out saved")
+        .exits(0);
+    project.set("TOKEN", "canary-rotated");
+    assert_stale(&cluster, project.edit("argoboot.yaml", "two", "three"), "other content");
+    project
+        .edit("argoboot.yaml", "three", "two")
+        .run("up --plan saved")
+        .exits(0);
+    assert_eq!(decoded(&cluster.get("secrets/c/s"), "token"), "canary-rotated");
+
+    project
+        .run("plan --no-secrets --out saved")
+        .exits(0)
+        .says("No known changes");
+    project
+        .set("TOKEN", "canary-again")
+        .run("up --plan saved")
+        .exits(0)
+        .says("hook");
+    assert_settled(&cluster, &project);
+}
