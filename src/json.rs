@@ -52,7 +52,7 @@ pub trait Fields {
 
     /// One key of a Secret, decoded. Empty counts as missing.
     fn secret_bytes(&self, key: &str) -> Option<Vec<u8>> {
-        data_encoding::BASE64
+        data_encoding::BASE64_MIME
             .decode(self.at("/data")[key].as_str()?.as_bytes())
             .ok()
             .filter(|bytes| !bytes.is_empty())
