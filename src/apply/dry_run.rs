@@ -62,6 +62,7 @@ pub async fn check(
     let patches = plan
         .changes()
         .filter_map(Change::patching)
+        .filter(|patching| !skipped.contains(&patching.after.id))
         .map(|patching| check_patch(api, patching));
     let (of_objects, of_patches) = tokio::try_join!(try_join_all(checks), try_join_all(patches))?;
     for found in of_objects.into_iter().chain(of_patches) {

@@ -57,6 +57,9 @@ fn counterpart<'l>(mut body: &Value, mut live: &'l Value, pointer: &str) -> Opti
 
 /// Whether a text of many lines has a new one that depends on no secret.
 fn has_new_line(text: &Value, twin: &Value, live: &Value) -> bool {
+    if !text.text("").contains('\n') {
+        return false;
+    }
     let [text, twin, live] =
         [text, twin, live].map(|value| value.text("").lines().map(str::trim).collect::<BTreeSet<&str>>());
     text.intersection(&twin).any(|line| !live.contains(line))
@@ -84,8 +87,12 @@ impl Unknowns {
             }
         }
         for (one, other) in desired.patches.iter().zip(&twin.patches) {
-            if one.bodies != other.bodies {
-                unknowns.fields.insert(one.id.clone(), vec![String::new()]);
+            let mut pointers = Vec::new();
+            for (body, twin) in one.bodies.iter().zip(&other.bodies) {
+                collect_differences(body, twin, "", &mut pointers);
+            }
+            if !pointers.is_empty() {
+                unknowns.fields.insert(one.id.clone(), pointers);
             }
         }
         unknowns
@@ -99,18 +106,31 @@ impl Unknowns {
     pub fn fill(&mut self, desired: &mut Desired, twin: &Desired, snapshot: &Snapshot, masker: &Masker) {
         let twins: BTreeMap<&ObjectId, &Value> = twin.objects().map(|object| (&object.id, &object.body)).collect();
         for object in desired.objects_mut() {
-            let (live, twin) = (snapshot.if_whole(&object.id), twins.get(&object.id));
-            for pointer in self.fields.get(&object.id).into_iter().flatten() {
-                let found = live.zip(twin).and_then(|(live, twin)| {
-                    let found = counterpart(&object.body, live, pointer)?;
-                    Some(found).filter(|found| !has_new_line(object.body.at(pointer), twin.at(pointer), found))
-                });
-                if let Some((field, found)) = object.body.pointer_mut(pointer).zip(found) {
-                    visit_scalars(found, "", &mut |_, scalar| masker.add_derived(scalar.text("")));
-                    *field = found.clone();
-                } else {
-                    self.unfilled.insert(object.id.clone());
-                }
+            let twin = twins.get(&object.id).copied().unwrap_or(&Value::Null);
+            self.fill_body(&object.id, &mut object.body, twin, snapshot, masker);
+        }
+        for (target, twin) in desired.patches.iter_mut().zip(&twin.patches) {
+            for (body, twin) in target
+                .bodies
+                .iter_mut()
+                .zip(&twin.bodies)
+                .filter(|(body, twin)| **body != **twin)
+            {
+                self.fill_body(&target.id, body, twin, snapshot, masker);
+            }
+        }
+    }
+
+    fn fill_body(&mut self, id: &ObjectId, body: &mut Value, twin: &Value, snapshot: &Snapshot, masker: &Masker) {
+        let live = snapshot.if_whole(id).filter(|_| !twin.is_null());
+        for pointer in self.fields.get(id).into_iter().flatten() {
+            let found = live.and_then(|live| counterpart(body, live, pointer));
+            let found = found.filter(|found| !has_new_line(body.at(pointer), twin.at(pointer), found));
+            if let Some((field, found)) = body.pointer_mut(pointer).zip(found) {
+                visit_scalars(found, "", &mut |_, scalar| masker.add_derived(scalar.text("")));
+                *field = found.clone();
+            } else {
+                self.unfilled.insert(id.clone());
             }
         }
     }

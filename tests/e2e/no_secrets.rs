@@ -18,6 +18,7 @@ argocd:
     - configs: {cm: {public: one, dex.config: \"issuer: a\\nsecret: {{ secrets.dex }}\\n\"}}
 repositories: {git: {url: 'git@git.invalid:a.git', ssh_key: '{{ secrets.key }}'}}
 manifests: [plain.yaml, whole.sops.yaml]
+patches: [{target: {kind: Namespace, name: default}, patch: {metadata: {annotations: {a: '{{ secrets.dex }}', b: first}}}}]
 ";
 
 /// The objects with this action, each with the paths under `key`.
@@ -101,8 +102,13 @@ fn compares_all_else(chart: &str) {
         listed(&plan(&project), "update", "fields"),
         [r#"argocd-cm ["data.public"]"#, r#"plain ["data.a"]"#]
     );
+    project.edit("argoboot.yaml", "b: first", "b: second");
+    assert_eq!(
+        listed(&plan(&project), "update", "fields")[0],
+        r#"default ["metadata.annotations.b"]"#
+    );
     project.edit("argoboot.yaml", "issuer: a", "issuer: b");
-    assert!(listed(&plan(&project), "update", "fields")[0].contains("dex.config"));
+    assert!(listed(&plan(&project), "update", "fields")[1].contains("dex.config"));
 }
 
 #[test]

@@ -18,9 +18,11 @@ fn an_upgrades_plan_starts_with_its_images_and_says_each_label_once() {
         &corpus_chart("argo-cd-10.1.1"),
     );
     let [short, long] = ["plan", "plan -v"].map(|command| project.run(command).exits(0).stdout);
-    println!("{short}{} lines, of {}", short.lines().count(), long.lines().count());
     let label = "~ metadata.labels[\"helm.sh/chart\"]: argo-cd-9.4.3 -> argo-cd-10.1.1";
-    assert!(short.starts_with("Images\n  ~ quay.io/argoproj/argocd:v3.3"), "{short}");
+    assert!(
+        short.starts_with("Images\n  ~ ghcr.io/dexidp/dex:v2.44.0 -> "),
+        "{short}"
+    );
     assert_eq!(short.matches(label).count(), 1);
     assert!(long.matches(label).count() > 30 && short.lines().count() * 2 < long.lines().count());
 }
