@@ -127,3 +127,12 @@ pub fn join(patch: &mut Value, other: Value) {
         _ => {}
     }
 }
+
+/// A series of patches as one, which can only come close. A later one wins.
+pub fn joined(patches: &[Value]) -> Value {
+    let mut all = json!({});
+    for patch in patches.iter().rev() {
+        join(&mut all, patch.clone());
+    }
+    all
+}

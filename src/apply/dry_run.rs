@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 use futures::future::try_join_all;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::cluster::{Api, ApiError, Detail, ErrorKind};
 use crate::object::{Kind, ObjectId};
@@ -76,13 +76,8 @@ pub async fn check(
 
 async fn check_patch(api: &Api, patching: &Patching) -> Result<Findings> {
     let (object, mut findings) = (&patching.after, Findings::default());
-    // A later patch may build on an earlier one, so they are tried as one, which can only come close.
-    let mut joined = json!({});
-    for body in &patching.bodies {
-        let mut next = body.clone();
-        strategic_merge::join(&mut next, joined);
-        joined = next;
-    }
+    // A later patch may build on an earlier one.
+    let joined = strategic_merge::joined(&patching.bodies);
     match api.dry_run_merge(&object.id, &joined).await {
         Ok(()) => {}
         Err(error) if error.kind == ErrorKind::Forbidden => findings.forbidden.push((object.id.clone(), error.message)),

@@ -42,7 +42,7 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
             commands::plan::run(&session, config, twin.as_ref(), &options, flags.out.is_some()).await?;
         if let Some((mut saved, path)) = saved.zip(flags.out.as_ref()) {
             saved.has_consent = flags.allow_destroy;
-            saved.write(path, &config.masker)?;
+            saved.write(path)?;
             let consent = if saved.has_consent && !saved.dangers.is_empty() {
                 ", with a yes to its dangers"
             } else {

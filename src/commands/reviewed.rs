@@ -37,6 +37,8 @@ pub struct Reviewed {
     masked: Vec<String>,
     /// The SHA-256 of the rest of the object.
     digest: Option<String>,
+    /// Whether a key has a secret in it, and so is masked for the digest.
+    masks_keys: bool,
 }
 
 /// A chart's checksum may be over a Secret.
@@ -55,19 +57,38 @@ impl Reviewed {
             open: open.to_vec(),
             masked: Vec::new(),
             digest: None,
+            masks_keys: false,
         };
-        reviewed.fields = reviewed.known_fields(planned.fields);
+        reviewed.fields = reviewed.known_fields(planned.fields, masker);
         if let Some(body) = &planned.body {
             visit_scalars(body, "", &mut |pointer, scalar| {
                 if masker.is_in(scalar) {
                     reviewed.masked.push(pointer.into());
                 }
             });
-            let public = reviewed.public_part(body, masker).to_string();
-            // A secret may be in a key.
-            reviewed.digest = Some(crate::cache::digest(public.as_bytes())).filter(|_| masker.find(&public).is_empty());
+            reviewed.masks_keys = !masker.find(&reviewed.public_part(body, masker).to_string()).is_empty();
+            reviewed.digest = Some(reviewed.digest_of(body, masker));
+        }
+        for text in [&mut reviewed.id.name, &mut reviewed.id.namespace]
+            .into_iter()
+            .chain(&mut reviewed.open)
+            .chain(&mut reviewed.masked)
+        {
+            *text = masker.mask(text);
         }
         reviewed
+    }
+
+    /// The file has no secret in a name either.
+    pub fn is_for(&self, id: &ObjectId, masker: &Masker) -> bool {
+        self.id.kind == id.kind
+            && self.id.group() == id.group()
+            && masker.mask(&self.id.to_string()) == masker.mask(&id.to_string())
+    }
+
+    fn digest_of(&self, body: &Value, masker: &Masker) -> String {
+        let public = self.public_part(body, masker).to_string();
+        crate::cache::digest(if self.masks_keys { masker.mask(&public) } else { public }.as_bytes())
     }
 
     fn is_open(&self, pointer: &str) -> bool {
@@ -76,12 +97,12 @@ impl Reviewed {
             .any(|open| format!("{pointer}/").starts_with(&format!("{open}/")))
     }
 
-    fn known_fields(&self, fields: &[FieldChange]) -> BTreeMap<String, Option<String>> {
+    fn known_fields(&self, fields: &[FieldChange], masker: &Masker) -> BTreeMap<String, Option<String>> {
         let mut known = BTreeMap::new();
         for field in fields.iter().filter(|field| !self.is_open(&field.pointer)) {
             let before = text_of(&field.before);
             let is_public = before.len() <= MAX_OLD_VALUE && !before.contains(MASK) && !is_checksum(&field.before);
-            known.insert(field.path.clone(), Some(before).filter(|_| is_public));
+            known.insert(masker.mask(&field.path), Some(before).filter(|_| is_public));
         }
         known
     }
@@ -109,14 +130,21 @@ impl Reviewed {
 
     /// Words for how the change to this object differs now.
     pub fn difference(&self, now: &Planned<'_>, masker: &Masker) -> Option<String> {
-        let is_optional = self.action == Action::Unknown && (now.action != Action::Recreate || self.is_open(""));
+        // The fields of an update are checked below, and a hook by its digest.
+        let is_checked = matches!(now.action, Action::Update | Action::Repair) || self.digest.is_some();
+        let is_optional = self.action == Action::Unknown && (is_checked || self.is_open(""));
         if now.action != self.action && !is_optional {
             let [was, is] = [self.action, now.action].map(|action| serde_json::json!(action).text("").to_owned());
             return Some(format!("its action was `{was}`, and is `{is}` now"));
         }
-        let fields = self.known_fields(now.fields);
+        let fields = self.known_fields(now.fields, masker);
+        let reviewed: BTreeMap<String, &Option<String>> = self
+            .fields
+            .iter()
+            .map(|(path, before)| (masker.mask(path), before))
+            .collect();
         for (path, before) in &fields {
-            match (self.fields.get(path), before) {
+            match (reviewed.get(path), before) {
                 (None, _) => return Some(format!("{path} would change too")),
                 (Some(Some(was)), Some(is)) if was != is => {
                     return Some(format!("{path} was {was} in the cluster, and is {is} now"));
@@ -124,13 +152,10 @@ impl Reviewed {
                 _ => {}
             }
         }
-        if let Some(path) = self.fields.keys().find(|path| !fields.contains_key(*path)) {
+        if let Some(path) = reviewed.keys().find(|path| !fields.contains_key(*path)) {
             return Some(format!("{path} would no longer change"));
         }
-        let digest = now
-            .body
-            .as_ref()
-            .map(|body| crate::cache::digest(self.public_part(body, masker).to_string().as_bytes()));
+        let digest = now.body.as_ref().map(|body| self.digest_of(body, masker));
         if self.digest.is_some() && digest != self.digest {
             return Some("the config gives it other content".into());
         }

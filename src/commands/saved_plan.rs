@@ -17,6 +17,7 @@ use crate::json::Fields;
 use crate::masking::Masker;
 use crate::object::ObjectId;
 use crate::plan::{Action, Intent, Plan};
+use crate::strategic_merge;
 
 const MAX_DIFFERENCES_SHOWN: usize = 20;
 const MAKE_ANEW: &str = "review a new plan from `argoboot plan --out`";
@@ -72,7 +73,7 @@ fn side_effects(plan: &Plan) -> BTreeSet<String> {
     effects
 }
 
-/// The writes and the hooks. Argo CD's namespace is left out, since taking the lock makes it.
+/// The writes and the hooks.
 fn planned<'p>(plan: &'p Plan, report: &'p Report) -> BTreeMap<&'p ObjectId, Planned<'p>> {
     let mut all = BTreeMap::new();
     for object in report
@@ -92,7 +93,9 @@ fn planned<'p>(plan: &'p Plan, report: &'p Report) -> BTreeMap<&'p ObjectId, Pla
     }
     for change in plan.changes() {
         if let Some(planned) = all.get_mut(&change.id) {
-            let patches = change.patching().map(|patching| json!(patching.bodies));
+            let patches = change
+                .patching()
+                .map(|patching| strategic_merge::joined(&patching.bodies));
             planned.body = change.object().map(|object| object.body.clone()).or(patches);
         }
     }
@@ -107,7 +110,19 @@ fn planned<'p>(plan: &'p Plan, report: &'p Report) -> BTreeMap<&'p ObjectId, Pla
             },
         );
     }
-    all.remove(&ObjectId::namespace(&plan.bootstrap.namespace));
+    // Taking the lock makes Argo CD's namespace, so only what the config says of it counts.
+    if let Some(home) = all.remove(&ObjectId::namespace(&plan.bootstrap.namespace))
+        && home.body.is_some()
+    {
+        all.insert(
+            home.id,
+            Planned {
+                action: Action::Create,
+                fields: &[],
+                ..home
+            },
+        );
+    }
     all
 }
 
@@ -131,6 +146,13 @@ impl SavedPlan {
                 });
             }
         }
+        let (mut changes, whole) = (Vec::new(), [String::new()]);
+        for planned in all.values() {
+            let fields = survey.unknowns.of(planned.id);
+            // Then it is its very presence that is unknown.
+            let is_whole = planned.action == Action::Unknown && planned.body.is_none() && fields.is_empty();
+            changes.push(Reviewed::new(planned, if is_whole { &whole } else { fields }, masker));
+        }
         Ok(Self {
             argoboot: crate::VERSION.into(),
             target: target(plan),
@@ -138,10 +160,7 @@ impl SavedPlan {
             cluster_uid: cluster_uid(api).await?,
             intent: options.intent,
             upgrades: options.upgrades,
-            changes: all
-                .values()
-                .map(|planned| Reviewed::new(planned, survey.unknowns.of(planned.id), masker))
-                .collect(),
+            changes,
             side_effects: side_effects(plan),
             dangers: plan.dangers.iter().map(|danger| masker.mask(danger)).collect(),
             has_consent: false,
@@ -169,12 +188,11 @@ impl SavedPlan {
     }
 
     /// It replaces an earlier plan, and no other file.
-    pub fn write(&self, path: &Path, masker: &Masker) -> Result<()> {
+    pub fn write(&self, path: &Path) -> Result<()> {
         if path.metadata().is_ok_and(|metadata| metadata.len() > 0) {
             Self::parse(path).context("--out would overwrite a file")?;
         }
-        let mut document = json!(self);
-        masker.mask_value(&mut document["changes"]);
+        let document = json!(self);
         std::fs::write(path, format!("{document:#}\n")).with_context(|| format!("can't write {}", path.display()))
     }
 
@@ -213,7 +231,11 @@ impl SavedPlan {
             differences.push(format!("a danger is new: {danger}"));
         }
         for reviewed in &self.changes {
-            let difference = match now.remove(&reviewed.id) {
+            let found = now.remove(&reviewed.id).or_else(|| {
+                let id = now.keys().copied().find(|id| reviewed.is_for(id, masker))?;
+                now.remove(id)
+            });
+            let difference = match found {
                 Some(planned) => reviewed.difference(&planned, masker),
                 None if reviewed.action == Action::Unknown => None,
                 None => Some("it would no longer change".into()),

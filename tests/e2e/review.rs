@@ -203,10 +203,42 @@ fn a_saved_plan_leaves_open_what_is_generated_or_secret_and_holds_neither() {
         .run("plan --no-secrets --out saved")
         .exits(0)
         .says("No known changes");
+    let template = project.read("c/templates/all.yaml");
+    project
+        .set("TOKEN", "canary-rotated")
+        .edit("c/templates/all.yaml", secret, "");
+    assert_stale(
+        &cluster,
+        &project,
+        "Secret c/s: its action was `unknown`, and is `prune` now",
+    );
+    project.write("c/templates/all.yaml", template);
     project
         .set("TOKEN", "canary-again")
         .run("up --plan saved")
         .exits(0)
         .says("hook");
     assert_settled(&cluster, &project);
+}
+
+#[test]
+fn a_secret_that_is_an_ordinary_word_is_no_way_past_the_review() {
+    let cluster = Cluster::start();
+    let mut project = Project::on(
+        &cluster,
+        &format!("{NO_ARGOCD}secrets: {{user: {{env: USER}}}}\nmanifests: [all.yaml.tera]"),
+    );
+    let home = "apiVersion: v1\nkind: Namespace\nmetadata: {name: argocd, labels: {level: one}}\n";
+    let map = config_map("grafana-settings", "{grafana.ini: first, user: '{{ secrets.user }}'}");
+    project
+        .set("USER", "grafana")
+        .write("all.yaml.tera", format!("{home}{map}"))
+        .run("plan --out saved")
+        .exits(0);
+    assert!(!project.read("saved").contains("grafana"));
+    for (old, new) in [("first", "second"), ("level: one", "level: two")] {
+        assert_stale(&cluster, project.edit("all.yaml.tera", old, new), "other content");
+        project.edit("all.yaml.tera", new, old);
+    }
+    project.run("up --plan saved").exits(0);
 }
