@@ -18,7 +18,7 @@ use crate::live::Snapshot;
 use crate::object::ObjectId;
 use crate::plan::rollback::{Undo, restored_entry};
 use crate::plan::{Action, Facts, Plan};
-use crate::state::{Entry, Lifecycle, Lock, State};
+use crate::state::{Entry, Lifecycle, Lock, State, UnitId};
 
 #[derive(Default, Serialize)]
 pub struct RolledBack {
@@ -83,12 +83,21 @@ impl Failed<'_> {
         let steps = rollback::run(Writer { api, lock }, &undos, &self.survey.snapshot, &spared);
         let restored = tokio::select! { biased; Err(lost) = lock.watch() => return Err(lost), done = steps => done? };
         result.replace(self.describe(&undos, &spared));
-        let state = self.old_state(&undos, &restored);
-        if self.survey.version.is_none() && state.units.is_empty() {
-            return bootstrap.delete(api, lock).await;
+        let mut state = self.old_state(&undos, &restored);
+        let adopted: Vec<&ObjectId> = restored
+            .keys()
+            .filter(|id| state.entry(id).is_none() && self.state.entry(id).is_some())
+            .collect();
+        // With no state, the next run finds what was adopted by its label, and knows that it is running.
+        if self.survey.version.is_none() && (state.units.is_empty() || !adopted.is_empty()) {
+            bootstrap.delete(api, lock).await?;
+        } else {
+            let saved = bootstrap.write(api, lock, &state, version.as_deref()).await?;
+            ensure!(saved.is_some(), "someone changed the state meanwhile");
         }
-        let saved = bootstrap.write(api, lock, &state, version.as_deref()).await?;
-        ensure!(saved.is_some(), "someone changed the state meanwhile");
+        for entry in adopted.into_iter().filter_map(|id| self.state.entry(id)) {
+            state.put(&UnitId::Recovered, entry.clone());
+        }
 
         let snapshot = Snapshot::of_inventory(api, &bootstrap, &state, self.survey.snapshot.apps.home.clone()).await?;
         let (facts, ledger) = (
@@ -162,7 +171,9 @@ impl Failed<'_> {
         {
             let (id, before) = (&change.id, self.survey.previous.entry(&change.id));
             let entry = match (restored.get(id), before, undos.get(id)) {
-                (Some(live), Some(before), _) => Some(restored_entry(before, &state, live)),
+                (Some(live), Some(before), _) => {
+                    Some(restored_entry(before, &state, self.survey.snapshot.if_whole(id), live))
+                }
                 (Some(_), None, _) => None,
                 (None, None, Some(Undo::Stay(_))) if self.plan.bootstrap.is_seed(id) => {
                     self.state.entry(id).map(|entry| {
@@ -179,13 +190,8 @@ impl Failed<'_> {
                 (None, Some(_), None) if change.action == Action::Repair => self.state.entry(id).cloned(),
                 _ => None,
             };
-            match (entry, state.entry_mut(id)) {
-                (Some(entry), Some(present)) => *present = entry,
-                (Some(entry), None) => {
-                    let objects = &mut state.units.entry(unit.id.clone()).or_default().objects;
-                    objects.insert(objects.partition_point(|other| other.id < entry.id), entry);
-                }
-                (None, _) => {}
+            if let Some(entry) = entry {
+                state.put(&unit.id, entry);
             }
         }
         state

@@ -138,6 +138,9 @@ impl Plan {
             (_, Some(_)) if id.known_kind().holds_data() && !id.is(Kind::Namespace) => {
                 Some(Undo::Stay("going back could lose data"))
             }
+            (_, Some(now)) if now.uid() != before.uid() && deletes_volumes(now) => {
+                Some(Undo::Stay("replacing it would delete its volumes"))
+            }
             (_, Some(now)) => {
                 let is_adopted = change.action == Action::Adopt;
                 let object = as_it_was(id, before, Some(now), is_adopted, name);
@@ -188,13 +191,14 @@ impl Plan {
     }
 }
 
-/// The entry of an object that has been put back as `entry` describes it.
-pub fn restored_entry(entry: &Entry, state: &State, live: &Value) -> Entry {
+/// The entry of an object that has been put back as it was `before`. Drift that it had then still shows.
+pub fn restored_entry(entry: &Entry, state: &State, before: Option<&Value>, live: &Value) -> Entry {
     let mut entry = Entry {
         uid: Some(live.uid().into()),
         ..entry.clone()
     };
-    if let Lifecycle::Applied { probe, fingerprint, .. } = &mut entry.life {
+    let was_intact = before.is_some_and(|before| entry.is_intact(&state.key, before));
+    if was_intact && let Lifecycle::Applied { probe, fingerprint, .. } = &mut entry.life {
         *fingerprint = probe.fingerprint(&state.key, live);
     }
     entry

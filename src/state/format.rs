@@ -197,6 +197,16 @@ impl State {
             .find_map(|unit| unit.position(id).and_then(|index| unit.objects.get_mut(index)))
     }
 
+    /// Replaces the object's entry, or else adds it to `unit`.
+    pub fn put(&mut self, unit: &UnitId, entry: Entry) {
+        if let Some(present) = self.entry_mut(&entry.id) {
+            *present = entry;
+            return;
+        }
+        let objects = &mut self.units.entry(unit.clone()).or_default().objects;
+        objects.insert(objects.partition_point(|other| other.id < entry.id), entry);
+    }
+
     pub fn patch(&self, id: &ObjectId) -> Option<&PatchRecord> {
         self.patches.iter().find(|record| record.id == *id)
     }

@@ -170,3 +170,44 @@ fn a_kill_during_the_rollback_is_converged_by_either_config() {
         assert_settled(&cluster, &project);
     }
 }
+
+#[test]
+fn drift_from_before_the_run_still_shows_after_its_rollback() {
+    let cluster = Cluster::start();
+    let project = installed(&cluster);
+    cluster.patch(
+        "configmaps/c/changed",
+        "kubectl-edit",
+        json!({"data": {"a": "by hand"}}),
+    );
+    upgrade(
+        &project,
+        &crate::gitops::job("check", "false", "helm.sh/hook: post-upgrade"),
+    );
+    project.run(ROLL_BACK).exits(1).says("Rolled back");
+    assert_eq!(cluster.get("configmaps/c/changed")["data"]["a"], "by hand");
+    project.run("status").exits(2).says("drifted").says("c/changed");
+}
+
+#[test]
+fn a_failed_adoption_is_waited_for_too() {
+    let cluster = Cluster::start();
+    let project = Project::on(
+        &cluster,
+        &format!("{NO_ARGOCD}charts: {{c: {{chart: ./c, namespace: default}}}}"),
+    );
+    project
+        .write("web.yaml", deployment("", "", ""))
+        .tool("kubectl", "apply -f web.yaml");
+    let failing = crate::gitops::job("check", "false", "helm.sh/hook: 'post-install,post-upgrade'");
+    project.chart("c", "1.0.0", &(deployment("replicas: 2,", "", "") + &failing));
+    project
+        .run(&format!("{ROLL_BACK} --adopt"))
+        .exits(1)
+        .says("Rolled back: 1 restored");
+    let web = cluster.get("deployments/default/web");
+    assert_eq!(
+        (&web["spec"]["replicas"], &web["status"]["replicas"]),
+        (&json!(1), &json!(1))
+    );
+}
