@@ -27,7 +27,7 @@ inputs:
     default: ${{ github.token }}
 outputs:
   changed:
-    description: true if plan found changes, or up made any
+    description: true if plan found changes, or up made any or failed
     value: ${{ steps.run.outputs.changed }}
   ready:
     description: true if up or status ended ready

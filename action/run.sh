@@ -16,7 +16,8 @@ cat "$report" >> "$GITHUB_STEP_SUMMARY"
 # There is one such line for each environment.
 facts="$(grep '^<!-- argoboot ' "$report" || true)"
 changed=false ready=false
-if [[ "$facts" == *changed=true* ]]; then changed=true; fi
+# An `up` that fails may have got part of the way.
+if [[ "$facts" == *changed=true* || "$COMMAND $status" == "up 1" ]]; then changed=true; fi
 if [[ "$status" == 0 && "$facts" == *ready=true* && "$facts" != *ready=false* ]]; then ready=true; fi
 printf 'changed=%s\nready=%s\nreport=%s\n' "$changed" "$ready" "$report" >> "$GITHUB_OUTPUT"
 exit "$status"

@@ -5,7 +5,7 @@ terraform {
 locals {
   folder  = dirname(var.config)
   matches = flatten([for pattern in var.watch : fileset(local.folder, pattern)])
-  files   = sort(distinct([for name in concat([basename(var.config)], local.matches) : name if length(regexall("(^|/)\\.", name)) == 0]))
+  files   = sort(distinct([for name in concat([basename(var.config)], local.matches) : name if length(regexall("(^|/)\\.|kubeconfig", name)) == 0]))
 
   # In the form of `terraform output -json`.
   outputs = jsonencode({ for name, value in var.outputs : name => { value = value } })

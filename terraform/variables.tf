@@ -28,7 +28,7 @@ variable "timeout" {
 }
 
 variable "watch" {
-  description = "The files whose change runs argoboot up again, as patterns from the config's folder. Hidden ones don't count."
+  description = "The files whose change runs argoboot up again, as patterns from the config's folder. Hidden ones and kubeconfigs don't count."
   type        = list(string)
   default     = ["**/*.{yaml,yml,tera,tpl,tgz}", "**/Chart.lock"]
 }
