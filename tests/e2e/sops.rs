@@ -147,7 +147,7 @@ fn no_other_way_in_lets_ciphertext_through() {
     for (kustomization, message) in [
         ("secretGenerator: [{name: g, envs: [b.env]}]", "still encrypted"),
         ("secretGenerator: [{name: g, files: [b.env]}]", "still encrypted"),
-        ("resources: [map.yaml]\nnamePrefix: p-", "encrypted_regex"),
+        ("resources: [map.yaml]", "encrypted_regex"),
     ] {
         project
             .write("built/kustomization.yaml", kustomization)
