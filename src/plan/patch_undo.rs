@@ -99,3 +99,44 @@ fn undo(added: Option<&Value>, live: &Value, claims: Claims<'_>) -> Option<Value
         Some(items.into())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+    use crate::object::ObjectId;
+    use crate::plan::patches::footprint;
+    use crate::strategic_merge::{apply, touched};
+
+    /// Maps down to `depth`, so that two of them never disagree on a field's type.
+    fn tree(random: &mut StdRng, depth: usize) -> Value {
+        if depth == 0 {
+            return random.random_range(1..4).into();
+        }
+        let keys = (0..random.random_range(1..4))
+            .map(|_| format!("k{}", random.random_range(0..3)))
+            .collect::<Vec<String>>();
+        keys.into_iter().map(|key| (key, tree(random, depth - 1))).collect()
+    }
+
+    #[test]
+    fn undoing_leaves_the_objects_own_fields_with_their_patched_values() {
+        let (mut random, id) = (StdRng::seed_from_u64(15), ObjectId::new("v1", "ConfigMap", "a", "b"));
+        for _ in 0..500 {
+            let (before, patch) = (tree(&mut random, 3), tree(&mut random, 3));
+            let record = footprint(&id, std::slice::from_ref(&patch), &before);
+            let mut live = before.clone();
+            apply(&patch, &mut live, &Value::Null);
+            assert_eq!(field_set::extract(&record.touched, &live), Some(patch.clone()));
+            assert_eq!(removals(&record, &record.touched, &live), None);
+
+            let expected = field_set::extract(&touched(&before, &Value::Null), &live);
+            if let Some(undo) = removals(&record, &json!({}), &live) {
+                apply(&undo, &mut live, &Value::Null);
+            }
+            assert_eq!(Some(live), expected, "{patch} on {before}");
+        }
+    }
+}
