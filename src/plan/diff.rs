@@ -352,9 +352,12 @@ mod tests {
             []
         );
         let secret = |value: &str| with("Secret", "data", json!({"k": value}));
+        let object = Object::new(secret("bmV3"), "a test");
+        let mut changes = fields(&object, &applied(&secret("b2xk")), false);
+        changes[0].hide_secrets(&object.id, &[], &Masker::default());
         assert_eq!(
-            diff(secret("bmV3"), &applied(&secret("b2xk"))),
-            [("data.k".into(), MASK.into(), MASK.into())]
+            json!(changes),
+            json!([{"path": "data.k", "before": MASK, "after": MASK}])
         );
     }
 
