@@ -55,11 +55,11 @@ fn adopt(cluster: &Cluster, project: &mut Project, repository: &ChartRepository)
     project
         .set("ARGOBOOT_GITHUBSECRET", "canary-webhook")
         .set("ARGOBOOT_CLIENTSECRET", "canary-sso");
-    project.edit(
-        "argoboot.yaml",
-        "  version: 9.4.3",
-        &format!("  version: 9.4.3\n  repository: {}", repository.url),
-    );
+    // Only Terraform's state knows the chart's repository.
+    if !project.path("terraform.tfstate").exists() {
+        let with_repository = format!("  version: 9.4.3\n  repository: {}", repository.url);
+        project.edit("argoboot.yaml", "  version: 9.4.3", &with_repository);
+    }
     cluster.audit.assert_no_writes(|| {
         project
             .run("up")
