@@ -13,7 +13,7 @@ dist:
 demo:
     cargo run --example demo
 
-# Sections: standard, render, other, scale. All of them take about 25 minutes
+# Sections: standard, render, other, sources, scale. All of them take about 25 minutes
 bench *sections:
     cargo bench --bench peers -- {{ sections }}
 

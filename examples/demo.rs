@@ -7,16 +7,7 @@ use std::process::ExitCode;
 
 use testbed::{ChartRepository, Cluster, GitServer, Project};
 
-const WORKLOAD: &str = "\
-apiVersion: apps/v1
-kind: Deployment
-metadata: {name: guestbook, namespace: default}
-spec:
-  selector: {matchLabels: {app: guestbook}}
-  template:
-    metadata: {labels: {app: guestbook}}
-    spec: {containers: [{name: web, image: registry.invalid/guestbook}]}
-";
+const WORKLOAD: &str = include_str!("../tests/fixtures/guestbook.yaml");
 
 fn main() -> ExitCode {
     // With arguments this is argoboot itself, so that the demo takes one build.

@@ -1,6 +1,6 @@
 //! Times the release binary and its real peers in one run, each on a new testbed cluster. Prints Markdown tables.
 //!
-//! Arguments choose sections: standard, render, other, scale. It needs the corpus, and GNU time for peak memory.
+//! Arguments choose sections: standard, render, other, sources, scale. It needs the corpus, and GNU time for peak memory.
 
 #[path = "../../tests/testbed/mod.rs"]
 mod testbed;
@@ -8,7 +8,10 @@ mod testbed;
 mod measure;
 mod other;
 mod render;
+mod scale;
+mod sources;
 mod standard;
+mod tools;
 
 fn main() {
     assert!(
@@ -16,11 +19,12 @@ fn main() {
         "the benchmark needs the corpus: set ARGOBOOT_CORPUS"
     );
     let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let sections: [(&str, fn()); 4] = [
+    let sections: [(&str, fn()); 5] = [
         ("standard", standard::run),
         ("render", render::run),
-        ("other", other::commands),
-        ("scale", other::scale),
+        ("other", other::run),
+        ("sources", sources::run),
+        ("scale", scale::run),
     ];
     sections
         .iter()

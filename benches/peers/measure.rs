@@ -3,10 +3,12 @@
 use std::time::{Duration, Instant};
 
 use crate::testbed::server::Server;
-use crate::testbed::{ChartRepository, Cluster, Project, fixture, proxy, tools};
+use crate::testbed::{ChartRepository, Cluster, GitServer, Project, Settings, fixture, proxy, tools};
 
-pub const ROUNDS: usize = 3;
 pub const LATENCY_MS: u64 = 50;
+/// So that one step's controllers aren't still at work during the next.
+const PAUSE: Duration = Duration::from_millis(1500);
+const REPEATS: usize = 5;
 
 #[derive(Clone, Copy)]
 pub struct Sample {
@@ -21,13 +23,32 @@ pub struct Bench {
     pub cluster: Cluster,
     pub repository: ChartRepository,
     pub repository_url: String,
+    _git: GitServer,
     _proxies: [Server; 2],
 }
 
 impl Bench {
-    pub fn new(latency_ms: u64) -> Self {
-        let (cluster, repository) = (Cluster::without_webhooks(), ChartRepository::start(None));
+    /// With real Argo CD. The root ApplicationSet deploys a Deployment from Git to each cluster.
+    pub fn real(latency_ms: u64) -> Self {
+        Self::new(latency_ms, true, "root-set.yaml")
+    }
+
+    /// With the stand-in for Argo CD, which generates nothing, and so with a root Application.
+    pub fn with_stand_in() -> Self {
+        Self::new(LATENCY_MS, false, "root-app.yaml")
+    }
+
+    fn new(latency_ms: u64, with_argocd: bool, root: &str) -> Self {
+        let cluster = Cluster::with(Settings {
+            with_argocd,
+            without_webhooks: true,
+            ..Settings::default()
+        });
+        let (repository, git) = (ChartRepository::start(None), GitServer::start());
         repository.add_from_corpus("argo-cd", "9.4.3");
+        let read = |name: &str| std::fs::read_to_string(fixture(name)).unwrap();
+        git.commit(&[("bootstrap/guestbook.yaml", &read("guestbook.yaml"))]);
+
         let proxies =
             [cluster.port, repository.port].map(|port| proxy::with_latency(port, Duration::from_millis(latency_ms)));
         let repository_url = proxies[1].url.clone();
@@ -36,37 +57,43 @@ impl Bench {
         );
         let project = Project::new(&format!("cluster: {{name: green}}\n{release}\napps: [root.yaml]\n"));
         project.aim_at(&cluster, &proxies[0].url.replace("http", "https"));
-        project
-            .write("tf-values.yaml", "{}")
-            .write("root.yaml", std::fs::read(fixture("root-app.yaml")).unwrap());
+        project.write("tf-values.yaml", "{}");
+        project.write(
+            "root.yaml",
+            read(root).replace("https://git.invalid/addons.git", &git.url),
+        );
         Self {
             project,
             cluster,
             repository,
             repository_url,
+            _git: git,
             _proxies: proxies,
         }
     }
 
+    /// It restarts each of Argo CD's components but Redis.
+    pub fn change_one_value(&self) {
+        self.project
+            .write("tf-values.yaml", "configs: {cm: {timeout.reconciliation: 60s}}");
+    }
+
     pub fn time(&self, script: &str) -> Sample {
-        // So that one step's controllers aren't still at work during the next.
-        std::thread::sleep(Duration::from_millis(1500));
+        std::thread::sleep(PAUSE);
         time(&self.project, script)
     }
 
+    /// For a command that changes nothing.
     pub fn repeat(&self, script: &str) -> Sample {
-        median((0..5).map(|_| self.time(script)))
+        std::thread::sleep(PAUSE);
+        median((0..REPEATS).map(|_| time(&self.project, script)))
     }
 }
 
-/// Runs a shell script in which argoboot, helm, kubectl and terraform are on the path.
+/// Runs a shell script in which argoboot, its peers and the programs that it calls are on the path.
 pub fn time(project: &Project, script: &str) -> Sample {
-    let programs = [
-        project.binary.clone(),
-        tools::path("helm"),
-        tools::path("kubectl"),
-        tools::path("terraform"),
-    ];
+    let mut programs = vec![project.binary.clone()];
+    programs.extend(["helm", "kubectl", "terraform", "helmfile", "kustomize", "sops"].map(tools::path));
     let path = std::env::join_paths(programs.iter().map(|program| program.parent().unwrap())).unwrap();
     let mut command = project.command("/usr/bin/time");
     command
@@ -83,12 +110,14 @@ pub fn time(project: &Project, script: &str) -> Sample {
     }
 }
 
+/// The median time, and the highest peak of memory.
 pub fn median(samples: impl IntoIterator<Item = Sample>) -> Sample {
     let mut samples: Vec<Sample> = samples.into_iter().collect();
     samples.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    let middle = [samples[(samples.len() - 1) / 2], samples[samples.len() / 2]];
     Sample {
+        seconds: middle[0].seconds.midpoint(middle[1].seconds),
         mebibytes: samples.iter().map(|sample| sample.mebibytes).fold(0.0, f64::max),
-        ..samples[samples.len() / 2]
     }
 }
 
@@ -98,4 +127,8 @@ pub fn heading(title: &str, columns: &[&str]) {
         columns.join(" | "),
         " --- |".repeat(columns.len())
     );
+}
+
+pub fn row(name: &str, sample: Sample) {
+    println!("| {name} | {:.2} s | {:.0} MiB |", sample.seconds, sample.mebibytes);
 }

@@ -1,129 +1,100 @@
-//! The standard job: argo-cd 9.4.3 from a repository, a cluster secret and a root Application, until ready.
+//! The standard job on real Argo CD: the chart, a cluster secret and a root ApplicationSet, until its app is deployed.
 
-use crate::measure::{Bench, LATENCY_MS, ROUNDS, Sample, heading, median};
-use crate::testbed::gitops_bridge;
+use crate::measure::{Bench, LATENCY_MS, Sample, heading, median};
+use crate::tools::Tool;
 
-const STEPS: [&str; 4] = [
-    "install",
-    "rerun, nothing changed",
-    "one value changed",
-    "readiness check",
+const PEER_ROUNDS: usize = 3;
+/// Enough to show a stall.
+const OWN_ROUNDS: usize = 10;
+
+/// One tool's steps on one new cluster.
+struct Round {
+    install: Sample,
+    rerun: Sample,
+    change: Sample,
+    check: Option<Sample>,
+}
+
+type Step = fn(&Round) -> Option<Sample>;
+
+const STEPS: [(&str, Step); 4] = [
+    ("empty cluster to deployed", |round| Some(round.install)),
+    ("rerun, nothing changed", |round| Some(round.rerun)),
+    ("one value changed", |round| Some(round.change)),
+    ("readiness check", |round| round.check),
 ];
 
-const CLUSTER_SECRET: &str = "
-apiVersion: v1
-kind: Secret
-metadata: {name: green, namespace: argocd, labels: {argocd.argoproj.io/secret-type: cluster}}
-stringData: {name: green, server: 'https://kubernetes.default.svc', config: '{}'}
-";
+fn one_round(tool: Tool, latency_ms: u64) -> Round {
+    let bench = Bench::real(latency_ms);
+    tool.prepare(&bench);
+    let install = bench.time(&tool.install(&bench));
+    let status = &bench.cluster.get("applications/argocd/root-green")["status"];
+    assert!(status["sync"]["status"] == "Synced" && status["health"]["status"] == "Healthy");
 
-const ROLLED_OUT: &str = "kubectl -n argocd rollout status deployment,statefulset";
-const KEY_WRITTEN: &str = r"kubectl -n argocd wait secret/argocd-secret --for=jsonpath='{.data.server\.secretkey}'";
-const APP_SYNCED: &str = "kubectl -n argocd wait application/root --for=jsonpath='{.status.sync.status}'=Synced";
-const APPLY: &str = "kubectl apply --server-side --force-conflicts";
+    let rerun = bench.time(&tool.converge(&bench));
+    let check = tool.check().map(|script| bench.time(&script));
+    bench.change_one_value();
+    let change = bench.time(&tool.converge(&bench));
+    assert!(bench.cluster.get("configmaps/argocd/argocd-cm")["data"]["timeout.reconciliation"] == "60s");
 
-struct Peer {
-    name: &'static str,
-    /// `REPO` stands for the chart repository.
-    converge: String,
-    check: Option<String>,
+    let round = Round {
+        install,
+        rerun,
+        change,
+        check,
+    };
+    let seconds = STEPS.map(|(_, step)| step(&round).map_or(f64::NAN, |sample| sample.seconds));
+    eprintln!("{} at {latency_ms} ms: {seconds:.2?}", tool.name());
+    round
 }
 
-fn peers() -> [Peer; 4] {
-    let rest = format!("{KEY_WRITTEN}; {APPLY} -f secret.yaml -f root.yaml; {APP_SYNCED}");
-    let chart = "argo-cd argo-cd --repo REPO --version 9.4.3 -n argocd -f tf-values.yaml";
-    // The least that tells whether the workloads, the key and the root app are ready. It sees no drift.
-    let check = Some(format!(
-        "kubectl -n argocd wait deployment --all --for=condition=Available; {KEY_WRITTEN}; {APP_SYNCED}"
-    ));
-    [
-        Peer {
-            name: "argoboot",
-            converge: "argoboot up".into(),
-            check: Some("argoboot status".into()),
-        },
-        Peer {
-            name: "Terraform",
-            converge: "terraform apply -auto-approve".into(),
-            check: None,
-        },
-        Peer {
-            name: "Helm + kubectl",
-            converge: format!("helm upgrade --install {chart} --create-namespace --wait; {rest}"),
-            check: check.clone(),
-        },
-        Peer {
-            name: "helm template + kubectl",
-            converge: format!("helm template {chart} | {APPLY} -f namespace.yaml -f -; {ROLLED_OUT}; {rest}"),
-            check,
-        },
-    ]
+fn median_of(rounds: &[Round], step: Step) -> Option<Sample> {
+    let samples: Option<Vec<Sample>> = rounds.iter().map(step).collect();
+    samples.map(median)
 }
 
-fn one_round(peer: &Peer, latency_ms: u64) -> Vec<Sample> {
-    let bench = Bench::new(latency_ms);
-    bench.project.write("secret.yaml", CLUSTER_SECRET).write(
-        "namespace.yaml",
-        "{apiVersion: v1, kind: Namespace, metadata: {name: argocd}}",
-    );
-    if peer.name == "Terraform" {
-        gitops_bridge(&bench.project, &bench.repository_url);
+/// The first of `results` is argoboot's.
+fn print_table(latency_ms: u64, results: &[Vec<Round>]) {
+    let mut columns = vec!["Step"];
+    columns.extend(Tool::ALL.map(Tool::name));
+    columns.push("Against the fastest peer");
+    heading(&format!("The standard job, at {latency_ms} ms"), &columns);
+
+    let mut peaks = vec![0.0_f64; results.len()];
+    for (name, step) in STEPS {
+        let (mut cells, mut times) = (Vec::new(), Vec::new());
+        for (rounds, peak) in results.iter().zip(&mut peaks) {
+            let Some(sample) = median_of(rounds, step) else {
+                cells.push("none".into());
+                continue;
+            };
+            cells.push(format!("{:.2} s", sample.seconds));
+            times.push(sample.seconds);
+            *peak = peak.max(sample.mebibytes);
+        }
+        let fastest = times[1..].iter().copied().fold(f64::MAX, f64::min);
+        println!("| {name} | {} | {:.1}x |", cells.join(" | "), fastest / times[0]);
     }
-    let converge = peer.converge.replace("REPO", &bench.repository_url);
-    let mut samples = vec![bench.time(&converge), bench.time(&converge)];
-    bench
-        .project
-        .write("tf-values.yaml", "configs: {cm: {timeout.reconciliation: 60s}}");
-    samples.push(bench.time(&converge));
-    samples.extend(peer.check.as_ref().map(|check| bench.time(check)));
-    let figures = samples
-        .iter()
-        .map(|sample| format!("{:.2} s in {:.0} MiB", sample.seconds, sample.mebibytes));
-    eprintln!(
-        "{} at {latency_ms} ms: {}",
-        peer.name,
-        figures.collect::<Vec<String>>().join(", ")
-    );
-    samples
+    let peaks: Vec<String> = peaks.iter().map(|peak| format!("{peak:.0} MiB")).collect();
+    println!("| peak memory | {} | |", peaks.join(" | "));
+
+    let installs = || results[0].iter().map(|round| round.install);
+    let slowest = installs().map(|sample| sample.seconds).fold(0.0, f64::max);
+    let ratio = slowest / median(installs()).seconds;
+    println!("\nThe slowest of argoboot's {OWN_ROUNDS} installs took {slowest:.2} s, {ratio:.2}x the median.");
 }
 
 pub fn run() {
-    let peers = peers();
     for latency_ms in [LATENCY_MS, 0] {
-        let rounds: Vec<Vec<Vec<Sample>>> = peers
-            .iter()
-            .map(|peer| (0..ROUNDS).map(|_| one_round(peer, latency_ms)).collect())
-            .collect();
-        let columns: Vec<&str> = ["Step"]
-            .into_iter()
-            .chain(peers.iter().map(|peer| peer.name))
-            .chain(["Against the fastest peer"])
-            .collect();
-        heading(&format!("The standard job, at {latency_ms} ms"), &columns);
-        for (step, name) in STEPS.iter().enumerate() {
-            let times: Vec<Option<f64>> = rounds
-                .iter()
-                .map(|peer| {
-                    peer[0]
-                        .get(step)
-                        .map(|_| median(peer.iter().map(|round| round[step])).seconds)
-                })
-                .collect();
-            let fastest = times[1..].iter().flatten().copied().fold(f64::MAX, f64::min);
-            let cells: Vec<String> = times
-                .iter()
-                .map(|time| time.map_or("none".into(), |time| format!("{time:.2} s")))
-                .collect();
-            println!(
-                "| {name} | {} | {:.1}x |",
-                cells.join(" | "),
-                fastest / times[0].unwrap()
-            );
+        let mut results: Vec<Vec<Round>> = Tool::ALL.map(|_| Vec::new()).into();
+        // In turns, so that a slow spell of the machine doesn't fall on one tool.
+        for turn in 0..OWN_ROUNDS {
+            for (tool, rounds) in Tool::ALL.into_iter().zip(&mut results) {
+                if tool == Tool::Argoboot || (turn % 3 == 0 && rounds.len() < PEER_ROUNDS) {
+                    rounds.push(one_round(tool, latency_ms));
+                }
+            }
         }
-        let peaks: Vec<String> = rounds
-            .iter()
-            .map(|peer| format!("{:.0} MiB", median(peer.concat()).mebibytes))
-            .collect();
-        println!("| peak memory | {} | |", peaks.join(" | "));
+        print_table(latency_ms, &results);
     }
 }

@@ -3,7 +3,6 @@
 use serde_json::{Value, json};
 
 use crate::config_map;
-use crate::sops::encrypt;
 use crate::testbed::tls::Identity;
 use crate::testbed::{Cluster, Project, corpus_chart, fixture};
 
@@ -54,7 +53,7 @@ fn compares_all_else(chart: &str) {
     project
         .write("values.sops.yaml", "configs: {secret: {extra: {sso: canary-sso}}}")
         .write("whole.sops.yaml", config_map("whole", "{a: canary-whole}"));
-    encrypt(&project, "", &["values.sops.yaml", "whole.sops.yaml"]);
+    project.encrypt("", &["values.sops.yaml", "whole.sops.yaml"]);
     project.run("plan --no-secrets").exits(0).says("to create");
     project.up();
     project

@@ -4,21 +4,6 @@ use crate::convergence::assert_settled;
 use crate::testbed::{Cluster, Project, decoded};
 use crate::{NO_ARGOCD, config_map, stored_state};
 
-/// Encrypts files in place, and leaves the key where SOPS looks for it.
-pub fn encrypt(project: &Project, flags: &str, files: &[&str]) {
-    if !project.path("key.txt").exists() {
-        project.tool("age-keygen", "-o key.txt");
-        project.write(".config/sops/age/keys.txt", project.read("key.txt"));
-    }
-    let recipient = project.tool("age-keygen", "-y key.txt").stdout;
-    for file in files {
-        project.tool(
-            "sops",
-            &format!("--encrypt --age {recipient} {flags} --in-place {file}"),
-        );
-    }
-}
-
 #[test]
 fn every_encrypted_file_is_decrypted_in_memory_and_its_values_are_secrets() {
     let cluster = Cluster::start();
@@ -54,8 +39,7 @@ manifests: [objects.yaml, uses.yaml.tera, built]
         )
         .write("built/kustomization.yaml", "resources: [secret.yaml]\nnamePrefix: p-")
         .write("built/secret.yaml", secret("built"));
-    encrypt(
-        &project,
+    project.encrypt(
         "",
         &[
             "c/values.yaml",
@@ -66,7 +50,7 @@ manifests: [objects.yaml, uses.yaml.tera, built]
             "objects.yaml",
         ],
     );
-    encrypt(&project, "--encrypted-regex ^stringData$", &["built/secret.yaml"]);
+    project.encrypt("--encrypted-regex ^stringData$", &["built/secret.yaml"]);
 
     let up = "up -v --var-file vars.yaml";
     cluster.audit.assert_no_writes(|| {
@@ -111,7 +95,7 @@ manifests: [objects.yaml, uses.yaml.tera, built]
 
     // Encrypted anew, it is the same content.
     project.write("values.json", r#"{"a": "canary-values", "b_unencrypted": "visible"}"#);
-    encrypt(&project, "", &["values.json"]);
+    project.encrypt("", &["values.json"]);
     project.append("argoboot.yaml", "vars: {list: [canary-var]}\n");
     assert_settled(&cluster, &project);
 }
@@ -132,8 +116,7 @@ fn no_other_way_in_lets_ciphertext_through() {
         .write("a.env", "A=canary-a")
         .write("built/b.env", "B=canary-b")
         .write("built/map.yaml", config_map("map", "{}"));
-    encrypt(
-        &project,
+    project.encrypt(
         "",
         &["a.env", "built/b.env", "built/map.yaml", "c/charts/sub/values.yaml"],
     );

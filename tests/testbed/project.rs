@@ -134,6 +134,21 @@ impl Project {
         self.set("PATH", &folder.display().to_string())
     }
 
+    /// Encrypts files in place, and leaves the key where SOPS looks for it.
+    pub fn encrypt(&self, flags: &str, files: &[&str]) {
+        if !self.path("key.txt").exists() {
+            self.tool("age-keygen", "-o key.txt");
+            self.write(".config/sops/age/keys.txt", self.read("key.txt"));
+        }
+        let recipient = self.tool("age-keygen", "-y key.txt").stdout;
+        for file in files {
+            self.tool(
+                "sops",
+                &format!("--encrypt --age {recipient} {flags} --in-place {file}"),
+            );
+        }
+    }
+
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = tools::sealed(program.as_ref(), self.folder.path());
         command.envs(self.environment.iter().cloned());

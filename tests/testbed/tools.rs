@@ -24,6 +24,7 @@ fn set_of(program: &str) -> (String, String) {
         }
         "sops" | "age-keygen" => ("sops", "go-sops age"),
         "helm" => ("helm-4", "kubernetes-helm=4.2.0"),
+        "helmfile" => ("helmfile", "helmfile=1.5.2 kubernetes-helm=4.2.0"),
         "helm3" => ("helm-3", "kubernetes-helm=3.19.0"),
         "terraform" => (
             "terraform",
