@@ -31,6 +31,8 @@ enum Position {
 pub struct Watch<'a> {
     api: &'a Api,
     id: ObjectId,
+    /// A `fieldSelector` or a `labelSelector`.
+    filter: (&'static str, String),
     position: Position,
     stream: Option<(Body, Option<SemaphorePermit<'a>>)>,
     buffer: Vec<u8>,
@@ -64,10 +66,19 @@ impl<'a> Watch<'a> {
         Self {
             api,
             id: id.clone(),
+            filter: ("fieldSelector", format!("metadata.name={}", id.name)),
             position,
             stream: None,
             buffer: Vec::new(),
             last_heard: Instant::now(),
+        }
+    }
+
+    /// Follows whichever of `all` have these labels.
+    pub fn by_labels(api: &'a Api, all: &ObjectId, labels: String) -> Self {
+        Self {
+            filter: ("labelSelector", labels),
+            ..Self::new(api, all, None)
         }
     }
 
@@ -111,8 +122,7 @@ impl<'a> Watch<'a> {
     }
 
     fn request(&self, parameters: &[(&str, &str)]) -> ApiResult<Request<'static>> {
-        let selector = format!("metadata.name={}", self.id.name);
-        let query = query([("fieldSelector", selector.as_str())].iter().chain(parameters));
+        let query = query([(self.filter.0, self.filter.1.as_str())].iter().chain(parameters));
         Ok(Request::get(
             format!("{}?{query}", self.api.resource(&self.id)?.path(&self.id.named(""))),
             JSON,

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Verdict, assess, diagnose};
+use super::{Verdict, assess, diagnose, job};
 use crate::cluster::{Api, Detail, Watch};
 use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
@@ -44,6 +44,7 @@ pub async fn wait(api: &Api, check: &Check, mut seen: Option<Value>) -> Result<W
     // These may be deleted as soon as they finish.
     let is_fleeting = is_hook || check.id.is(Kind::Job);
     let mut watch = Watch::new(api, &check.id, seen.as_ref().filter(|_| is_fleeting));
+    let mut pod_success = Box::pin(job::until_only_pod_succeeds(api, seen.clone().filter(|_| is_hook)));
     let (mut gap, mut shown) = (FIRST_DIAGNOSIS, String::new());
     let mut next_diagnosis = Instant::now() + gap;
     // What was read before the run's writes may have been put right since, so only news can be final.
@@ -52,6 +53,8 @@ pub async fn wait(api: &Api, check: &Check, mut seen: Option<Value>) -> Result<W
         match assess(&check, seen.as_ref()) {
             Verdict::Ready(_) => break,
             Verdict::Failed(_) if is_news => {
+                // It may be renewing the credentials, which the diagnosis would then wait for.
+                drop(pod_success);
                 return Ok(Waited::Failed(diagnose(api, &check, seen.as_ref()).await.text().into()));
             }
             _ if is_hook && seen.is_none() => return Ok(Waited::Vanished),
@@ -72,6 +75,7 @@ pub async fn wait(api: &Api, check: &Check, mut seen: Option<Value>) -> Result<W
                 seen = changed.with_context(|| format!("can't watch {}", check.id))?;
                 is_news = true;
             }
+            () = &mut pod_success => break,
             verdict = investigation => {
                 if let (Verdict::Failed(reason), true) = (&verdict, is_news) {
                     return Ok(Waited::Failed(reason.clone()));
