@@ -12,7 +12,7 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use super::transport::{Request, Transport};
-use super::writes::{APPLY, Gate, MERGE_PARAMETERS, merge_type};
+use super::writes::{APPLY, APPLY_PARAMETERS, Gate, MERGE_PARAMETERS, merge_type};
 use super::{ApiError, ApiResult, Discovery, Endpoint, ErrorKind, Resource};
 use crate::error::with_hint;
 use crate::json::Fields;
@@ -225,26 +225,8 @@ impl Api {
         }
     }
 
-    /// Returns once any object in a list has changed since `version`. A watch that fails never returns, so the caller
-    /// needs a time limit of its own.
-    pub async fn next_change(&self, all: &ObjectId, version: &str) {
-        let query = query(&[
-            ("watch", "true"),
-            ("resourceVersion", version),
-            ("timeoutSeconds", "240"),
-        ]);
-        if let Ok(request) = self.request(Method::GET, all, &query, Detail::Full, None)
-            && let Ok(mut response) = self.transport.stream(&request).await
-            && let Ok(Some(event)) = response.chunk().await
-            && !event.starts_with(br#"{"type":"ERROR""#)
-        {
-            return;
-        }
-        std::future::pending().await
-    }
-
     pub async fn dry_run(&self, id: &ObjectId, body: &Value) -> ApiResult<()> {
-        let query = query(&[("fieldManager", MANAGER), ("force", "true"), ("dryRun", "All")]);
+        let query = query(&[&APPLY_PARAMETERS[..], &[("dryRun", "All")]].concat());
         self.send(Method::PATCH, id, &query, Detail::Metadata, Some((APPLY, body)))
             .await
             .map(drop)

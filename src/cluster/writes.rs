@@ -11,6 +11,14 @@ use crate::object::{MANAGER, ObjectId, PATCH_MANAGER};
 
 pub(super) const APPLY: &str = "application/apply-patch+yaml";
 
+/// An apply refuses an unknown field whatever `fieldValidation` says. Any other setting only makes the server parse the
+/// body again in search of a repeated key, which ours can't have.
+pub(super) const APPLY_PARAMETERS: [(&str, &str); 3] = [
+    ("fieldManager", MANAGER),
+    ("force", "true"),
+    ("fieldValidation", "Ignore"),
+];
+
 pub(super) const MERGE_PARAMETERS: [(&str, &str); 2] = [("fieldManager", PATCH_MANAGER), ("fieldValidation", "Strict")];
 
 /// A custom resource takes no strategic merge.
@@ -101,14 +109,8 @@ impl Writes<'_> {
 
     /// A forced server-side apply: a field of ours that someone changed is taken back.
     pub async fn apply(&self, id: &ObjectId, body: &Value, detail: Detail) -> ApiResult<Value> {
-        self.send(
-            Method::PATCH,
-            id,
-            &[("fieldManager", MANAGER), ("force", "true")],
-            detail,
-            (APPLY, body),
-        )
-        .await
+        self.send(Method::PATCH, id, &APPLY_PARAMETERS, detail, (APPLY, body))
+            .await
     }
 
     /// Patches an object that isn't ours. Unlike an apply, this can neither create it nor replace a map as a whole.
