@@ -156,10 +156,6 @@ pub fn gzip(bytes: &[u8]) -> std::io::Result<Vec<u8>> {
 
 /// Reads gzipped JSON of up to 64 MiB.
 pub fn from_gzip<T: serde::de::DeserializeOwned>(packed: &[u8]) -> anyhow::Result<T> {
-    let mut bytes = Vec::new();
-    std::io::copy(
-        &mut std::io::Read::take(flate2::read::GzDecoder::new(packed), 64 << 20),
-        &mut bytes,
-    )?;
-    Ok(serde_json::from_slice(&bytes)?)
+    let unpacked = std::io::Read::take(flate2::read::GzDecoder::new(packed), 64 << 20);
+    Ok(serde_json::from_reader(std::io::BufReader::new(unpacked))?)
 }

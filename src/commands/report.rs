@@ -260,7 +260,12 @@ fn object(plan: &Plan, facts: Facts<'_>, unit: &str, change: &Change, result: Ou
         };
         fields = diff::fields(object, live, change.action == Action::Adopt);
         if change.action == Action::Adopt {
-            diff::drop_formalities(&mut fields, object, live, plan.declared.get(&change.id));
+            diff::drop_formalities(
+                &mut fields,
+                object,
+                live,
+                plan.declared.get(&change.id).map(String::as_str),
+            );
         }
         for field in &mut fields {
             field.hide_secrets(&change.id, old_secrets, facts.masker);

@@ -1,6 +1,7 @@
 //! The objects as they were read. What hasn't been read is never taken for absent.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use serde_json::Value;
@@ -13,7 +14,8 @@ use crate::object::ObjectId;
 pub struct Snapshot {
     /// The bootstrap whose label most of the objects carry.
     pub(super) bootstrap: String,
-    pub(super) objects: BTreeMap<ObjectId, Option<(Detail, Value)>>,
+    /// Shared between copies, since a whole CRD takes megabytes.
+    pub(super) objects: BTreeMap<ObjectId, Option<(Detail, Arc<Value>)>>,
     pub apps: Apps,
 }
 
@@ -77,7 +79,7 @@ impl Snapshot {
 
     /// As `if_whole`, for an object's metadata.
     pub fn if_read(&self, id: &ObjectId) -> Option<&Value> {
-        self.objects.get(id)?.as_ref().map(|(_, object)| object)
+        self.objects.get(id)?.as_ref().map(|(_, object)| &**object)
     }
 
     pub fn is_absent(&self, id: &ObjectId) -> bool {
@@ -92,6 +94,6 @@ impl Snapshot {
     }
 
     pub fn set(&mut self, id: ObjectId, detail: Detail, object: Option<Value>) {
-        self.objects.insert(id, object.map(|object| (detail, object)));
+        self.objects.insert(id, object.map(|object| (detail, Arc::new(object))));
     }
 }

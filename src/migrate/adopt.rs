@@ -96,7 +96,7 @@ fn add_retirement(adoption: &mut Adoption, draft: &Plan, release: HelmRelease) -
                 && ["", &id.namespace].contains(&body.text("/metadata/namespace"))
         };
         if let Some(id) = draft.changes().map(|change| &change.id).find(is_same) {
-            adoption.declared.insert(id.clone(), body);
+            adoption.declared.insert(id.clone(), body.to_string());
         } else {
             left.push(ObjectId::of(&body).to_string());
         }

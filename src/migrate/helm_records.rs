@@ -86,13 +86,13 @@ impl HelmRelease {
 
 impl Revision {
     /// Its objects, some without a namespace, as the chart wrote them.
-    pub fn objects(&self) -> Vec<Value> {
+    pub fn objects(&self) -> impl Iterator<Item = Value> {
         objects_in(&self.manifest)
     }
 
     /// Hooks included.
     pub fn secrets(&self) -> Vec<Value> {
-        let mut objects = self.objects();
+        let mut objects: Vec<Value> = self.objects().collect();
         for hook in self.hooks.iter().flatten() {
             objects.extend(objects_in(hook.text("/manifest")));
         }
@@ -101,11 +101,11 @@ impl Revision {
     }
 }
 
-fn objects_in(manifest: &str) -> Vec<Value> {
+fn objects_in(manifest: &str) -> impl Iterator<Item = Value> {
     let bodies = manifest
         .split("\n---")
         .filter_map(|text| yaml::parse_value(text, Numbers::Integer).ok());
-    bodies.filter(|body| !body.name().is_empty()).collect()
+    bodies.filter(|body| !body.name().is_empty())
 }
 
 impl std::fmt::Display for HelmRelease {

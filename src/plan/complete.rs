@@ -20,7 +20,7 @@ pub struct Adoption {
     /// The deletions of other people's cluster and repository secrets, each with the unit that replaces it.
     pub replaced: Vec<(UnitId, Change)>,
     pub retired: Vec<Retirement>,
-    pub declared: BTreeMap<ObjectId, Value>,
+    pub declared: BTreeMap<ObjectId, String>,
     pub notes: Vec<String>,
 }
 

@@ -110,18 +110,7 @@ impl FieldChange {
 
 /// Leaves out of an adoption's changes the marks of ownership, and the removal of what was only ever the server's
 /// default: an installer holds those fields too, and the server puts them straight back.
-pub fn drop_formalities(changes: &mut Vec<FieldChange>, object: &Object, live: &Value, declared: Option<&Value>) {
-    let last_applied = live
-        .annotation(LAST_APPLIED)
-        .and_then(|text| serde_json::from_str::<Value>(text).ok());
-    let declared = declared
-        .cloned()
-        .or(last_applied)
-        .filter(|_| !object.id.is(Kind::Secret));
-    let real: Option<Vec<FieldChange>> = declared.map(|mut declared| {
-        map_at(&mut declared, &["metadata"]).insert("managedFields".into(), live.at("/metadata/managedFields").clone());
-        fields(object, &declared, true)
-    });
+pub fn drop_formalities(changes: &mut Vec<FieldChange>, object: &Object, live: &Value, declared: Option<&str>) {
     changes.retain(|change| {
         let is_mark = [
             OWNER_LABEL,
@@ -134,13 +123,18 @@ pub fn drop_formalities(changes: &mut Vec<FieldChange>, object: &Object, live: &
         .any(|key| change.path.starts_with("metadata.") && change.path.contains(key));
         let is_default =
             object.id.is(Kind::Secret) && change.path == "type" && change.before == "Opaque" && change.after.is_null();
-        !is_mark
-            && !is_default
-            && (!change.after.is_null()
-                || real
-                    .as_ref()
-                    .is_none_or(|real| real.iter().any(|other| other.path == change.path)))
+        !is_mark && !is_default
     });
+    if object.id.is(Kind::Secret) || changes.iter().all(|change| !change.after.is_null()) {
+        return;
+    }
+    let declared = declared.or(live.annotation(LAST_APPLIED));
+    let Some(mut declared) = declared.and_then(|text| serde_json::from_str::<Value>(text).ok()) else {
+        return;
+    };
+    map_at(&mut declared, &["metadata"]).insert("managedFields".into(), live.at("/metadata/managedFields").clone());
+    let real = fields(object, &declared, true);
+    changes.retain(|change| !change.after.is_null() || real.iter().any(|other| other.path == change.path));
 }
 
 fn child_path(path: &str, key: &str) -> String {

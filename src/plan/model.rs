@@ -139,8 +139,8 @@ pub struct Plan {
     pub mismatch: Option<String>,
     pub notes: Vec<String>,
     pub retired: Vec<Retirement>,
-    /// The objects of those releases, as their charts wrote them.
-    pub declared: BTreeMap<ObjectId, Value>,
+    /// The objects of those releases, as their charts wrote them. As JSON text, which takes a tenth of the memory.
+    pub declared: BTreeMap<ObjectId, String>,
     /// The other clusters on which Argo CD's service account is made.
     pub unregistered: Vec<String>,
     /// The Applications that `--reclaim` takes objects from.
