@@ -39,10 +39,12 @@ pub async fn running_under_helm(
 /// The secrets that are replaced are added to the snapshot.
 pub async fn survey(api: &Api, draft: &Plan, snapshot: &mut Snapshot) -> Result<Adoption> {
     let mut adoption = Adoption::default();
-    for change in duplicates::of_clusters(api, draft, snapshot).await? {
-        adoption.replaced.push((UnitId::Clusters, change));
+    if !snapshot.is_absent(&ObjectId::namespace(&draft.bootstrap.namespace)) {
+        for change in duplicates::of_clusters(api, draft, snapshot).await? {
+            adoption.replaced.push((UnitId::Clusters, change));
+        }
+        duplicates::of_repositories(api, draft, snapshot, &mut adoption).await?;
     }
-    duplicates::of_repositories(api, draft, snapshot, &mut adoption).await?;
     if draft.intent.adopts {
         let owners = helm_owners(draft, snapshot)?;
         let lists = owners
