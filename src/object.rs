@@ -91,6 +91,10 @@ impl ObjectId {
         Self::new("v1", "Namespace", "", name)
     }
 
+    pub fn crd(name: &str) -> Self {
+        Self::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", name)
+    }
+
     /// Stands for every object of a kind in a namespace, or in all of them if that is empty.
     pub fn all(api_version: &str, kind: &str, namespace: &str) -> Self {
         Self::new(api_version, kind, namespace, "")

@@ -130,14 +130,27 @@ impl Apps {
             tokio::join!(apps.read_namespaces(api, namespaces), components(api, &home.namespace));
         listed?;
         (apps.running, apps.stopped) = components;
+        apps.reaching(api, roots).await
+    }
+
+    /// With the namespaces that the trees of `roots` reach into.
+    pub async fn reaching(mut self, api: &Api, roots: &[ObjectId]) -> Result<Self> {
         loop {
-            let count = apps.listings.len();
-            let reached = apps.descendants(roots).into_iter().map(|id| id.namespace).collect();
-            apps.read_namespaces(api, reached).await?;
-            if apps.listings.len() == count {
-                return Ok(apps);
+            let count = self.listings.len();
+            let reached = self.descendants(roots).into_iter().map(|id| id.namespace).collect();
+            self.read_namespaces(api, reached).await?;
+            if self.listings.len() == count {
+                return Ok(self);
             }
         }
+    }
+
+    /// The resourceVersion of each list, or `None` for one that wasn't given.
+    pub fn list_versions(&self) -> impl Iterator<Item = Option<&str>> {
+        self.listings.values().map(|listing| match listing {
+            Listing::Read { version } => Some(version.as_str()),
+            Listing::NotServed | Listing::Refused(_) => None,
+        })
     }
 
     /// Those that have been read already aren't read again.

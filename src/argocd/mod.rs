@@ -25,6 +25,9 @@ pub use metadata::{Metadata, REFRESH_MANAGER};
 use crate::object::ObjectId;
 
 pub const API_VERSION: &str = "argoproj.io/v1alpha1";
+pub const APPLICATION_CRD: &str = "applications.argoproj.io";
+pub const SET_CRD: &str = "applicationsets.argoproj.io";
+pub const PROJECT_CRD: &str = "appprojects.argoproj.io";
 pub const ARGOCD_SECRET: &str = "argocd-secret";
 pub const SIGNING_KEY: &str = "server.secretkey";
 /// The address under which Argo CD knows the cluster that it runs on.

@@ -175,26 +175,27 @@ impl Api {
         absent_as_none(self.send(Method::GET, id, "", detail, None).await)
     }
 
-    /// `filter` is a `labelSelector` or `fieldSelector`. Each page is handed over as it comes.
+    /// `filter` is a `labelSelector` or `fieldSelector`. Each page is handed over as it comes. Returns the list's
+    /// resourceVersion.
     pub async fn list_pages(
         &self,
         all: &ObjectId,
         filter: (&str, &str),
         detail: Detail,
         mut take: impl FnMut(Vec<Value>),
-    ) -> ApiResult<()> {
+    ) -> ApiResult<String> {
         let mut token = String::new();
         loop {
             let query = query(&[filter, ("limit", PAGE_SIZE), ("continue", &token)]);
             let Some(mut page) = absent_as_none(self.send(Method::GET, all, &query, detail, None).await)? else {
-                return Ok(());
+                return Ok(String::new());
             };
             token = page.text("/metadata/continue").into();
             if let Some(Value::Array(items)) = page.get_mut("items").map(Value::take) {
                 take(items);
             }
             if token.is_empty() {
-                return Ok(());
+                return Ok(page.text("/metadata/resourceVersion").into());
             }
         }
     }
@@ -203,7 +204,7 @@ impl Api {
         let mut items = Vec::new();
         self.list_pages(all, ("labelSelector", labels), detail, |page| items.extend(page))
             .await
-            .map(|()| items)
+            .map(|_| items)
     }
 
     /// Every object as a `T`, which takes far less memory than its JSON, and the list's resourceVersion.

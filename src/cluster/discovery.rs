@@ -73,14 +73,27 @@ impl Resource {
 }
 
 impl Discovery {
-    /// Enough to read the state and register a cluster without waiting for discovery.
+    /// Enough to read the state and Argo CD's usual objects, and to register a cluster, without waiting for discovery.
     pub fn built_in() -> Self {
-        use k8s_openapi::api::{core::v1 as core, rbac::v1 as rbac};
+        use k8s_openapi::api::{apps::v1 as apps, core::v1 as core, rbac::v1 as rbac};
+        use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+        let of_argocd = |kind: &str, plural: &str| Resource::new("argoproj.io", "v1alpha1", kind, plural, "Namespaced");
         let resources = vec![
+            Resource::of::<core::ConfigMap>("Namespaced"),
+            Resource::of::<core::Namespace>("Cluster"),
             Resource::of::<core::Secret>("Namespaced"),
+            Resource::of::<core::Service>("Namespaced"),
             Resource::of::<core::ServiceAccount>("Namespaced"),
+            Resource::of::<apps::Deployment>("Namespaced"),
+            Resource::of::<apps::StatefulSet>("Namespaced"),
+            Resource::of::<rbac::Role>("Namespaced"),
+            Resource::of::<rbac::RoleBinding>("Namespaced"),
             Resource::of::<rbac::ClusterRole>("Cluster"),
             Resource::of::<rbac::ClusterRoleBinding>("Cluster"),
+            Resource::of::<CustomResourceDefinition>("Cluster"),
+            of_argocd("Application", "applications"),
+            of_argocd("ApplicationSet", "applicationsets"),
+            of_argocd("AppProject", "appprojects"),
         ];
         Self {
             kube_version: String::new(),

@@ -90,7 +90,10 @@ impl Down<'_> {
     /// Also returns whether there is a state.
     async fn make_plan(&self, api: &Api) -> Result<(Plan, Snapshot, bool)> {
         let (bootstrap, stored) = self.session.locate(api, self.namespace, self.name).await?;
-        let (has_stored_state, mut state) = (stored.is_some(), stored.unwrap_or_else(State::empty));
+        let (has_stored_state, mut state) = (
+            stored.is_some(),
+            stored.map_or_else(State::empty, |stored| stored.state),
+        );
         let overlay = self.config.and_then(|config| config.chosen_environment.as_deref());
         let is_guest = self.config.is_some_and(|config| !config.installs_argocd());
         if is_guest && state.argocd().is_some() {

@@ -13,7 +13,7 @@ use crate::argocd::{ARGOCD_SECRET, Home};
 use crate::cluster::{Api, Detail};
 use crate::config::Config;
 use crate::json::Fields;
-use crate::live::{Dependents, Snapshot, Wanted, autoscalers, recovery, sets, stuck_pods};
+use crate::live::{Dependents, HeadStart, Snapshot, Wanted, autoscalers, recovery, sets, stuck_pods};
 use crate::masking::Masker;
 use crate::migrate::adopt;
 use crate::object::ObjectId;
@@ -61,14 +61,24 @@ pub async fn make_plan_with_twin(
     options: &Options,
 ) -> Result<(Plan, Survey)> {
     let releases = ConfiguredRelease::all(config)?;
-    let (mut survey, spokes) = Survey::open(session, api, config, options).await?;
-    let mut desired = survey.render(api, config, options, &releases, &spokes).await?;
+    let mut head_start = HeadStart::new(api, &Bootstrap::of(config));
+    let (mut survey, spokes) = head_start.beside(Survey::open(session, api, config, options)).await?;
+    let mut desired = survey
+        .render(api, config, options, &releases, &spokes, head_start)
+        .await?;
     let lacks_secrets = config.masker.stand_ins().is_some();
     if let Some(twin) = twin {
         let (mut other, spokes) = Survey::open(session, api, twin, options).await?;
         other.is_twin = true;
         let variant = other
-            .render(api, twin, options, &ConfiguredRelease::all(twin)?, &spokes)
+            .render(
+                api,
+                twin,
+                options,
+                &ConfiguredRelease::all(twin)?,
+                &spokes,
+                HeadStart::default(),
+            )
             .await?;
         survey.unknowns = Unknowns::between(&desired, &variant);
         if lacks_secrets {
@@ -141,10 +151,12 @@ impl Survey {
         options: &Options,
         releases: &[ConfiguredRelease<'_>],
         spokes: &Accesses,
+        head_start: HeadStart<'_>,
     ) -> Result<Desired> {
+        let (home, head_start) = (Home::of_config(config), head_start.since(self.version.as_deref()));
         let (changed_lookups, mut running, sections);
         (self.snapshot, changed_lookups, running, sections) = tokio::try_join!(
-            Snapshot::of_inventory(api, &self.bootstrap, &self.previous, Home::of_config(config)),
+            Snapshot::of_inventory(api, &self.bootstrap, &self.previous, home, head_start),
             cluster_view::changed_lookups(api, &self.previous),
             adopt::running_under_helm(api, releases, self.intent),
             async { sections::all(config, spokes) }

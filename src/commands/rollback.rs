@@ -14,7 +14,7 @@ use super::session::Ended;
 use crate::apply::rollback::{self, Undos};
 use crate::apply::{Executor, Ledger, Spared, Writer};
 use crate::cluster::Api;
-use crate::live::Snapshot;
+use crate::live::{HeadStart, Snapshot};
 use crate::object::ObjectId;
 use crate::plan::rollback::{Undo, restored_entry};
 use crate::plan::{Action, Facts, Plan};
@@ -99,7 +99,8 @@ impl Failed<'_> {
             state.put(&UnitId::Recovered, entry.clone());
         }
 
-        let snapshot = Snapshot::of_inventory(api, &bootstrap, &state, self.survey.snapshot.apps.home.clone()).await?;
+        let home = self.survey.snapshot.apps.home.clone();
+        let snapshot = Snapshot::of_inventory(api, &bootstrap, &state, home, HeadStart::default()).await?;
         let (facts, ledger) = (
             Facts {
                 snapshot: &snapshot,

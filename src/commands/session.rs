@@ -9,12 +9,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::Instant;
 
 use crate::cluster::{Api, Detail, Target};
-use crate::config::DEFAULT_NAME;
 use crate::error::with_hint;
 use crate::json::Fields;
 use crate::object::OWNER_LABEL;
 use crate::progress::{Pending, Progress};
-use crate::state::{Bootstrap, STATE_LABEL, State, Stored};
+use crate::state::{Bootstrap, STATE_LABEL, Stored};
 
 /// Puts a question, under a list of what it is about, to whoever is there. `None` means that nobody is.
 pub type Asker = dyn Fn(Vec<String>, String) -> LocalBoxFuture<'static, Option<bool>> + Sync;
@@ -60,11 +59,8 @@ impl Session {
     }
 
     /// For a command that may have no config. With no `name`, it is `default`, or else the only one in the namespace.
-    pub async fn locate(&self, api: &Api, namespace: &str, name: Option<&str>) -> Result<(Bootstrap, Option<State>)> {
-        let mut bootstrap = Bootstrap {
-            name: name.unwrap_or(DEFAULT_NAME).into(),
-            namespace: namespace.into(),
-        };
+    pub async fn locate(&self, api: &Api, namespace: &str, name: Option<&str>) -> Result<(Bootstrap, Option<Stored>)> {
+        let mut bootstrap = Bootstrap::named(namespace, name);
         let mut stored = self.open(api, &bootstrap).await?;
         if stored.is_none() && name.is_none() {
             let secrets = api
@@ -79,7 +75,7 @@ impl Session {
                 bail!(with_hint(message, "choose one with --name"));
             }
         }
-        Ok((bootstrap, stored.map(|stored| stored.state)))
+        Ok((bootstrap, stored))
     }
 
     /// Runs `work` until it ends, the deadline passes or a signal comes.

@@ -11,13 +11,13 @@ use super::Session;
 use super::session::{Ended, stopped};
 use crate::argocd::Home;
 use crate::cluster::{Api, Detail, Discovery};
-use crate::live::{Snapshot, Syncing, ownership};
+use crate::live::{HeadStart, Snapshot, Syncing, ownership};
 use crate::object::{Kind, ObjectId};
 use crate::plan;
 use crate::ready::tree::{self, Findings, Tree};
 use crate::ready::{self, Verdict};
 use crate::render::NO_CHART;
-use crate::state::{Check, Entry, State, Unit, UnitId, secret_location};
+use crate::state::{Bootstrap, Check, Entry, State, Stored, Unit, UnitId, secret_location};
 
 /// With `--wait`: how long to follow one reading of the state, and how often to look for what no watch can tell.
 const ROUND: Duration = Duration::from_secs(15);
@@ -134,7 +134,8 @@ pub async fn run(session: &Session, namespace: &str, name: Option<&str>, waits: 
 }
 
 async fn read(session: &Session, api: &Api, namespace: &str, name: Option<&str>) -> Result<Status> {
-    let (bootstrap, state) = session.locate(api, namespace, name).await?;
+    let mut head_start = HeadStart::new(api, &Bootstrap::named(namespace, name));
+    let (bootstrap, stored) = head_start.beside(session.locate(api, namespace, name)).await?;
     let (units, notes, server) = (Vec::new(), Vec::new(), api.endpoint.server.clone());
     let mut status = Status {
         status: Readiness::NotInstalled,
@@ -146,8 +147,11 @@ async fn read(session: &Session, api: &Api, namespace: &str, name: Option<&str>)
         tree: None,
         notes,
     };
-    let Some(state) = state else { return Ok(status) };
-    let mut live = Snapshot::of_inventory(api, &bootstrap, &state, Home::of_state(namespace, &state)).await?;
+    let Some(Stored { state, version }) = stored else {
+        return Ok(status);
+    };
+    let (home, head_start) = (Home::of_state(namespace, &state), head_start.since(Some(&version)));
+    let mut live = Snapshot::of_inventory(api, &bootstrap, &state, home, head_start).await?;
     let apps = AppReport::read(api, &state, &live).await;
 
     status.url = state.argocd().and_then(|(_, unit)| unit.release.as_ref()?.url.clone());

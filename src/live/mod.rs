@@ -3,6 +3,7 @@
 pub mod autoscalers;
 mod dependents;
 mod hand_over;
+mod head_start;
 pub mod ownership;
 mod reading;
 pub mod recovery;
@@ -12,5 +13,6 @@ pub mod stuck_pods;
 
 pub use dependents::Dependents;
 pub use hand_over::Syncing;
+pub use head_start::HeadStart;
 pub use reading::{Wanted, detail_for};
 pub use snapshot::{Seen, Snapshot};

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use serde_json::Value;
 
-use super::{Seen, Snapshot};
+use super::{HeadStart, Seen, Snapshot};
 use crate::argocd::{Apps, Home, marked_by};
 use crate::cluster::{Api, Detail, Discovery};
 use crate::json::Fields;
@@ -45,7 +45,13 @@ fn wanted_for(bootstrap: &Bootstrap, state: &State, discovery: &Discovery) -> Wa
 
 impl Snapshot {
     /// The inventory, and the apps if the bootstrap has a root app or a spoke.
-    pub async fn of_inventory(api: &Api, bootstrap: &Bootstrap, state: &State, home: Home) -> Result<Self> {
+    pub async fn of_inventory(
+        api: &Api,
+        bootstrap: &Bootstrap,
+        state: &State,
+        home: Home,
+        mut head_start: HeadStart<'_>,
+    ) -> Result<Self> {
         let discovery = api.discovery();
         let roots: Vec<ObjectId> = state.root_apps(&discovery).into_iter().map(|(id, _)| id).collect();
         let is_spoke = |entry: &Entry| Some(&entry.id.name) != state.cluster_name.as_ref();
@@ -55,14 +61,41 @@ impl Snapshot {
             .is_some_and(|unit| unit.objects.iter().any(is_spoke));
         let mut snapshot = Self::empty(&bootstrap.name, home.clone());
         let wanted = wanted_for(bootstrap, state, &discovery);
-        if roots.is_empty() && !has_spokes {
-            snapshot.read_objects(api, wanted).await?;
-        } else {
-            let ((), apps) = tokio::try_join!(snapshot.read_objects(api, wanted), Apps::read(api, &home, &roots))?;
-            snapshot.apps = apps;
-        }
+        snapshot.fill_from(&mut head_start, &wanted).await;
+        let apps = async {
+            if roots.is_empty() && !has_spokes {
+                return Ok(Apps::unread(home));
+            }
+            let Some(mut apps) = head_start.apps().await else {
+                return Apps::read(api, &home, &roots).await;
+            };
+            apps.home = home;
+            apps.reaching(api, &roots).await
+        };
+        ((), snapshot.apps) = tokio::try_join!(snapshot.read_objects(api, wanted), apps)?;
         snapshot.read_syncers(api).await?;
         Ok(snapshot)
+    }
+
+    /// An object that a list lacks may only have lost our label, so it is left to be read by name.
+    async fn fill_from(&mut self, head_start: &mut HeadStart<'_>, wanted: &Wanted) {
+        let ids: Vec<&ObjectId> = wanted.iter().map(|(id, _)| id).collect();
+        let secrets = ids.iter().filter(|id| id.is(Kind::Secret)).count();
+        let mut lists = head_start.lists_for(&ids, secrets > MAX_READ_BY_NAME).await;
+        for id in ids {
+            for target in [id.clone(), id.named("")] {
+                if let Some(list) = lists.get_mut(&target)
+                    && let Some(mut object) = list.items.remove(&id.name)
+                {
+                    // A list's items don't repeat these.
+                    if let (Detail::Full, Some(fields)) = (list.detail, object.as_object_mut()) {
+                        fields.insert("apiVersion".into(), id.api_version.as_str().into());
+                        fields.insert("kind".into(), id.kind.as_str().into());
+                    }
+                    self.set(id.clone(), list.detail, Some(object));
+                }
+            }
+        }
     }
 
     /// Reads whatever hasn't been read in that much detail.

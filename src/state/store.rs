@@ -7,7 +7,7 @@ use super::format::FORMAT;
 use super::migrate::StateV1;
 use super::{Lifecycle, Lock, ReleaseId, State};
 use crate::cluster::{Api, Detail, Gate, Precondition, Propagation};
-use crate::config::Config;
+use crate::config::{Config, DEFAULT_NAME};
 use crate::error::with_hint;
 use crate::json::{self, Fields};
 use crate::object::{Kind, OWNER_LABEL, ObjectId};
@@ -40,6 +40,13 @@ impl Bootstrap {
         Self {
             name: config.name().into(),
             namespace: config.namespace().into(),
+        }
+    }
+
+    pub fn named(namespace: &str, name: Option<&str>) -> Self {
+        Self {
+            name: name.unwrap_or(DEFAULT_NAME).into(),
+            namespace: namespace.into(),
         }
     }
 

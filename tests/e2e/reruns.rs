@@ -1,8 +1,11 @@
 //! A rerun skips a render only while every input of it still holds.
 
+use std::sync::{Arc, Barrier};
+use std::time::Duration;
+
 use serde_json::json;
 
-use crate::testbed::{Cluster, Project, eventually};
+use crate::testbed::{Cluster, Project, eventually, proxy};
 use crate::{NO_ARGOCD, config_map, mini, widget_crd};
 
 const SERVICE: &str = "---\n{apiVersion: v1, kind: Service, metadata: {name: own}, spec: {ports: [{port: 80}]}}\n";
@@ -90,4 +93,45 @@ fn removing_a_false_that_matters_is_drift() {
     project.run("status").exits(2).says("drifted");
     project.run("up --no-wait").exits(0).says("repaired");
     assert_eq!(cluster.get(root)["spec"]["syncPolicy"]["automated"]["enabled"], false);
+}
+
+#[test]
+fn a_rerun_asks_for_nothing_by_name_but_the_state() {
+    let cluster = Cluster::start();
+    let project = mini(&cluster);
+    project.up();
+    // The state comes last, so that no list can be too late.
+    let server = proxy::intercepting(&cluster, |request, forward| {
+        if request.path.ends_with("/argoboot-default") {
+            std::thread::sleep(Duration::from_secs(2));
+        }
+        forward(&request)
+    });
+    project.aim_at(&cluster, &server.url);
+    for command in ["up -v", "status -v"] {
+        let log = project.run(command).exits(0).stderr;
+        let after_state = log.split_once("/argoboot-default 200").unwrap().1;
+        assert!(!after_state.contains("GET "), "{log}");
+    }
+}
+
+#[test]
+fn a_list_from_before_another_runs_writes_is_not_held_against_its_state() {
+    let cluster = Cluster::start();
+    let (writer, reader) = (mini(&cluster), mini(&cluster));
+    writer.up();
+    let gate = Arc::new(Barrier::new(2));
+    let held = gate.clone();
+    let server = proxy::intercepting(&cluster, move |request, forward| {
+        if request.path.ends_with("/argoboot-default") {
+            held.wait();
+        }
+        forward(&request)
+    });
+    reader.aim_at(&cluster, &server.url);
+    let mut status = reader.spawn("status -v");
+    status.wait_to_say("/configmaps?");
+    writer.write("values.yaml", "configs: {cm: {added: 'true'}}").up();
+    gate.wait();
+    status.finish().exits(0);
 }
