@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use futures::future::try_join_all;
@@ -41,6 +42,8 @@ pub struct Executor<'e> {
     /// None for a plan that writes nothing.
     pub lock: Option<&'e Lock>,
     pub ledger: &'e Ledger,
+    /// How long `--no-wait` waits for the signing key.
+    pub patience: Duration,
 }
 
 impl Ledger {
@@ -102,6 +105,8 @@ impl Executor<'_> {
     async fn perform(&self, step: &Step<'_>) -> Result<()> {
         let writer = match (step, self.lock) {
             (Step::Wait(check), _) => return self.wait(check).await,
+            (Step::WaitBriefly(check), _) => return self.wait_briefly(check).await,
+            (Step::Ripen(crd), _) => return ready::until_ripe(self.api, crd).await,
             (_, None) => return Ok(()),
             (_, Some(lock)) => Writer { api: self.api, lock },
         };
@@ -112,7 +117,7 @@ impl Executor<'_> {
             spared: &self.ledger.spared,
         };
         match step {
-            Step::Milestone | Step::Wait(_) => {}
+            Step::Milestone | Step::Wait(_) | Step::WaitBriefly(_) | Step::Ripen(_) => {}
             // The state's own was made for the lock.
             Step::Namespace(name) if *name == bootstrap.namespace => {}
             Step::Namespace(name) => {
@@ -158,6 +163,17 @@ impl Executor<'_> {
             return self.wait_for_job(check, &id, seen).await;
         }
         self.wait_from(check, &id, seen).await
+    }
+
+    async fn wait_briefly(&self, key: &Check) -> Result<()> {
+        if let Ok(waited) = tokio::time::timeout(self.patience, self.wait(key)).await {
+            return waited;
+        }
+        self.api.progress().warn(
+            "argocd-server hasn't written server.secretkey yet. Once it has, restart the ApplicationSet controller, \
+             or that won't accept webhooks",
+        );
+        Ok(())
     }
 
     async fn wait_from(&self, check: &Check, id: &ObjectId, seen: Option<Value>) -> Result<()> {

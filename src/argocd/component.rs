@@ -21,26 +21,31 @@ const NAMES: [(&str, Component); 5] = [
     ("redis", Component::Redis),
 ];
 
+fn names_of(object: &Value) -> impl Iterator<Item = &str> {
+    [object, object.at("/spec/template")].into_iter().filter_map(|holder| {
+        let is_argocd = holder.label("app.kubernetes.io/part-of") == Some("argocd");
+        let component = holder.label("app.kubernetes.io/component").filter(|_| is_argocd);
+        component.or_else(|| holder.label("app.kubernetes.io/name")?.strip_prefix("argocd-"))
+    })
+}
+
 impl Component {
     /// Selects the objects of every component.
     pub const SELECTOR: &str = "app.kubernetes.io/part-of=argocd";
 
     /// The component that a workload, a Service or an Ingress belongs to.
     pub fn of(object: &Value) -> Option<Self> {
-        for holder in [object, object.at("/spec/template")] {
-            let name = if holder.label("app.kubernetes.io/part-of") == Some("argocd") {
-                holder.label("app.kubernetes.io/component")
-            } else {
-                None
-            };
-            let name = name.or(holder
-                .label("app.kubernetes.io/name")
-                .and_then(|name| name.strip_prefix("argocd-")));
-            if let Some((_, component)) = NAMES.iter().find(|(known, _)| Some(*known) == name) {
+        for name in names_of(object) {
+            if let Some((_, component)) = NAMES.iter().find(|(known, _)| *known == name) {
                 return Some(*component);
             }
         }
         None
+    }
+
+    /// Dex and the notifications controller, which play no part in a sync.
+    pub fn is_auxiliary(object: &Value) -> bool {
+        names_of(object).any(|name| ["dex-server", "notifications-controller"].contains(&name))
     }
 
     /// The set controller matters only where there are sets.

@@ -116,6 +116,7 @@ impl Failed<'_> {
             snapshot: &snapshot,
             lock: None,
             ledger: &ledger,
+            patience: std::time::Duration::ZERO,
         };
         executor.run_steps(true).await?;
         executor.until_ready().await

@@ -26,6 +26,7 @@ use crate::state::{Bootstrap, Lock, State};
 
 /// How long saving the state may take once the run itself is over.
 const WIND_DOWN: Duration = Duration::from_secs(10);
+const BRIEF_WAIT: Duration = Duration::from_secs(30);
 
 pub struct Up<'u> {
     pub session: &'u Session,
@@ -152,6 +153,7 @@ impl Up<'_> {
             snapshot: &survey.snapshot,
             lock,
             ledger: &run.ledger,
+            patience: BRIEF_WAIT.min(self.session.deadline.saturating_duration_since(Instant::now()) / 2),
         };
         if lock.is_none() {
             run.finish().await?;

@@ -25,6 +25,7 @@ pub mod reservations;
 pub mod rollback;
 mod stuck_pods;
 pub mod teardown;
+mod tier;
 mod unknowns;
 
 pub use complete::{Adoption, Surroundings};

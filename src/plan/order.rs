@@ -6,12 +6,13 @@ use anyhow::Result;
 
 use super::graph::{Graph, NodeId};
 use super::patches::Patching;
+use super::tier::{Tier, apps_can_precede};
 use super::{Action, Change, Effect, Plan, UnitPlan, Warrant};
-use crate::argocd::Component;
+use crate::argocd::{Component, PROJECT_CRD};
 use crate::cluster::Discovery;
 use crate::config::ARGOCD;
 use crate::object::{Kind, ObjectId};
-use crate::render::{Object, Role, checks};
+use crate::render::{Object, Role, checks, hook};
 use crate::state::{Check, Entry, HookEvent, State, Unit, UnitId};
 
 pub enum Step<'p> {
@@ -23,6 +24,10 @@ pub enum Step<'p> {
     Patch(&'p Patching),
     Hooks(&'p UnitPlan, HookEvent),
     Wait(Check),
+    /// Under `--no-wait`, for the signing key: a cluster with no nodes would never bring it.
+    WaitBriefly(Check),
+    /// Until objects of a new CRD can be created without delay.
+    Ripen(ObjectId),
     ReplacePod {
         pod: &'p ObjectId,
         set: &'p ObjectId,
@@ -41,6 +46,8 @@ struct Stages {
     ready: NodeId,
     /// What its apps wait for.
     before_apps: NodeId,
+    /// What the root apps wait for.
+    usable: NodeId,
     /// Applied, ready and past its last hooks.
     done: NodeId,
     prune: NodeId,
@@ -51,48 +58,6 @@ struct Stages {
 struct Opening {
     start: NodeId,
     early_hooks: NodeId,
-}
-
-/// The order of a unit's objects, between its first hooks and its last.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Tier {
-    /// What pods need in order to start: settings, accounts, Services and CRDs.
-    Support,
-    Workloads,
-    /// Argo CD's. Started before the signing key exists, the application controller watches clusters late, and the set
-    /// controller never opens its webhook.
-    Controllers,
-    /// Any earlier, these would block the very objects that serve them.
-    Webhooks,
-    /// Applications and ApplicationSets. One that Argo CD meets while it is starting keeps an error for minutes.
-    Apps,
-}
-
-fn tier_of(object: &Object, unit: &UnitPlan) -> Tier {
-    match object.id.known_kind() {
-        Kind::Webhooks | Kind::ApiService => Tier::Webhooks,
-        Kind::AppProject if unit.id == UnitId::Apps => Tier::Support,
-        Kind::Job | Kind::Pod | Kind::Ingress => Tier::Workloads,
-        kind if kind.is_app() => Tier::Apps,
-        kind if kind.is_workload() => match Component::of(&object.body) {
-            Some(component) if unit.label == ARGOCD && component.is_controller() => Tier::Controllers,
-            _ => Tier::Workloads,
-        },
-        _ if object.id.is_custom() => Tier::Workloads,
-        _ => Tier::Support,
-    }
-}
-
-fn in_tier(unit: &UnitPlan, tier: Tier) -> impl Iterator<Item = (&Change, &Object)> {
-    let applied = unit
-        .changes
-        .iter()
-        .filter_map(|change| Some((change, change.object()?)));
-    applied.filter(move |(_, object)| tier_of(object, unit) == tier)
-}
-
-fn has_apps(unit: &UnitPlan) -> bool {
-    in_tier(unit, Tier::Apps).next().is_some()
 }
 
 struct Builder<'p> {
@@ -111,12 +76,7 @@ pub fn crd_of(id: &ObjectId, discovery: &Discovery) -> Option<ObjectId> {
         discovery.find(id)?.api.plural,
         Some(id.group()).filter(|group| group.contains('.'))?
     );
-    Some(ObjectId::new(
-        "apiextensions.k8s.io/v1",
-        "CustomResourceDefinition",
-        "",
-        &name,
-    ))
+    Some(ObjectId::crd(&name))
 }
 
 /// Whether this run creates or changes the object's CRD, so that it can't be validated yet.
@@ -154,6 +114,10 @@ pub(super) fn reliance(units: &[UnitPlan], next: &State, discovery: &Discovery) 
 /// Whether a check may depend on the root apps, so that nothing may wait behind it.
 fn is_late(unit: &UnitPlan, check: &Check) -> bool {
     check.comes_last() || unit.id == UnitId::Manifests
+}
+
+fn is_signing_key(check: &Check) -> bool {
+    *check == checks::signing_key(&check.id.namespace)
 }
 
 /// What is waited for after everything else, beside the tree of apps.
@@ -211,30 +175,31 @@ impl<'p> Builder<'p> {
         }
         let opening = Opening { start, early_hooks };
         let support = self.add_tier(unit, Tier::Support, opening, early_hooks)?;
+        let set_crd = self.add_tier(unit, Tier::SetCrd, opening, start)?;
         let workloads = self.add_tier(unit, Tier::Workloads, opening, support)?;
+        self.delay_new_server(unit)?;
+        let has_key = self.add_wait_for_key(unit, waits, support, workloads);
+        let may_start_controllers = self
+            .graph
+            .add(name, Step::Milestone, [has_key.unwrap_or(workloads), set_crd]);
+        let controllers = self.add_tier(unit, Tier::Controllers, opening, may_start_controllers)?;
+        let applied = self.graph.add(name, Step::Milestone, [workloads, controllers]);
 
-        // The other waits don't wait for the controllers, or a server that never writes its key would go undiagnosed.
-        let is_controller = |id: &ObjectId| in_tier(unit, Tier::Controllers).any(|(change, _)| change.id == *id);
-        let blocking = unit.checks.iter().filter(|check| waits && !is_late(unit, check));
-        let (of_controllers, of_others): (Vec<&Check>, Vec<&Check>) =
-            blocking.partition(|check| is_controller(&check.id));
-        let (mut waited, mut has_key) = (Vec::new(), workloads);
-        for check in of_others {
-            let node = self.graph.add(name, Step::Wait(check.clone()), [workloads]);
-            if *check == checks::signing_key(&check.id.namespace) {
-                has_key = node;
+        // `waited` holds up the root apps, and `trailing` doesn't.
+        let (mut waited, mut trailing) = (Vec::new(), Vec::new());
+        for check in unit.checks.iter().filter(|check| waits && !is_late(unit, check)) {
+            if has_key.is_some() && is_signing_key(check) {
+                continue;
             }
-            waited.push(node);
-        }
-        let has_controllers = in_tier(unit, Tier::Controllers).next().is_some();
-        let controllers = self.add_tier(
-            unit,
-            Tier::Controllers,
-            opening,
-            if has_controllers { has_key } else { workloads },
-        )?;
-        for check in of_controllers {
-            waited.push(self.graph.add(name, Step::Wait(check.clone()), [controllers]));
+            // The others don't wait for the controllers, or a server that never writes its key would go undiagnosed.
+            let is_controller = Tier::Controllers.member(unit, &check.id).is_some();
+            let after = if is_controller { controllers } else { workloads };
+            let node = self.graph.add(name, Step::Wait(check.clone()), [after]);
+            if apps_can_precede(unit, &check.id) {
+                trailing.push(node);
+            } else {
+                waited.push(node);
+            }
         }
         for change in &unit.changes {
             if let Effect::ReplacePod { set } = &change.effect {
@@ -245,21 +210,31 @@ impl<'p> Builder<'p> {
         for patching in unit.changes.iter().filter_map(Change::patching) {
             waited.push(self.graph.add(name, Step::Patch(patching), [start]));
         }
-        let webhooks = self.add_tier(unit, Tier::Webhooks, opening, controllers)?;
-        let ready = self
+        let webhooks = self.add_tier(unit, Tier::Webhooks, opening, applied)?;
+        let serving = self
             .graph
             .add(name, Step::Milestone, waited.into_iter().chain([webhooks]));
+        let ready = self
+            .graph
+            .add(name, Step::Milestone, trailing.into_iter().chain([serving]));
 
         let before_apps = self.graph.add(name, Step::Milestone, [ready]);
         let apps = self.add_tier(unit, Tier::Apps, opening, before_apps)?;
-        let prune = self
-            .graph
-            .add(name, Step::Prune(unit), [if has_apps(unit) { apps } else { webhooks }]);
+        let prune = self.graph.add(
+            name,
+            Step::Prune(unit),
+            [if Tier::Apps.is_in(unit) { apps } else { webhooks }],
+        );
         // As under Helm, the last hooks find the release as the upgrade leaves it.
-        let done = match hooks(false) {
+        let late_hooks = hooks(false);
+        let has_late_hooks =
+            matches!(late_hooks, Step::Hooks(_, event) if !hook::for_event(&unit.hooks, event).is_empty());
+        let done = match late_hooks {
             Step::Milestone => self.graph.add(name, Step::Milestone, [apps]),
             late_hooks => self.graph.add(name, late_hooks, [apps, prune]),
         };
+        let is_usable_early = !has_late_hooks && !Tier::Apps.is_in(unit) && unit.warrants().next().is_none();
+        let usable = if is_usable_early { serving } else { done };
         for hook in unit.due_hooks() {
             let is_early = hook.hook().is_some_and(|hook| {
                 hook.events
@@ -275,6 +250,7 @@ impl<'p> Builder<'p> {
                 start,
                 ready,
                 before_apps,
+                usable,
                 done,
                 prune,
             },
@@ -282,10 +258,42 @@ impl<'p> Builder<'p> {
         Ok(())
     }
 
+    /// The step that Argo CD's controllers follow, if there is one.
+    fn add_wait_for_key(&mut self, unit: &UnitPlan, waits: bool, support: NodeId, workloads: NodeId) -> Option<NodeId> {
+        let key = unit.checks.iter().find(|check| is_signing_key(check))?.clone();
+        let are_new = Tier::Controllers
+            .members(unit)
+            .any(|(change, _)| change.action == Action::Create);
+        let (step, after) = match (waits, are_new) {
+            (true, true) => (Step::Wait(key), workloads),
+            // On an upgrade the key is there, so all the workloads roll out together.
+            (true, false) if Tier::Controllers.is_in(unit) => (Step::Wait(key), support),
+            (false, true) => (Step::WaitBriefly(key), workloads),
+            _ => return None,
+        };
+        Some(self.graph.add(&unit.label, step, [after]))
+    }
+
+    /// argocd-server creates the default project as it starts, and doesn't serve until that is done.
+    fn delay_new_server(&mut self, unit: &UnitPlan) -> Result<()> {
+        let crd = ObjectId::crd(PROJECT_CRD);
+        let is_new = unit.with(Action::Create).any(|change| change.id == crd);
+        let is_server =
+            |object: &Object| object.id.is(Kind::Deployment) && Component::of(&object.body) == Some(Component::Server);
+        let server = Tier::Workloads.members(unit).find(|(_, object)| is_server(object));
+        if let Some((change, _)) = server.filter(|_| is_new)
+            && let Some((&server, &established)) = self.providers.get(&change.id).zip(self.providers.get(&crd))
+        {
+            let ripe = self.graph.add(&unit.label, Step::Ripen(crd), [established]);
+            self.graph.require(server, ripe)?;
+        }
+        Ok(())
+    }
+
     /// Returns the step after which all of the tier is applied, and its CRDs are Established.
     fn add_tier(&mut self, unit: &'p UnitPlan, tier: Tier, opening: Opening, after: NodeId) -> Result<NodeId> {
         let mut steps = vec![after];
-        for (change, object) in in_tier(unit, tier) {
+        for (change, object) in tier.members(unit) {
             let is_prerequisite = object.role == Role::Prerequisite;
             let earlier = match change.id.known_kind() {
                 Kind::Namespace => None,
@@ -313,12 +321,16 @@ impl<'p> Builder<'p> {
     /// The apps of a chart, or among `manifests`, follow everything else as root apps do, unless that needs them.
     fn link_apps(&mut self) {
         let units = || self.plan.units.iter().filter(|unit| unit.id != UnitId::Apps);
-        for unit in units().filter(|unit| has_apps(unit)) {
+        for unit in units().filter(|unit| Tier::Apps.is_in(unit)) {
             for other in units().filter(|other| other.id != unit.id) {
                 if let Some((own, stages)) = self.stages.get(&unit.id).zip(self.stages.get(&other.id)) {
                     self.graph.prefer(
                         own.before_apps,
-                        if has_apps(other) { stages.ready } else { stages.done },
+                        if Tier::Apps.is_in(other) {
+                            stages.ready
+                        } else {
+                            stages.usable
+                        },
                     );
                 }
             }
@@ -355,7 +367,7 @@ impl<'p> Builder<'p> {
             let prunes = unit.with(Action::Prune).next().is_some();
             for (id, other) in self.stages.iter().filter(|(id, _)| ***id != UnitId::Apps) {
                 if applies {
-                    self.graph.require(apps.start, other.done)?;
+                    self.graph.require(apps.start, other.usable)?;
                 }
                 // Argo CD needs a cluster and a repository in order to clean up after an app.
                 if prunes && matches!(id, UnitId::Clusters | UnitId::Repositories) {
@@ -392,7 +404,7 @@ impl<'p> Builder<'p> {
                 .get(provider)
                 .filter(|_| *provider != user.id && (is_argocd || has_webhook))
             {
-                self.graph.prefer(*node, stages.done);
+                self.graph.prefer(*node, stages.usable);
             }
         }
         Ok(())

@@ -2,6 +2,7 @@
 
 mod application;
 mod certificate;
+mod crd;
 mod job;
 mod other;
 mod pod;
@@ -13,6 +14,7 @@ mod workload;
 use serde_json::Value;
 
 pub use application::{Demand, assess as assess_application};
+pub use crd::until_ripe;
 pub use wait::{Waited, until_gone, wait};
 
 use crate::cluster::Api;

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::app_tree::assert_not_ready;
 use crate::gitops::{application, matching_chart};
-use crate::testbed::{ChartRepository, Cluster, GitServer, Project, base64, fixture, pack};
+use crate::testbed::{ChartRepository, Cluster, GitServer, Project, base64, eventually, fixture, pack};
 use crate::{assert_order, config_map, mini, widget_crd};
 
 /// By their own logs, the controllers found all that they need when they started.
@@ -148,6 +148,37 @@ fn argocd_is_not_ready_with_a_component_scaled_to_zero() {
     }
     project.write("values.yaml", "").up();
     guest.up();
+}
+
+#[test]
+fn root_apps_do_not_wait_for_dex_though_up_does() {
+    let cluster = Cluster::with_argocd();
+    cluster.behave(|behaviour| behaviour.held_pods = vec!["dex"]);
+    let (project, _git) = crate::gitops::with_root_app(&cluster);
+    let dex = crate::convergence::deployment("", "", "").replace(
+        "{name: web}",
+        "{name: dex, labels: {app.kubernetes.io/name: argocd-dex-server}}",
+    );
+    project.write(
+        "values.yaml",
+        json!({"extraObjects": [serde_saphyr::from_str::<Value>(&dex).unwrap()]}).to_string(),
+    );
+    let mut running = project.spawn("up");
+    eventually("the root app's workload", || {
+        cluster.find("configmaps/default/workload")
+    });
+    running.wait_to_say("Deployment argocd/dex");
+    cluster.behave(|behaviour| behaviour.held_pods.clear());
+    running.finish().exits(0);
+}
+
+#[test]
+fn the_controllers_follow_the_signing_key_under_no_wait_too() {
+    let cluster = Cluster::with_argocd();
+    let (project, _git) = crate::gitops::with_root_app(&cluster);
+    project.run("up --no-wait").exits(0).never_says("warning");
+    project.up();
+    assert_clean_start(&cluster);
 }
 
 /// This has nothing to do with Argo CD's behaviour.

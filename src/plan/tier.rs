@@ -1,0 +1,70 @@
+//! The order of one unit's objects, between its first hooks and its last.
+
+use super::{Action, Change, UnitPlan};
+use crate::argocd::{Component, SET_CRD};
+use crate::config::ARGOCD;
+use crate::object::{Kind, ObjectId};
+use crate::render::Object;
+use crate::state::UnitId;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Tier {
+    /// What pods need in order to start: settings, accounts, Services and CRDs.
+    Support,
+    /// Argo CD's new ApplicationSet CRD. It takes the API server longest by far, and only a controller needs it.
+    SetCrd,
+    Workloads,
+    /// Argo CD's. Started before the signing key exists, the application controller watches clusters late, and the set
+    /// controller never opens its webhook.
+    Controllers,
+    /// Any earlier, these would block the very objects that serve them.
+    Webhooks,
+    /// Applications and ApplicationSets. One that Argo CD meets before it has a repo server keeps an error for minutes.
+    Apps,
+}
+
+impl Tier {
+    fn of(change: &Change, object: &Object, unit: &UnitPlan) -> Self {
+        let is_argocd = unit.label == ARGOCD;
+        match object.id.known_kind() {
+            Kind::Crd if is_argocd && object.id.name == SET_CRD && change.action == Action::Create => Self::SetCrd,
+            Kind::Webhooks | Kind::ApiService => Self::Webhooks,
+            Kind::AppProject if unit.id == UnitId::Apps => Self::Support,
+            Kind::Job | Kind::Pod | Kind::Ingress => Self::Workloads,
+            kind if kind.is_app() => Self::Apps,
+            kind if kind.is_workload() => match Component::of(&object.body) {
+                Some(component) if is_argocd && component.is_controller() => Self::Controllers,
+                _ => Self::Workloads,
+            },
+            _ if object.id.is_custom() => Self::Workloads,
+            _ => Self::Support,
+        }
+    }
+
+    /// What the unit applies in this tier.
+    pub fn members(self, unit: &UnitPlan) -> impl Iterator<Item = (&Change, &Object)> {
+        let applied = unit
+            .changes
+            .iter()
+            .filter_map(|change| Some((change, change.object()?)));
+        applied.filter(move |(change, object)| Self::of(change, object, unit) == self)
+    }
+
+    pub fn is_in(self, unit: &UnitPlan) -> bool {
+        self.members(unit).next().is_some()
+    }
+
+    pub fn member<'u>(self, unit: &'u UnitPlan, id: &ObjectId) -> Option<(&'u Change, &'u Object)> {
+        self.members(unit).find(|(change, _)| change.id == *id)
+    }
+}
+
+/// Whether apps can be applied while this workload is still starting. A new controller finds them when it is up, but an
+/// old one that is being replaced would judge them by the old settings.
+pub(super) fn apps_can_precede(unit: &UnitPlan, id: &ObjectId) -> bool {
+    if let Some((change, _)) = Tier::Controllers.member(unit, id) {
+        return change.action == Action::Create;
+    }
+    let workload = Tier::Workloads.member(unit, id);
+    unit.label == ARGOCD && workload.is_some_and(|(_, object)| Component::is_auxiliary(&object.body))
+}
