@@ -1,21 +1,24 @@
 //! Waits until the tree of apps is ready, by evidence that is newer than the run's writes.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use tokio::time::{Instant, sleep, timeout};
+use futures::stream::LocalBoxStream;
+use futures::{FutureExt, StreamExt};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::refresh::Refresher;
-use crate::argocd::Apps;
-use crate::cluster::Api;
+use crate::argocd::{Application, Apps};
+use crate::cluster::{Api, Update};
 use crate::object::{Kind, ObjectId};
 use crate::progress::Task;
 use crate::ready::tree::{self, Evidence, Findings, Tree};
 use crate::ready::{Verdict, assess_application};
 
 /// A proxy can swallow a watch's events, and Argo CD's components aren't watched.
-const LONGEST_SILENCE: Duration = Duration::from_secs(3);
+const LONGEST_UNLISTED: Duration = Duration::from_secs(3);
 /// Each reading lists every app, so a large hub is read less often.
 const PAUSE_PER_APP: Duration = Duration::from_millis(3);
 const DIAGNOSIS_GAP: Duration = Duration::from_secs(3);
@@ -27,6 +30,12 @@ pub struct TreeWait<'w> {
     pub refresher: Refresher,
     /// The Applications that `--reclaim` has overruled, which can't be in sync until Git is put right.
     pub overruled: BTreeSet<ObjectId>,
+}
+
+/// Keeps a list of the apps current, which saves a round trip at each change.
+struct Follower<'f> {
+    updates: LocalBoxStream<'f, Update<Application>>,
+    until: Instant,
 }
 
 /// What is being waited for, as the progress display shows it.
@@ -52,34 +61,38 @@ impl TreeWait<'_> {
         if self.tree.is_empty() {
             return Ok(());
         }
-        let mut reading = if has_written {
-            Some(self.read(before).await?)
+        let mut apps = if has_written {
+            Cow::Owned(self.read(before).await?)
         } else {
-            None
+            Cow::Borrowed(before)
         };
-        let mut board = Board::new();
+        let (mut board, mut follower) = (Board::new(), Follower::new(self.api, &apps));
         // A set's answer comes after its Applications are written, so only a later list is sure to show them.
         let mut sets_were_ready = !has_written;
         loop {
-            let apps = reading.as_ref().unwrap_or(before);
-            let findings = self.assess(apps);
-            let has_asked = self.refresher.ask(self.api, apps, &findings).await?;
+            let findings = self.assess(&apps);
+            let has_asked = self.refresher.ask(self.api, &apps, &findings).await?;
             let is_ready = !has_asked && findings.values().all(|finding| finding.verdict.is_ready());
             let sets = || findings.iter().filter(|(id, _)| id.is(Kind::ApplicationSet));
             if !has_asked {
-                self.refuse_failed(apps, &findings)?;
-                board.show(self.api, apps, &findings).await;
+                self.refuse_failed(&apps, &findings)?;
+                board.show(self.api, &apps, &findings).await;
             }
             if is_ready && (sets_were_ready || sets().next().is_none()) {
-                self.warn_of_empty_sets(apps, &findings);
+                self.warn_of_empty_sets(&apps, &findings);
                 return Ok(());
             }
-            sets_were_ready = !has_asked && sets().all(|(_, finding)| finding.verdict.is_ready());
+            let are_sets_ready = !has_asked && sets().all(|(_, finding)| finding.verdict.is_ready());
+            let has_news_of_sets = are_sets_ready && !sets_were_ready;
             if !is_ready {
                 sleep(PAUSE_PER_APP * u32::try_from(apps.applications.len()).unwrap_or(u32::MAX)).await;
-                let _ = timeout(LONGEST_SILENCE, apps.changed(self.api)).await;
             }
-            reading = Some(self.read(before).await?);
+            if !is_ready && !has_asked && !has_news_of_sets && follower.catch_up(apps.to_mut()).await {
+                continue;
+            }
+            sets_were_ready = are_sets_ready;
+            apps = Cow::Owned(self.read(before).await?);
+            follower = Follower::new(self.api, &apps);
         }
     }
 
@@ -130,6 +143,32 @@ impl TreeWait<'_> {
                     .warn(format!("{id} generates no Applications, so it deploys nothing"));
             }
         }
+    }
+}
+
+impl<'f> Follower<'f> {
+    fn new(api: &'f Api, apps: &Apps) -> Self {
+        Self {
+            updates: apps.updates(api),
+            until: Instant::now() + LONGEST_UNLISTED,
+        }
+    }
+
+    /// Waits for news, and brings `apps` up to date with it. Returns false if that takes a new list.
+    async fn catch_up(&mut self, apps: &mut Apps) -> bool {
+        let Ok(mut next) = timeout_at(self.until, self.updates.next()).await else {
+            return false;
+        };
+        while let Some(update) = next {
+            let Update::Modified(application) = update else {
+                return false;
+            };
+            if !apps.update(application) {
+                return false;
+            }
+            next = self.updates.next().now_or_never().flatten();
+        }
+        apps.stopped.is_empty() && Instant::now() < self.until
     }
 }
 

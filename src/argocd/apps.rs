@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use futures::future::{select_all, try_join_all};
-use serde::de::DeserializeOwned;
+use futures::future::try_join_all;
+use futures::stream::{self, LocalBoxStream, StreamExt};
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 use super::application::Destination;
 use super::{Application, ApplicationSet, Component, IN_CLUSTER, Metadata, SyncStatus, application_id, set_id};
-use crate::cluster::{Api, ApiResult, Detail};
+use crate::cluster::{Api, ApiResult, Detail, Update};
 use crate::config::Config;
 use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
@@ -184,18 +185,40 @@ impl Apps {
         }
     }
 
-    /// Returns when any of them may have changed since they were read.
-    pub async fn changed(&self, api: &Api) {
+    /// What happens to them from when they were read. A set's change comes as `Update::Other`.
+    pub fn updates<'a>(&self, api: &'a Api) -> LocalBoxStream<'a, Update<Application>> {
         let mut watches = Vec::new();
         for (all, listing) in &self.listings {
-            if let Listing::Read { version } = listing {
-                watches.push(Box::pin(api.next_change(all, version)));
+            let Listing::Read { version } = listing else { continue };
+            if all.is(Kind::Application) {
+                watches.push(api.changes(all.clone(), version).boxed_local());
+            } else {
+                let changes = api.changes::<IgnoredAny>(all.clone(), version);
+                watches.push(changes.map(|_| Update::Other).boxed_local());
             }
         }
-        if watches.is_empty() {
-            return std::future::pending().await;
+        stream::select_all(watches).chain(stream::pending()).boxed_local()
+    }
+
+    /// Returns false, and changes nothing, if the tree may have another shape now.
+    pub fn update(&mut self, application: Application) -> bool {
+        let owners = |app: &Application| {
+            app.metadata
+                .owner_references
+                .iter()
+                .map(|owner| owner.uid.clone())
+                .collect::<Vec<String>>()
+        };
+        let deploys_apps = application
+            .status
+            .resources
+            .iter()
+            .any(|resource| resource.kind.starts_with("Application"));
+        match self.applications.get_mut(&application.id()) {
+            Some(known) if !deploys_apps && owners(known) == owners(&application) => *known = application,
+            _ => return false,
         }
-        select_all(watches).await;
+        true
     }
 
     /// The server's words, if it refused to list objects such as this one.

@@ -1,6 +1,7 @@
 //! Talking to a cluster: finding it, logging in, discovery, requests and watches.
 
 mod api;
+mod changes;
 mod connect;
 mod connection;
 mod credentials;
@@ -12,6 +13,7 @@ mod watch;
 mod writes;
 
 pub use api::{Api, Detail};
+pub use changes::Update;
 pub use connect::Endpoint;
 pub use discovery::{Discovery, Resource};
 pub use error::{ApiError, ApiResult, ErrorKind};
