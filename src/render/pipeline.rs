@@ -1,6 +1,7 @@
 //! Fetches and renders the charts, each against the cluster as this run will leave it.
 
 use std::collections::BTreeSet;
+use std::sync::Mutex;
 
 use anyhow::{Result, anyhow};
 use futures::future::try_join_all;
@@ -21,6 +22,8 @@ use crate::state::{Answers, Key};
 
 /// Each round can only add CRDs, so real configs settle in two.
 const MAX_ROUNDS: usize = 8;
+/// A render takes ten times its chart's size in memory, so charts past this take turns.
+const LARGE_CHART_BYTES: usize = 512 << 10;
 
 pub enum Against<'a> {
     /// What `helm template` assumes.
@@ -173,9 +176,11 @@ impl<'p> Pipeline<'p> {
                 break;
             }
             try_join_all(due.iter_mut().map(|(work, _)| work.fetch_whole())).await?;
+            let turn = &Mutex::new(());
             std::thread::scope(|scope| {
                 for (work, view) in due {
                     scope.spawn(move || {
+                        let _turn = work.is_large().then(|| turn.lock());
                         work.progress = match work.render(&view, against, key) {
                             Ok(output) => Progress::Rendered(Box::new(output)),
                             Err(error) => Progress::Failed(error, view.api_versions.len()),
@@ -249,6 +254,11 @@ impl<'w> Work<'w> {
             Progress::Rendered(output) => !view.answers_alike(&output.answers, key),
             Progress::Failed(_, api_count) => view.api_versions.len() != *api_count,
         }
+    }
+
+    fn is_large(&self) -> bool {
+        let files = self.files.iter().flat_map(|(_, files)| files.values());
+        files.map(Vec::len).sum::<usize>() > LARGE_CHART_BYTES
     }
 
     async fn fetch(&mut self) -> Result<()> {
