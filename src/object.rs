@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::json::Fields;
 
-/// The field manager of every write.
+/// The field manager of every apply.
 pub const MANAGER: &str = "argoboot";
 /// The field manager of the top-level `patches`.
 pub const PATCH_MANAGER: &str = "argoboot-patch";

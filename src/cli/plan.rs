@@ -44,7 +44,7 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
             saved.has_consent = flags.allow_destroy;
             saved.write(path)?;
             let consent = if saved.has_consent && !saved.dangers.is_empty() {
-                ", with a yes to its dangers"
+                ", without asking for confirmation"
             } else {
                 ""
             };

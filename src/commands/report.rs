@@ -312,7 +312,7 @@ fn notes(discovery: &Discovery, plan: &Plan, snapshot: &Snapshot, result: Outcom
     }
     for ObjectId { name, .. } in &plan.overruled {
         notes.push(format!(
-            "Argo CD's Application {name} {is} stopped from syncing its current commit; its next sync hands over again, so put Git right first"
+            "Argo CD's Application {name} {is} stopped from syncing its current commit; its next sync takes over again, so fix Git first"
         ));
     }
     for retired in &plan.retired {

@@ -228,7 +228,7 @@ impl SavedPlan {
     fn differences(&self, plan: &Plan, report: &Report, masker: &Masker) -> Vec<String> {
         let (mut differences, mut now) = (Vec::new(), planned(plan, report));
         for danger in plan.dangers.iter().filter(|danger| !self.has_danger(danger, masker)) {
-            differences.push(format!("a danger is new: {danger}"));
+            differences.push(format!("this now needs confirmation: {danger}"));
         }
         for reviewed in &self.changes {
             let found = now.remove(&reviewed.id).or_else(|| {

@@ -23,7 +23,7 @@ use crate::state::{Bootstrap, Check, Entry, State, Stored, Unit, UnitId, secret_
 const ROUND: Duration = Duration::from_secs(15);
 const POLL: Duration = Duration::from_secs(1);
 
-/// From best to worst. A whole has the readiness of its worst part.
+/// From best to worst. The overall status is the worst status of any component.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Readiness {
@@ -268,7 +268,7 @@ fn patches_status(state: &State, live: &Snapshot) -> Result<UnitStatus> {
             None => item(
                 id,
                 Readiness::Missing,
-                "it was deleted, and isn't argoboot's to put back",
+                "it was deleted; argoboot only patches it, so can't create it",
             ),
             Some(_) if record.applied.is_none() => item(id, Readiness::Interrupted, "it has yet to be patched"),
             Some(object) if record.is_intact(&state.key, object) => item(id, Readiness::Ready, "patched"),
@@ -373,8 +373,8 @@ impl AppReport {
                 {
                     "in place; this identity can't tell whether Argo CD reaches it".into()
                 }
-                None => "in place; Argo CD hasn't contacted it, as no Application is bound for it".into(),
-                Some(bound) => format!("in place, with {} Application(s) bound for it", bound.len()),
+                None => "in place; Argo CD hasn't contacted it, as no Application deploys to it".into(),
+                Some(bound) => format!("in place, with {} Application(s) deploying to it", bound.len()),
             };
             contacts.insert(secret.clone(), contact);
         }

@@ -267,7 +267,7 @@ impl Up<'_> {
                 .is_some_and(|saved| !saved.has_danger(danger, &self.config.masker))
         };
         if let Some(danger) = new.iter().find(is_unreviewed) {
-            bail!("the saved plan is stale, since a danger is new: {danger}");
+            bail!("the saved plan is stale, since this now needs confirmation: {danger}");
         }
         if !new.is_empty() && !self.allows_destroy {
             match (self.ask)(

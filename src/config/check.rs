@@ -59,7 +59,7 @@ pub fn settings(config: &Config) -> Result<()> {
     }
     if !config.installs_argocd() && spec.argocd.admin_password.is_some() {
         return Err(config.place(&[ARGOCD, "admin_password"]).error(anyhow::anyhow!(
-            "with `install: false` or `eks_capability`, the password isn't ours to set"
+            "with `install: false` or `eks_capability`, argoboot doesn't manage Argo CD's password"
         )));
     }
     super::clusters::check(config)?;

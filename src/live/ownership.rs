@@ -42,6 +42,15 @@ pub fn is_replaced_by_adoption(entry: &Value) -> bool {
     entry["subresource"].is_null() && (is_installer(manager) || manager == crate::argocd::SYNC_MANAGER)
 }
 
+/// The name by which people know a field manager. Terraform's providers go by three.
+pub fn tool_of(manager: &str) -> &str {
+    if manager == "HashiCorp" || manager.to_lowercase().starts_with("terraform") {
+        "Terraform"
+    } else {
+        manager
+    }
+}
+
 /// Words for who made an object that isn't ours.
 pub fn describe_owner(live: &Value) -> String {
     match (
@@ -51,8 +60,8 @@ pub fn describe_owner(live: &Value) -> String {
     ) {
         (Some(other), ..) => format!("it belongs to the bootstrap `{other}`"),
         (_, Some(release), _) => format!("it belongs to the Helm release {release}"),
-        (_, _, Some(entry)) => format!("{} made it", entry.text("/manager")),
-        _ => "somebody else made it".into(),
+        (_, _, Some(entry)) => format!("created by {}", tool_of(entry.text("/manager"))),
+        _ => "its creator is unknown".into(),
     }
 }
 

@@ -13,8 +13,8 @@ use crate::json::Fields;
 use crate::object::{Kind, OWNER_LABEL, ObjectId};
 use crate::state::{Bootstrap, Entry, State, UnitId};
 
-/// A list by label makes the server scan every object of the kind in the namespace, ours or not. So objects are read
-/// by name, all at once, until there are more of one kind than two rounds of requests would fetch.
+/// A list by label makes the server scan every object of the kind in the namespace, ours or not. So what the head
+/// start lacks is read by name, all at once, until there are more of one kind than two rounds of requests would fetch.
 const MAX_READ_BY_NAME: usize = 64;
 
 pub type Wanted = Vec<(ObjectId, Detail)>;

@@ -51,7 +51,11 @@ pub async fn of_clusters(api: &Api, draft: &Plan, snapshot: &mut Snapshot) -> Re
         if !draft.intent.adopts {
             bail!(with_hint(format!("{what} ({owner})"), "--adopt replaces it"));
         }
-        let change = Change::new(&id, Action::Prune, format!("ours replaces it, with the same {shared}"));
+        let change = Change::new(
+            &id,
+            Action::Prune,
+            format!("the config's Secret replaces it, with the same {shared}"),
+        );
         replaced.push(Change {
             effect: Effect::Delete(warrant),
             ..change
@@ -104,7 +108,7 @@ pub async fn of_repositories(api: &Api, draft: &Plan, snapshot: &mut Snapshot, a
                 .notes
                 .push(format!("{what}; it stays, as something else keeps it in place"));
         } else if draft.intent.adopts {
-            let change = Change::new(&id, Action::Prune, "ours replaces it, with the same URL");
+            let change = Change::new(&id, Action::Prune, "the config's Secret replaces it, with the same URL");
             adoption.replaced.push((
                 UnitId::Repositories,
                 Change {

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::json::{Fields, visit_scalars};
 use crate::live::Snapshot;
-use crate::live::ownership::main_entries;
+use crate::live::ownership::{main_entries, tool_of};
 use crate::object::{Kind, ObjectId};
 use crate::plan::{Action, Plan};
 use crate::state::UnitId;
@@ -17,10 +17,7 @@ use crate::yaml::{self, Numbers};
 const LOCAL_STATE: &str = "terraform.tfstate";
 
 pub fn has_written(live: &Value) -> bool {
-    main_entries(live).any(|entry| {
-        let manager = entry.text("/manager").to_lowercase();
-        manager.starts_with("terraform") || manager.starts_with("hashicorp")
-    })
+    main_entries(live).any(|entry| tool_of(entry.text("/manager")) == "Terraform")
 }
 
 pub fn removed_blocks(plan: &Plan, snapshot: &Snapshot, state_file: Option<&Path>) -> Result<Option<String>> {

@@ -268,8 +268,8 @@ fn handed_over_entry(object: &Object, before: Option<&Entry>, live: Option<&Valu
 }
 
 pub fn drift(writer: Option<&str>) -> String {
-    writer.map_or("one of our fields was changed or removed".into(), |writer| {
-        format!("it was changed by {writer}")
+    writer.map_or("a field that argoboot set was changed or removed".into(), |writer| {
+        format!("it was changed by {}", ownership::tool_of(writer))
     })
 }
 

@@ -278,7 +278,7 @@ impl Drafter<'_> {
         let may_be_argocd =
             (decided.plan.id == UnitId::Recovered && has_argocd) || facts.previous.argocd().is_some_and(is_argocd);
         let stays = if may_be_argocd && !self.installs_argocd {
-            Some("Argo CD is somebody else's now")
+            Some("the config no longer installs Argo CD")
         } else if !facts.intent.reclaims && facts.snapshot.unit_synced_by(before)?.is_some() {
             Some("Argo CD syncs its release")
         } else {
@@ -367,7 +367,7 @@ fn refuse_conflicts(conflicts: &[String]) -> Result<()> {
     if conflicts.is_empty() {
         return Ok(());
     }
-    let mut message = String::from("these already exist and aren't ours:");
+    let mut message = String::from("these already exist and are not managed by argoboot:");
     for conflict in conflicts.iter().take(MAX_CONFLICTS_SHOWN) {
         message += &format!("\n  {conflict}");
     }

@@ -30,7 +30,7 @@ impl Plan {
                 (change.action, change.reason) = (Action::Recreate, format!("{fields} is immutable"));
             }
             self.dangers
-                .push(format!("{id} is deleted and made anew, because {fields} is immutable"));
+                .push(format!("{id} is deleted and recreated, because {fields} is immutable"));
         }
         Ok(self)
     }

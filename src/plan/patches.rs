@@ -62,14 +62,14 @@ pub fn plan(
             changes.push(Change::new(
                 &record.id,
                 Action::Keep,
-                "its patch has left, and added no field to take back",
+                "its patch is no longer in the config, and had added no field",
             ));
             continue;
         };
         let change = Change::new(
             &record.id,
             Action::Update,
-            "its patch has left, so the fields that it added go",
+            "its patch is no longer in the config, so the fields that it added are removed",
         );
         changes.push(with_write(change, vec![removals], live, "the patch that left", None));
         records.push(PatchRecord {

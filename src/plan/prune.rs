@@ -11,7 +11,7 @@ use crate::object::{Kind, ObjectId};
 use crate::render::hook;
 use crate::state::{Entry, HookEvent, Unit};
 
-const SOMEBODY_ELSES: &str = "it is somebody else's now";
+const SOMEBODY_ELSES: &str = "it is no longer managed by argoboot";
 
 /// The terms on which a plan deletes an object.
 #[derive(Clone)]
@@ -153,7 +153,7 @@ impl Warrant {
         } else if is_marked && !self.allows_marks {
             Some("Argo CD syncs it")
         } else if ownership::is_kept(&self.id, live) && !matches!(self.claim, Claim::Replaced { .. }) {
-            Some("it left the config, and such objects are never pruned")
+            Some("it is no longer in the config, but such objects are never pruned")
         } else {
             None
         }
@@ -184,7 +184,7 @@ pub(super) fn leaving(facts: Facts<'_>, entry: &Entry, stays: Option<&str>) -> R
     }
     Ok(Some(Change {
         effect: Effect::Delete(warrant),
-        ..Change::new(id, Action::Prune, "it left the config")
+        ..Change::new(id, Action::Prune, "it is no longer in the config")
     }))
 }
 

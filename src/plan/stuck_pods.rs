@@ -42,7 +42,7 @@ impl Plan {
                     .whole(id)?
                     .is_some_and(|pod| stuck_pods::is_stuck(pod, live, template_changes))
                 {
-                    let reason = format!("it isn't ready on a revision that is given up, and holds up {set}");
+                    let reason = format!("it is stuck on an old revision, and blocks the rollout of {set}");
                     unit.changes.push(Change {
                         effect: Effect::ReplacePod { set: set.clone() },
                         ..Change::new(id, Action::Recreate, reason)

@@ -143,7 +143,10 @@ fn details(application: &Application) -> Vec<String> {
         .iter()
         .find(|resource| resource.has_left_git() && !prunes)
     {
-        details.push(format!("{} left Git, and this app doesn't prune", resource.id()));
+        details.push(format!(
+            "{} is no longer in Git, and this app doesn't prune",
+            resource.id()
+        ));
     } else if let Some(resource) = status
         .resources
         .iter()

@@ -42,7 +42,7 @@ pub(super) fn warnings(report: &Report) -> String {
     for danger in &report.dangers {
         text += &format!(
             "{} {}\n",
-            style("needs a yes or --allow-destroy:").red(),
+            style("needs confirmation or --allow-destroy:").red(),
             printable(danger)
         );
     }
@@ -156,7 +156,7 @@ pub fn plan_text(report: &Report, is_verbose: bool) -> Output {
         text += &format!(
             "{}\n",
             style(format!(
-                "{} change(s) will need a yes: see the top",
+                "{} change(s) will need confirmation: see the top",
                 report.dangers.len()
             ))
             .red()

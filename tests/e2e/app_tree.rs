@@ -184,7 +184,7 @@ fn a_spoke_is_ready_only_if_argocd_reaches_it_once_an_app_is_bound_for_it() {
     audit.assert_no_writes(|| {
         drop((
             project.up(),
-            project.run("status").exits(0).says("1 Application(s) bound for it"),
+            project.run("status").exits(0).says("1 Application(s) deploying to it"),
         ))
     });
 

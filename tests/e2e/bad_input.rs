@@ -132,7 +132,7 @@ fn an_object_that_is_not_ours_stops_the_run() {
         mini(&cluster)
             .run("up")
             .exits(1)
-            .says("ConfigMap argocd/argocd-cm (someone made it)")
+            .says("ConfigMap argocd/argocd-cm (created by someone)")
             .says("ServiceAccount argocd/argocd-redis")
             .says("--adopt");
     });

@@ -200,7 +200,7 @@ fn a_default_that_conflicts_with_an_update_goes_in_place() {
         .exits(0)
         .says("spec.strategy.rollingUpdate")
         .says("emptyDir")
-        .never_says("needs a yes");
+        .never_says("needs confirmation");
     project.up();
     let live = cluster.get(WEB);
     assert_eq!(live["metadata"]["uid"], uid);

@@ -113,7 +113,7 @@ fn hook_job(name: &str, annotations: &str) -> String {
 /// `plan` names the danger, and `up` refuses it and sends no write at all.
 #[track_caller]
 fn assert_needs_consent(audit: &testbed::Audit, project: &Project, message: &str) {
-    project.run("plan").exits(0).says("needs a yes").says(message);
+    project.run("plan").exits(0).says("needs confirmation").says(message);
     audit.assert_no_writes(|| drop(project.run("up").exits(1).says(message).says("--allow-destroy")));
 }
 

@@ -147,7 +147,7 @@ fn consent_covers_the_saved_dangers_and_no_others() {
         .write("all.yaml", config_map("stays", "{}"))
         .run("plan --out saved")
         .exits(0);
-    assert!(plan.stdout.starts_with("needs a yes"));
+    assert!(plan.stdout.starts_with("needs confirmation"));
     cluster
         .audit
         .assert_only_dry_runs(|| drop(project.run("up --plan saved").exits(1).says("--allow-destroy")));
@@ -158,7 +158,7 @@ fn consent_covers_the_saved_dangers_and_no_others() {
         "kubectl-edit",
         json!({"spec": {"type": "LoadBalancer"}}),
     );
-    assert_stale(&cluster, &project, "a danger is new: Service argocd/b");
+    assert_stale(&cluster, &project, "this now needs confirmation: Service argocd/b");
     project.run("plan --out saved --allow-destroy").exits(0);
     project.run("up --plan saved").exits(0).says("2 pruned");
 }

@@ -43,7 +43,7 @@ fn ha_redis_changes_a_selector_which_is_stopped_and_explained() {
     );
     project.up();
     let message =
-        "Deployment argocd/argocd-redis-ha-haproxy is deleted and made anew, because spec.selector is immutable";
+        "Deployment argocd/argocd-redis-ha-haproxy is deleted and recreated, because spec.selector is immutable";
     project
         .edit("argoboot.yaml", "8.6.4", "9.4.3")
         .run("plan")
@@ -192,7 +192,7 @@ fn argocd_is_neither_pruned_by_install_false_nor_moved_by_a_new_namespace() {
     assert!(
         cluster
             .audit
-            .changed_during(|| drop(project.up().says("Argo CD is somebody else's now")))
+            .changed_during(|| drop(project.up().says("the config no longer installs Argo CD")))
             .is_empty()
     );
     for _ in 0..2 {

@@ -121,7 +121,7 @@ impl Importer<'_> {
         }
         self.config["argocd"] = json!({"namespace": self.namespace, "manifests": [FOLDER]});
         self.notes.push(format!(
-            "this Argo CD is from no chart, so {FOLDER}/ has its objects as they are, less any custom resources: if you have the manifests that it came from, name those under `argocd.manifests` instead"
+            "this Argo CD wasn't installed from a chart, so {FOLDER}/ has its objects as they are, less any custom resources: if you have the manifests that it came from, name those under `argocd.manifests` instead"
         ));
         Ok(())
     }
@@ -136,7 +136,7 @@ impl Importer<'_> {
             if !is_of_chart && self.apps.syncer(&id, &live).is_none() {
                 self.leave_out(
                     &id,
-                    "it is no part of the chart; add it under `manifests` if Argo CD needs it",
+                    "it is not part of the chart; add it under `manifests` if Argo CD needs it",
                 );
             }
         }
