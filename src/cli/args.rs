@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use super::{down, init, plan, render, status, up};
+use super::{down, examples, init, plan, render, status, up};
 
 /// Takes a new Kubernetes cluster to a working Argo CD.
 #[derive(Parser)]
 #[command(name = "argoboot", version, max_term_width = 100)]
-#[command(after_help = "Exit status: 0 done or ready; 1 error; 2 not ready, or changes pending.")]
+#[command(after_help = examples::OVERVIEW)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -20,23 +20,32 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Write a starter config, or one that describes a live install
+    /// Write a starter config, or one that describes a running Argo CD
+    #[command(after_help = examples::INIT)]
     Init(init::Flags),
-    /// Make the cluster match the config, and wait until it is usable
+    /// Make the cluster match the config, and wait until Argo CD and its apps are ready
+    #[command(after_help = examples::UP)]
     Up(up::Flags),
-    /// Show what `up` would do, and why. Writes nothing
+    /// Show what `up` would do, and why. Changes nothing
+    #[command(after_help = examples::PLAN)]
     Plan(plan::Flags),
-    /// Say whether the bootstrap is ready and, if not, why. Writes nothing
+    /// Say whether Argo CD and its apps are ready and, if not, why. Changes nothing
+    #[command(after_help = examples::STATUS)]
     Status(status::Flags),
-    /// Print the objects, with no cluster
+    /// Print the objects that the config describes. Needs no cluster
+    #[command(after_help = examples::RENDER)]
     Render(render::Flags),
-    /// Print the initial admin password
+    /// Print the admin password that Argo CD generated
+    #[command(after_help = examples::PASSWORD)]
     Password(Where),
-    /// Remove what `up` made
+    /// Remove what `up` installed. What Argo CD deployed keeps running
+    #[command(after_help = examples::DOWN)]
     Down(down::Flags),
-    /// Print the config's JSON Schema
+    /// Print the config's JSON Schema, for editors
+    #[command(after_help = examples::SCHEMA)]
     Schema,
     /// Print a shell's completion script
+    #[command(after_help = examples::COMPLETIONS)]
     Completions {
         /// The shell
         shell: clap_complete::Shell,
@@ -49,7 +58,7 @@ pub struct Common {
     /// The config [default: argoboot.yaml]
     #[arg(short, long, global = true, value_name = "PATH")]
     pub file: Option<PathBuf>,
-    /// The environment to lay over the config
+    /// Use this entry of the config's `environments`
     #[arg(short, long, global = true, value_name = "NAME")]
     pub env: Option<String>,
     /// Run for every environment at once (render, plan, status and up)
@@ -61,7 +70,7 @@ pub struct Common {
     /// The kubeconfig context, in place of the cluster that the config names
     #[arg(long, global = true, value_name = "NAME")]
     pub context: Option<String>,
-    /// Set a variable. Dots in KEY nest
+    /// Set one of the config's `vars`, as in a.b=1
     #[arg(long, global = true, value_name = "KEY=VALUE")]
     pub var: Vec<String>,
     /// A YAML or JSON file of variables
@@ -89,10 +98,10 @@ pub enum Format {
 /// For the commands that can do without a config.
 #[derive(Args)]
 pub struct Where {
-    /// Argo CD's namespace. With this, only `down` reads a config that -f or -e doesn't ask for
+    /// Argo CD's namespace, so that no config is needed. `down` still takes the cluster from a config in this folder
     #[arg(short, long)]
     pub namespace: Option<String>,
-    /// The bootstrap's name, if there are several
+    /// The config's `name`, if several configs have been applied to the cluster
     #[arg(long)]
     pub name: Option<String>,
 }
@@ -100,16 +109,16 @@ pub struct Where {
 /// What `plan` and `up` share.
 #[derive(Args)]
 pub struct IntentFlags {
-    /// Take over objects that exist and aren't ours
+    /// Take over objects that exist and are not managed by argoboot
     #[arg(long)]
     pub adopt: bool,
-    /// Take back what Argo CD syncs itself
+    /// Apply the config even to what Argo CD syncs from Git, to repair a broken Argo CD
     #[arg(long)]
     pub reclaim: bool,
     /// Accept another cluster name or environment than the cluster was bootstrapped with
     #[arg(long)]
     pub rename: bool,
-    /// Resolve version ranges again
+    /// Only resolve version ranges, such as 9.x, again. A changed `version` needs no flag
     #[arg(long)]
     pub upgrade: bool,
     /// Terraform's state, for the addresses in the `removed` blocks [default: terraform.tfstate]

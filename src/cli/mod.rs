@@ -4,6 +4,7 @@ mod args;
 mod context;
 mod down;
 mod environments;
+mod examples;
 mod init;
 mod password;
 mod plan;

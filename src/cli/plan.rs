@@ -22,7 +22,7 @@ pub struct Flags {
     /// Save the plan, for `up --plan`
     #[arg(long, value_name = "FILE", conflicts_with = "all_envs")]
     out: Option<PathBuf>,
-    /// With --out: agree to this plan's dangers, and to no others
+    /// With --out: confirm this plan's destructive changes now, so that `up --plan` doesn't ask
     #[arg(long, requires = "out")]
     allow_destroy: bool,
     /// Give up after this long

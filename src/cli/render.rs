@@ -11,7 +11,7 @@ use crate::ui::objects;
 
 #[derive(clap::Args)]
 pub struct Flags {
-    /// Only this chart, argocd, manifests, patches, repositories, clusters or apps
+    /// Only this part: a chart's name, argocd, manifests, patches, repositories, clusters or apps
     #[arg(long, value_name = "NAME")]
     only: Vec<String>,
     /// The Kubernetes version that charts see

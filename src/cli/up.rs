@@ -19,13 +19,13 @@ pub struct Flags {
     /// Give up, with exit status 2, after this long
     #[arg(long, default_value = "10m", value_parser = parse_duration, value_name = "TIME")]
     timeout: Duration,
-    /// Return once everything is applied. Hooks and `needs` are still waited for
+    /// Return once everything is applied. Still waits for hooks, `needs`, and briefly for Argo CD's signing key
     #[arg(long)]
     no_wait: bool,
     /// Go on, without asking, with what could take workloads down or lose data
     #[arg(long)]
     allow_destroy: bool,
-    /// On a failure or at the timeout, put back what this run has changed. That gets as long again
+    /// On a failure or at the timeout, undo this run's changes. That gets a timeout of its own
     #[arg(long, conflicts_with = "no_wait")]
     rollback_on_failure: bool,
     /// Go on only if the changes are those that `plan --out` saved here

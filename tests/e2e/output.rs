@@ -35,6 +35,25 @@ fn help() {
 }
 
 #[test]
+fn every_command_has_examples_that_parse() {
+    let line = argoboot::cli::command_line();
+    for command in line.get_subcommands() {
+        let help = Project::new("")
+            .run(&format!("{command} --help"))
+            .exits(0)
+            .says("Examples:")
+            .stdout;
+        let examples: Vec<&str> = help.lines().filter(|line| line.starts_with("  argoboot ")).collect();
+        assert!(!examples.is_empty(), "{command}");
+        for example in examples {
+            let words = example.split_whitespace().take_while(|word| *word != ">");
+            let parsed = line.clone().try_get_matches_from(words).expect(example);
+            assert_eq!(parsed.subcommand_name(), Some(command.get_name()));
+        }
+    }
+}
+
+#[test]
 fn config_errors() {
     let configs = [
         "argocd:\n  version: 9.4.3\n  namespce: argocd\n",
