@@ -15,6 +15,7 @@ use crate::retry::Backoff;
 use crate::state::Check;
 
 const FIRST_DIAGNOSIS: Duration = Duration::from_secs(1);
+const UNREAD: &str = "reading its status";
 const LONGEST_GAP: Duration = Duration::from_secs(5);
 
 pub enum Waited {
@@ -24,7 +25,7 @@ pub enum Waited {
     Vanished,
 }
 
-/// `seen` is the object as last read or written.
+/// `seen` is the object as last read or written. Without it, the object may or may not exist.
 pub async fn wait(api: &Api, check: &Check, mut seen: Option<Value>) -> Result<Waited> {
     let task = api.progress().task(&check.id);
     let mut backoff = Backoff::new(Duration::MAX);
@@ -49,8 +50,12 @@ pub async fn wait(api: &Api, check: &Check, mut seen: Option<Value>) -> Result<W
     let mut next_diagnosis = Instant::now() + gap;
     // What was read before the run's writes may have been put right since, so only news can be final.
     let mut is_news = is_fleeting;
+    let mut has_heard = false;
     loop {
+        let is_unread = seen.is_none() && !has_heard;
         match assess(&check, seen.as_ref()) {
+            _ if is_unread && shown.is_empty() => task.pending(UNREAD),
+            _ if is_unread => {}
             Verdict::Ready(_) => break,
             Verdict::Failed(_) if is_news => {
                 // It may be renewing the credentials, which the diagnosis would then wait for.
@@ -67,13 +72,17 @@ pub async fn wait(api: &Api, check: &Check, mut seen: Option<Value>) -> Result<W
         }
         let investigation = async {
             sleep_until(next_diagnosis).await;
+            // A watch is silent on what is absent, but also slow to send a large CRD.
+            if is_unread && !matches!(api.get(&check.id, Detail::Metadata).await, Ok(None)) {
+                return Verdict::Pending(UNREAD.into());
+            }
             diagnose(api, &check, seen.as_ref()).await
         };
         tokio::select! {
             biased;
             changed = watch.next() => {
                 seen = changed.with_context(|| format!("can't watch {}", check.id))?;
-                is_news = true;
+                (is_news, has_heard) = (true, true);
             }
             () = &mut pod_success => break,
             verdict = investigation => {

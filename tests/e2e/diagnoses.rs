@@ -182,3 +182,18 @@ fn status_tells_the_standings_apart_with_read_only_rights_and_no_config() {
         .exits(2)
         .says("2 to repair");
 }
+
+#[test]
+fn a_crd_whose_watch_is_slow_is_not_said_to_be_absent() {
+    let cluster = Cluster::start();
+    let project = crate::convergence::with_manifests(&cluster, &crate::widget_crd(""));
+    let server = crate::testbed::proxy::intercepting(&cluster, |request, forward| {
+        if request.path.contains("watch=true") {
+            std::thread::sleep(std::time::Duration::from_secs(2));
+        }
+        forward(&request)
+    });
+    project.aim_at(&cluster, &server.url);
+    project.write("all.yaml", crate::widget_crd("size: {type: string}"));
+    project.up().says("reading its status").never_says("doesn't exist");
+}
