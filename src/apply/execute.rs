@@ -177,10 +177,15 @@ impl Executor<'_> {
     }
 
     async fn wait_from(&self, check: &Check, id: &ObjectId, seen: Option<Value>) -> Result<()> {
-        match ready::wait(self.api, check, seen).await? {
-            Waited::Failed(reason) => bail!("{id} won't become ready by waiting: {reason}"),
-            Waited::Ready | Waited::Vanished => Ok(()),
+        let mut waited = ready::wait(self.api, check, seen).await?;
+        // Somebody else's hook was deleted before it finished, so only its successor can meet the check.
+        while let Waited::Vanished = waited {
+            waited = ready::wait(self.api, check, None).await?;
         }
+        if let Waited::Failed(reason) = waited {
+            bail!("{id} won't become ready by waiting: {reason}");
+        }
+        Ok(())
     }
 
     async fn wait_for_job(&self, check: &Check, id: &ObjectId, mut seen: Option<Value>) -> Result<()> {

@@ -197,3 +197,20 @@ fn a_crd_whose_watch_is_slow_is_not_said_to_be_absent() {
     project.write("all.yaml", crate::widget_crd("size: {type: string}"));
     project.up().says("reading its status").never_says("doesn't exist");
 }
+
+#[test]
+fn a_hook_job_that_is_deleted_while_it_runs_does_not_meet_a_wait() {
+    let cluster = Cluster::start();
+    cluster.behave(|behaviour| behaviour.held_pods = vec!["migrate"]);
+    let project = Project::on(
+        &cluster,
+        &format!("{}wait: [{{kind: Job, name: default/migrate}}]", crate::NO_ARGOCD),
+    );
+    project.write("job.yaml", crate::hook_job("migrate", "helm.sh/hook: post-install"));
+    project.tool("kubectl", "create -f job.yaml");
+    let mut running = project.spawn("up --timeout 6s");
+    running.wait_to_say("it hasn't finished");
+    project.tool("kubectl", "delete job migrate");
+    running.finish().exits(2);
+    project.run("status").exits(2);
+}
