@@ -1,8 +1,11 @@
 //! Builds with the `kustomize` program, or else with the one inside kubectl.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+use tempfile::TempDir;
 
 use super::source::read_text;
 use crate::error::with_hint;
@@ -38,4 +41,12 @@ pub async fn build(folder: &Path, options: &[String], input: &[u8]) -> Result<St
             .output()?
             .as_slice(),
     )
+}
+
+/// For files that may hold a secret. It is removed when dropped.
+pub fn private_folder() -> Result<TempDir> {
+    let folder = tempfile::Builder::new()
+        .permissions(Permissions::from_mode(0o700))
+        .tempdir();
+    folder.context("can't make a folder for Kustomize")
 }

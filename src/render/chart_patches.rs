@@ -118,7 +118,7 @@ impl ChartPatch {
 }
 
 async fn build(bodies: &[Value], patches: Vec<Value>) -> Result<Vec<Value>> {
-    let folder = tempfile::tempdir().context("can't make a folder for Kustomize")?;
+    let folder = kustomize::private_folder()?;
     let kustomization = json!({"resources": ["/dev/stdin"], "patches": patches, "sortOptions": {"order": "fifo"}});
     std::fs::write(folder.path().join("kustomization.yaml"), kustomization.to_string())?;
     let input: String = bodies

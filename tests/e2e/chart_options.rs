@@ -157,3 +157,17 @@ fn patches_leave_other_objects_alone_and_build_on_each_other() {
         json!({"config.kubernetes.io/local-config": "true", "empty": ""})
     );
 }
+
+#[test]
+fn only_the_user_can_read_the_folder_that_holds_a_patch() {
+    let patch = "{target: {kind: ConfigMap}, patch: {data: {a: b}}}";
+    let mut project = Project::new(&format!(
+        "{}charts: {{c: {{chart: ./c, patches: [{patch}]}}}}",
+        crate::NO_ARGOCD
+    ));
+    project
+        .chart("c", "1.0.0", &crate::config_map("a", "{}"))
+        .script("bin/kustomize", "ls -ld . >&2; exit 1");
+    let programs = project.path("bin").display().to_string();
+    project.set("PATH", &programs).run("render").exits(1).says("drwx------");
+}

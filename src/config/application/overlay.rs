@@ -26,7 +26,7 @@ pub(super) async fn build(
     let mut kustomization = Source::read(&file)?.first_value()?;
     edit(&mut kustomization, settings, variables, folder)?;
 
-    let mirror = tempfile::tempdir().context("can't make a folder for Kustomize")?;
+    let mirror = kustomize::private_folder()?;
     copy_in_place(root, folder, mirror.path())?;
     std::fs::write(mirror.path().join(file.strip_prefix(root)?), kustomization.to_string())?;
     reader
