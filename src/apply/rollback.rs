@@ -11,10 +11,10 @@ use super::remove::Remover;
 use super::{Spared, Writer, stuck_pods};
 use crate::cluster::{Api, Detail, Propagation};
 use crate::json::Fields;
-use crate::live::{Snapshot, stuck_pods::pods_of};
+use crate::live::{Snapshot, sets, stuck_pods::pods_of};
 use crate::object::{Kind, ObjectId};
 use crate::plan::rollback::Undo;
-use crate::plan::{Plan, Warrant};
+use crate::plan::{Plan, Warrant, consent};
 
 pub type Undos = BTreeMap<ObjectId, Undo>;
 
@@ -29,6 +29,30 @@ pub async fn survey(api: &Api, plan: &Plan, before: &Snapshot) -> Result<Undos> 
         anyhow::Ok(undo.map(|undo| (change.id.clone(), undo)))
     });
     Ok(try_join_all(reads).await?.into_iter().flatten().collect())
+}
+
+/// Leaves in place what can't be undone without the risk that an ApplicationSet deletes an app, and so its workloads.
+pub async fn spare_generated_apps(api: &Api, plan: &Plan, before: &Snapshot, undos: &mut Undos) -> Result<()> {
+    let mut suspects = Vec::new();
+    for (_, change) in plan.undoable().filter(|(_, change)| undos.contains_key(&change.id)) {
+        if change.id.is(Kind::ApplicationSet) || consent::clusters::is_affected(change, before)? {
+            suspects.push(&change.id);
+        }
+    }
+    if suspects.is_empty() {
+        return Ok(());
+    }
+    let mut sets = sets::that_can_delete(api, &plan.bootstrap.namespace).await?;
+    sets.retain(|set| !matches!(undos.get(&ObjectId::of(set)), Some(Undo::Remove(_))));
+    for id in suspects {
+        if let Some(now) = api.get(id, Detail::Full).await?
+            && consent::reversal_may_delete_apps(id, &now, before.whole(id)?, &sets)
+        {
+            let reason = "undoing it could make Argo CD delete workloads, which takes --allow-destroy";
+            undos.insert(id.clone(), Undo::Stay(reason));
+        }
+    }
+    Ok(())
 }
 
 /// Returns each object that was put back, as it is now.
@@ -61,7 +85,13 @@ pub async fn run(
         .delete_all(removals(is_webhook), Propagation::Background)
         .await?;
     // An app may have taken over workloads that were there before, so what it deployed stays.
-    for warrant in removals(|id| id.known_kind().is_app()) {
+    // Nor may a project wait for its finalizer, since the controller may be what failed.
+    for warrant in [
+        removals(|id| id.known_kind().is_app()),
+        removals(|id| id.is(Kind::AppProject)),
+    ]
+    .concat()
+    {
         orphan::delete_alone(writer, &warrant.id, ArgoCd::Running, None).await?;
     }
     // A new object may hold a port or a host that an old one needs back.

@@ -38,6 +38,7 @@ pub struct Failed<'f> {
     pub survey: Survey,
     /// The state as the run has left it.
     pub state: State,
+    pub allows_destroy: bool,
 }
 
 impl Failed<'_> {
@@ -74,7 +75,10 @@ impl Failed<'_> {
         let Some(stored) = bootstrap.read(api).await?.filter(|stored| self.is_ours(&stored.state)) else {
             bail!("another run has changed the state since, so nothing was undone")
         };
-        let undos = rollback::survey(api, &self.plan, &self.survey.snapshot).await?;
+        let mut undos = rollback::survey(api, &self.plan, &self.survey.snapshot).await?;
+        if !self.allows_destroy {
+            rollback::spare_generated_apps(api, &self.plan, &self.survey.snapshot, &mut undos).await?;
+        }
         let meanwhile = self.plan.state_during_rollback(&self.survey.previous);
         let version = bootstrap.write(api, lock, &meanwhile, Some(&stored.version)).await?;
         ensure!(version.is_some(), "someone changed the state, so nothing was undone");

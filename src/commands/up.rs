@@ -120,6 +120,7 @@ impl Up<'_> {
                 plan,
                 survey,
                 state,
+                allows_destroy: self.allows_destroy,
             }
             .roll_back(&session)
             .await,

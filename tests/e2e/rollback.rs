@@ -29,7 +29,7 @@ fn a_bad_upgrade_of_real_argocd_is_rolled_back() {
         "configs: {cm: {new: value}}\ncontroller: {extraArgs: [--no-such-flag]}\nnotifications: {enabled: false}",
     );
     let outcome = project.run(&format!("{ROLL_BACK} --timeout 25s")).says("Rolled back: ");
-    assert_ne!(outcome.code, Some(0));
+    assert!(matches!(outcome.code, Some(1 | 2)), "{outcome}");
     assert_eq!(contents(&cluster), before);
     assert_settled(&cluster, project.write("values.yaml", ""));
 
@@ -210,4 +210,53 @@ fn a_failed_adoption_is_waited_for_too() {
         (&web["spec"]["replicas"], &web["status"]["replicas"]),
         (&json!(1), &json!(1))
     );
+}
+
+#[test]
+fn a_label_that_made_argocd_deploy_something_is_undone_only_with_consent() {
+    let (cluster, git) = (Cluster::with_argocd(), crate::testbed::GitServer::start());
+    let project = crate::mini(&cluster);
+    project
+        .write("root.yaml", crate::gitops::keda_set(&git).to_string())
+        .up();
+    let working = project.read("argoboot.yaml");
+    let failing = working.replace("  name: green\n", "  name: green\n  addons: {enable_keda: true}\n")
+        + "wait: [{secret: absent}]\n";
+    let label = || cluster.get("secrets/argocd/green")["metadata"]["labels"]["enable_keda"].take();
+
+    project.write("argoboot.yaml", &failing);
+    project
+        .run(&format!("{ROLL_BACK} --timeout 8s"))
+        .exits(2)
+        .says("kept Secret argocd/green: undoing it could");
+    assert_eq!(label(), "true");
+    eventually("the workload", || cluster.find("configmaps/default/keda"));
+
+    project
+        .write("argoboot.yaml", working)
+        .run("up --allow-destroy")
+        .exits(0);
+    project
+        .write("argoboot.yaml", failing)
+        .run(&format!("{ROLL_BACK} --timeout 8s --allow-destroy"))
+        .exits(2);
+    assert_eq!(label(), Value::Null);
+}
+
+#[test]
+fn a_new_project_is_removed_though_the_controller_never_started() {
+    let cluster = Cluster::start();
+    let (project, mut team) = (crate::mini(&cluster), crate::gitops::app_project("team"));
+    team["metadata"]["finalizers"] = json!([crate::gitops::CASCADE]);
+    cluster.behave(|behaviour| behaviour.held_pods = vec!["application-controller"]);
+    project.write("root.yaml", team.to_string());
+    let report = project
+        .run(&format!("{ROLL_BACK} --timeout 8s -o json"))
+        .exits(2)
+        .json();
+    assert!(
+        report["rollback"]["removed"].to_string().contains("AppProject"),
+        "{report}"
+    );
+    assert_eq!(report["rollback"]["problem"], Value::Null);
 }
