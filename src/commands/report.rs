@@ -131,7 +131,7 @@ impl Report {
             mismatch: plan.mismatch.clone(),
             notes: notes(&api.discovery(), plan, facts.snapshot, result),
             argocd: login(plan, config),
-            terraform: terraform::removed_blocks(plan, facts.snapshot, options.terraform_state.as_deref())?,
+            terraform: terraform::removed_blocks(plan, facts, options.terraform_state.as_deref())?,
             ..Self::empty(config)
         };
         for name in &plan.namespaces {

@@ -10,7 +10,7 @@ use crate::json::{Fields, visit_scalars};
 use crate::live::Snapshot;
 use crate::live::ownership::{main_entries, tool_of};
 use crate::object::{Kind, ObjectId};
-use crate::plan::{Action, Plan};
+use crate::plan::{Action, Facts, Plan};
 use crate::state::UnitId;
 use crate::yaml::{self, Numbers};
 
@@ -20,30 +20,39 @@ pub fn has_written(live: &Value) -> bool {
     main_entries(live).any(|entry| tool_of(entry.text("/manager")) == "Terraform")
 }
 
-pub fn removed_blocks(plan: &Plan, snapshot: &Snapshot, state_file: Option<&Path>) -> Result<Option<String>> {
-    let by_terraform = |id: &&ObjectId| snapshot.if_read(id).is_some_and(has_written);
-    let taken = plan.changes().filter(|change| {
-        plan.intent.adopts
-            && matches!(
-                change.action,
-                Action::Adopt | Action::Recreate | Action::HandedOver | Action::Prune
-            )
-    });
-    let taken: Vec<&ObjectId> = taken.map(|change| &change.id).filter(by_terraform).collect();
+/// None if Terraform has nothing left to forget.
+pub fn removed_blocks(plan: &Plan, facts: Facts<'_>, state_file: Option<&Path>) -> Result<Option<String>> {
+    let mut taken: Vec<&ObjectId> = Vec::new();
+    for change in plan.changes().filter(|_| plan.intent.adopts) {
+        let is_taken = matches!(
+            change.action,
+            Action::Adopt | Action::Recreate | Action::HandedOver | Action::Prune
+        );
+        if is_taken && facts.snapshot.if_read(&change.id).is_some_and(has_written) {
+            taken.push(&change.id);
+        }
+    }
     if taken.is_empty() {
         return Ok(None);
     }
-    let (heading, addresses) = match read_state(state_file)? {
-        Some(state) => ("", from_state(plan, &taken, &state)),
-        None => (
-            "# These addresses are guesses: check them with `terraform state list`, or pass --tf-state to `plan --adopt`.\n",
-            guessed(plan, snapshot, &taken),
-        ),
+    let (mut text, addresses) = if let Some(state) = read_state(state_file)? {
+        (String::new(), from_state(plan, &taken, &state))
+    } else {
+        // What Argo CD syncs keeps Terraform's marks for ever, so those don't show that Terraform still has it.
+        taken.retain(|id| facts.previous.entry(id).is_none() || !plan.retired.is_empty());
+        let heading = "# These addresses are guesses: check them with `terraform state list`, or pass --tf-state to `plan --adopt`.\n";
+        (heading.to_owned(), guessed(plan, facts.snapshot, &taken))
     };
+    if addresses.is_empty() {
+        return Ok(None);
+    }
+    if addresses.iter().any(|address| address.starts_with("module.")) {
+        text += "# Delete the whole `module` block first: Terraform refuses these while it is there.\n";
+    }
     let blocks = addresses
         .iter()
         .map(|address| format!("removed {{\n  from = {address}\n  lifecycle {{\n    destroy = false\n  }}\n}}\n"));
-    Ok(Some(format!("{heading}{}", blocks.collect::<Vec<String>>().join("\n"))))
+    Ok(Some(text + &blocks.collect::<Vec<String>>().join("\n")))
 }
 
 /// The one that was named, or else the one in the working directory.

@@ -131,7 +131,7 @@ pub(super) fn remarks(report: &Report) -> String {
         .map(|note| format!("{} {}\n", style("note:").cyan(), printable(note)))
         .collect();
     let blocks = report.terraform.iter().map(|blocks| {
-        format!("\nIn Terraform, replace these resources with the blocks below, so that it forgets them and destroys nothing:\n\n{blocks}\n")
+        format!("\nMake Terraform forget these without destroying them: put the blocks below in their place, and apply.\n\n{blocks}\n")
     });
     notes + &blocks.collect::<String>()
 }

@@ -169,16 +169,34 @@ fn from_terraform_which_then_destroys_nothing() {
     });
     let secret = cluster.get("secrets/argocd/green");
 
+    project.write("forgotten.json", r#"{"version": 4, "resources": []}"#);
+    let config = format!(
+        "argocd: {{version: 9.4.3, repository: '{}', release: argo-cd}}",
+        repository.url
+    );
+    let plan = "plan --adopt -f trial.yaml --tf-state forgotten.json";
+    project
+        .write("trial.yaml", config)
+        .run(plan)
+        .exits(0)
+        .never_says("Terraform");
+
     let printed = adopt(&cluster, &mut project, &repository);
+    assert!(printed.contains("Delete the whole `module` block first"), "{printed}");
     let after = cluster.get("secrets/argocd/green");
     assert_eq!(
         (&after["data"], &after["metadata"]["annotations"]),
         (&secret["data"], &secret["metadata"]["annotations"])
     );
-    project.write(
-        "main.tf",
-        &printed[printed.find("removed {").unwrap()..printed.rfind("}\n").unwrap() + 2],
-    );
+    let blocks = &printed[printed.find("removed {").unwrap()..printed.rfind("}\n").unwrap() + 2];
+    project.append("main.tf", blocks);
+    let mut apply = project.command(crate::testbed::tools::path("terraform"));
+    project
+        .start(apply.args(["plan", "-no-color"]))
+        .finish()
+        .exits(1)
+        .says("still exists");
+    project.write("main.tf", blocks);
     cluster.audit.assert_no_writes(|| {
         drop(
             project

@@ -13,7 +13,7 @@ provider "kubernetes" {
 }
 "#;
 
-/// Writes and initialises a configuration that installs argo-cd 9.4.3 with `tf-values.yaml`, a cluster secret, and
+/// Writes and initialises a module that installs argo-cd 9.4.3 with `tf-values.yaml`, a cluster secret, and
 /// `root.yaml` as a release of its own.
 pub fn gitops_bridge(project: &Project, repository: &str) {
     project.chart("resources", "0.1.0", "{{ .Values.resource }}");
@@ -51,7 +51,10 @@ resource "helm_release" "bootstrap" {{
 "#,
         json!(repository)
     );
-    project.write("providers.tf", PROVIDERS).write("main.tf", resources);
+    project
+        .write("providers.tf", PROVIDERS)
+        .write("bridge/main.tf", resources);
+    project.write("main.tf", "module \"gitops_bridge\" {\n  source = \"./bridge\"\n}\n");
     let plugins = tools::path("terraform").parent().unwrap().join("../plugins");
     project.tool(
         "terraform",
