@@ -22,6 +22,9 @@ pub use hand_over::{SYNC_MANAGER, TRACKING_ANNOTATION, marked_by};
 pub use input::{Input, Registration};
 pub use metadata::{Metadata, REFRESH_MANAGER};
 
+use serde_json::Value;
+
+use crate::json::Fields;
 use crate::object::ObjectId;
 
 pub const API_VERSION: &str = "argoproj.io/v1alpha1";
@@ -29,6 +32,9 @@ pub const APPLICATION_CRD: &str = "applications.argoproj.io";
 pub const SET_CRD: &str = "applicationsets.argoproj.io";
 pub const PROJECT_CRD: &str = "appprojects.argoproj.io";
 pub const ARGOCD_SECRET: &str = "argocd-secret";
+pub const INITIAL_SECRET: &str = "argocd-initial-admin-secret";
+pub const SETTINGS: &str = "argocd-cm";
+pub const PARAMETERS: &str = "argocd-cmd-params-cm";
 pub const SIGNING_KEY: &str = "server.secretkey";
 /// The address under which Argo CD knows the cluster that it runs on.
 pub const IN_CLUSTER: &str = "https://kubernetes.default.svc";
@@ -50,4 +56,10 @@ pub fn set_id(namespace: &str, name: &str) -> ObjectId {
 
 pub fn project_id(namespace: &str, name: &str) -> ObjectId {
     ObjectId::new(API_VERSION, "AppProject", namespace, name)
+}
+
+/// The URL in `argocd-cm`, unless it is the chart's default, which is only an example.
+pub fn public_url(settings: &Value) -> Option<String> {
+    let url = settings.text("/data/url");
+    (!["", "https://argocd.example.com"].contains(&url)).then(|| url.to_owned())
 }

@@ -68,6 +68,18 @@ pub fn rotation(password: &Credential, live: &Value) -> Result<Option<Value>> {
     Ok(is_new.then(|| json!({HASH: base64(hash), CHANGED_AT: base64(time)})))
 }
 
+/// Whether the password that argocd-server generated, and put in `initial`, is the one in `argocd-secret`.
+pub fn is_still_initial(initial: &Value, secret: &Value) -> bool {
+    let Some((password, hash)) = initial.secret_text("password").zip(secret.secret_text(HASH)) else {
+        return false;
+    };
+    // A hash takes 60 ms to check, which is a third of a rerun. Any change of password moves its time stamp.
+    let changed_at: Option<Timestamp> = secret.secret_text(CHANGED_AT).and_then(|time| time.parse().ok());
+    let made_at: Option<Timestamp> = initial.text("/metadata/creationTimestamp").parse().ok();
+    let is_untouched = changed_at.zip(made_at).is_some_and(|(changed, made)| changed <= made);
+    (is_untouched && is_set_by(secret, "argocd-server")) || bcrypt::verify(password, &hash).unwrap_or(false)
+}
+
 /// Whether `manager` holds the password's hash.
 pub fn is_set_by(live: &Value, manager: &str) -> bool {
     let holds_it = |entry: &Value| !entry["fieldsV1"]["f:data"][format!("f:{HASH}")].is_null();

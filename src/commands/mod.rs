@@ -1,6 +1,8 @@
 //! Each command, as the list of its steps.
 
 pub mod down;
+pub mod login;
+mod notes;
 pub mod password;
 pub mod plan;
 mod planning;

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::Session;
-use crate::argocd::ARGOCD_SECRET;
+use crate::argocd::{ARGOCD_SECRET, INITIAL_SECRET};
 use crate::cluster::Detail;
 use crate::error::with_hint;
 use crate::json::Fields;
@@ -11,7 +11,7 @@ use crate::object::ObjectId;
 
 pub async fn initial(session: &Session, namespace: &str) -> Result<String> {
     let api = session.connect().await?;
-    let ids = ["argocd-initial-admin-secret", ARGOCD_SECRET].map(|name| ObjectId::secret(namespace, name));
+    let ids = [INITIAL_SECRET, ARGOCD_SECRET].map(|name| ObjectId::secret(namespace, name));
     let (initial, current) = tokio::try_join!(api.get(&ids[0], Detail::Full), api.get(&ids[1], Detail::Full))?;
     let Some(current) = current else {
         bail!(with_hint(
@@ -33,9 +33,10 @@ pub async fn initial(session: &Session, namespace: &str) -> Result<String> {
         ));
     };
     if hash.is_some_and(|hash| matches!(bcrypt::verify(&password, &hash), Ok(false))) {
-        session
-            .progress
-            .warn("the admin's password has been changed since, so this one no longer works");
+        bail!(with_hint(
+            "the admin's password has been changed, so the generated one no longer works",
+            "to choose a new one, set `argocd.admin_password` and run `argoboot up`"
+        ));
     }
     Ok(password)
 }

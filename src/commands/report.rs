@@ -6,17 +6,16 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::Options;
+use super::login::Login;
+use super::notes::notes;
 use super::rollback::RolledBack;
-use crate::apply::refresh::Refresher;
-use crate::cluster::{Api, Discovery};
+use crate::cluster::Api;
 use crate::config::Config;
-use crate::live::Snapshot;
 use crate::migrate::terraform;
 use crate::object::{Kind, ObjectId};
 use crate::plan::diff::{self, FieldChange};
-use crate::plan::{self, Action, Change, Facts, NotMade, Plan, UnitPlan, Unknowns, order};
+use crate::plan::{self, Action, Change, Facts, NotMade, Plan, Unknowns};
 use crate::progress::Pending;
-use crate::ready::tree::Tree;
 use crate::render::hook;
 use crate::state::secret_location::SecretLocation;
 use crate::state::{HookEvent, Lifecycle, ReleaseRecord, State, UnitId};
@@ -81,16 +80,6 @@ pub struct HookReport {
     pub id: ObjectId,
 }
 
-#[derive(Serialize)]
-pub struct Login {
-    pub url: Option<String>,
-    pub port_forward: Option<String>,
-    /// Whether the config sets the admin's password.
-    pub has_own_password: bool,
-    #[serde(skip)]
-    pub password_is_in_git: bool,
-}
-
 impl Report {
     pub fn empty(config: &Config) -> Self {
         let (summary, objects, hooks, not_made, dangers, notes, pending) = Default::default();
@@ -130,7 +119,7 @@ impl Report {
             dangers: plan.dangers.clone(),
             mismatch: plan.mismatch.clone(),
             notes: notes(&api.discovery(), plan, facts.snapshot, result),
-            argocd: login(plan, config),
+            argocd: Login::of(plan, config, facts.snapshot),
             terraform: terraform::removed_blocks(plan, facts, options.terraform_state.as_deref())?,
             ..Self::empty(config)
         };
@@ -225,21 +214,6 @@ impl Report {
     }
 }
 
-fn login(plan: &Plan, config: &Config) -> Option<Login> {
-    let (_, unit) = plan.next.argocd()?;
-    let (release, namespace) = (unit.release.as_ref()?, &plan.bootstrap.namespace);
-    let password_is_in_git = plan.units.iter().any(|unit| unit.password_is_in_git);
-    Some(Login {
-        url: release.url.clone(),
-        port_forward: release
-            .service
-            .as_ref()
-            .map(|name| format!("kubectl -n {namespace} port-forward service/{name} 8080:443")),
-        has_own_password: config.spec.argocd.admin_password.is_some() && !password_is_in_git,
-        password_is_in_git,
-    })
-}
-
 fn object(plan: &Plan, facts: Facts<'_>, unit: &str, change: &Change, result: Outcome) -> ObjectReport {
     let mut fields = Vec::new();
     let patched = change.patching().map(|patching| (&patching.after, &patching.before));
@@ -300,92 +274,4 @@ fn object(plan: &Plan, facts: Facts<'_>, unit: &str, change: &Change, result: Ou
         unknown: Vec::new(),
         fields,
     }
-}
-
-fn notes(discovery: &Discovery, plan: &Plan, snapshot: &Snapshot, result: Outcome) -> Vec<String> {
-    let (mut notes, is) = (
-        plan.notes.clone(),
-        if result == Outcome::Planned { "will be" } else { "is" },
-    );
-    for unit in &plan.units {
-        notes.extend(hand_over_notes(snapshot, unit));
-    }
-    for ObjectId { name, .. } in &plan.overruled {
-        notes.push(format!(
-            "Argo CD's Application {name} {is} stopped from syncing its current commit; its next sync takes over again, so fix Git first"
-        ));
-    }
-    for retired in &plan.retired {
-        notes.push(format!(
-            "the Helm release {} {is} retired, with a backup of its records",
-            retired.release
-        ));
-    }
-    for cluster in &plan.unregistered {
-        notes.push(format!("Argo CD's service account {is} made on the cluster {cluster}"));
-    }
-    if result == Outcome::Planned {
-        notes.extend(refresh_note(plan, snapshot, discovery));
-        notes.extend(unvalidated_note(plan, discovery));
-    }
-    let mut seen = BTreeSet::new();
-    notes.retain(|note| seen.insert(note.clone()));
-    notes
-}
-
-fn unvalidated_note(plan: &Plan, discovery: &Discovery) -> Option<String> {
-    const MAX_NAMED: usize = 5;
-    let waiting = plan
-        .changes()
-        .filter(|change| change.action.applies() && order::awaits_crd(plan, &change.id, discovery));
-    let names: Vec<String> = waiting.map(|change| change.id.to_string()).collect();
-    if names.is_empty() {
-        return None;
-    }
-    let names = plan::first_of(names, MAX_NAMED);
-    Some(format!(
-        "these can't be validated until their CRDs are applied: {names}"
-    ))
-}
-
-fn refresh_note(plan: &Plan, snapshot: &Snapshot, discovery: &Discovery) -> Option<String> {
-    let tree = Tree::of(&plan.next, discovery, &plan.bootstrap.namespace, |id| {
-        snapshot.if_read(id)
-    });
-    let mut refresher = Refresher::new(&snapshot.apps, &plan.changed_inputs);
-    let count = refresher
-        .next_requests(&snapshot.apps, &tree.assess(&snapshot.apps))
-        .len();
-    (count > 0).then(|| {
-        format!(
-            "Argo CD will be asked to refresh {count} app(s), and to end any sync that is retrying a replaced source"
-        )
-    })
-}
-
-fn hand_over_notes(snapshot: &Snapshot, unit: &UnitPlan) -> Vec<String> {
-    let Some(application) = &unit.handed_over_to else {
-        let mut singles: BTreeMap<&str, Vec<String>> = BTreeMap::new();
-        for change in unit.with(Action::HandedOver) {
-            singles.entry(&change.reason).or_default().push(change.id.to_string());
-        }
-        let mut notes = Vec::new();
-        for (reason, ids) in singles {
-            let is = if ids.len() == 1 { "is" } else { "are" };
-            notes.push(format!("{} {is} handed over: {reason}", plan::first_of(ids, 5)));
-        }
-        return notes;
-    };
-    let (name, syncer) = (&unit.label, &application.name);
-    let mut notes = vec![format!(
-        "{name} is handed over: Argo CD's Application {syncer} syncs it, so argoboot leaves it alone"
-    )];
-    for Change { id, .. } in unit.with(Action::HandedOver) {
-        if id.known_kind().is_workload() && snapshot.is_absent(id) && snapshot.apps.still_wants(application, id) {
-            notes.push(format!(
-                "{id} was deleted; if Argo CD can't put it back, `up --reclaim` does"
-            ));
-        }
-    }
-    notes
 }

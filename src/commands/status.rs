@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::Session;
 use super::session::{Ended, stopped};
-use crate::argocd::Home;
+use crate::argocd::{Home, SETTINGS, public_url};
 use crate::cluster::{Api, Detail, Discovery};
 use crate::live::{HeadStart, Snapshot, Syncing, ownership};
 use crate::object::{Kind, ObjectId};
@@ -154,7 +154,9 @@ async fn read(session: &Session, api: &Api, namespace: &str, name: Option<&str>)
     let mut live = Snapshot::of_inventory(api, &bootstrap, &state, home, head_start).await?;
     let apps = AppReport::read(api, &state, &live).await;
 
-    status.url = state.argocd().and_then(|(_, unit)| unit.release.as_ref()?.url.clone());
+    let settings = live.if_whole(&ObjectId::new("v1", "ConfigMap", namespace, SETTINGS));
+    let recorded = state.argocd().and_then(|(_, unit)| unit.release.as_ref()?.url.clone());
+    status.url = settings.and_then(public_url).or(recorded);
     let mut ordered: Vec<(&UnitId, &Unit)> = state.units.iter().collect();
     ordered.sort_by_cached_key(|(id, unit)| (unit.release.is_none(), **id == UnitId::Apps, state.label(id)));
     for (id, unit) in ordered {

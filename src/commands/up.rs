@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail};
 use futures::future::try_join_all;
 use tokio::time::Instant;
 
+use super::login::Login;
 use super::planning::{Survey, make_plan};
 use super::report::{Outcome, Report};
 use super::rollback::{Failed, RolledBack};
@@ -16,9 +17,11 @@ use super::session::{Ended, stopped};
 use super::{Asker, Options, SavedPlan, Session};
 use crate::apply::dry_run::Extent;
 use crate::apply::{Executor, Ledger, Writer, prepare, reclaim};
+use crate::argocd::Home;
 use crate::cluster::{Api, Detail};
 use crate::config::Config;
 use crate::error::{hint_of, problem, with_hint};
+use crate::live::{self, Snapshot};
 use crate::object::ObjectId;
 use crate::plan::Plan;
 use crate::render::cluster_view;
@@ -175,8 +178,26 @@ impl Up<'_> {
                 executor.ask_for_refreshes().await
             }
         };
-        let (saved, waited) = tokio::join!(saving, waiting);
+        let (saved, waited, ()) = tokio::join!(saving, waiting, self.note_login(api, run, plan));
+        // Argo CD may have changed its own settings meanwhile.
+        if plan.units.iter().any(|unit| unit.handed_over_to.is_some()) {
+            self.note_login(api, run, plan).await;
+        }
         saved.and(waited)
+    }
+
+    /// What was read for the plan is out of date after a write. If this read fails, the report only says less.
+    async fn note_login(&self, api: &Api, run: &Run, plan: &Plan) {
+        if !plan.changes_cluster() {
+            return;
+        }
+        let mut snapshot = Snapshot::empty(&plan.bootstrap.name, Home::of_config(self.config));
+        let _ = snapshot
+            .read_objects(api, live::wanted_for_login(&plan.bootstrap, &plan.next))
+            .await;
+        if let Some(report) = run.report.borrow_mut().as_mut() {
+            report.argocd = Login::of(plan, self.config, &snapshot);
+        }
     }
 
     /// Plans until a plan holds under the lock, with the inventory saved. A plan that writes nothing takes no lock.

@@ -22,7 +22,7 @@ const RBAC: &str = "rbac.authorization.k8s.io/v1";
 const KINDS: [(&str, &str, Detail); 11] = [
     ("v1", "ConfigMap", Detail::Metadata),
     ("v1", "Secret", Detail::Full),
-    ("v1", "Service", Detail::Metadata),
+    ("v1", "Service", Detail::Full),
     ("v1", "ServiceAccount", Detail::Metadata),
     ("apps/v1", "Deployment", Detail::Full),
     ("apps/v1", "StatefulSet", Detail::Full),
@@ -64,6 +64,13 @@ impl<'a> HeadStart<'a> {
         // By name, since a cluster's CRDs can run to hundreds of megabytes.
         for name in [argocd::APPLICATION_CRD, argocd::SET_CRD, argocd::PROJECT_CRD] {
             targets.push((ObjectId::crd(name), Detail::Metadata));
+        }
+        for (kind, name) in [
+            ("ConfigMap", argocd::SETTINGS),
+            ("ConfigMap", argocd::PARAMETERS),
+            ("Secret", argocd::INITIAL_SECRET),
+        ] {
+            targets.push((ObjectId::new("v1", kind, namespace, name), Detail::Full));
         }
         let mut lists = BTreeMap::new();
         for (target, detail) in targets {

@@ -14,5 +14,5 @@ pub mod stuck_pods;
 pub use dependents::Dependents;
 pub use hand_over::Syncing;
 pub use head_start::HeadStart;
-pub use reading::{Wanted, detail_for};
+pub use reading::{Wanted, detail_for, wanted_for_login};
 pub use snapshot::{Seen, Snapshot};

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use serde_json::Value;
 
 use super::{HeadStart, Seen, Snapshot};
-use crate::argocd::{Apps, Home, marked_by};
+use crate::argocd::{ARGOCD_SECRET, Apps, Home, INITIAL_SECRET, PARAMETERS, SETTINGS, marked_by};
 use crate::cluster::{Api, Detail, Discovery};
 use crate::json::Fields;
 use crate::object::{Kind, OWNER_LABEL, ObjectId};
@@ -36,11 +36,39 @@ fn wanted_for(bootstrap: &Bootstrap, state: &State, discovery: &Discovery) -> Wa
         wanted.push((entry.id.clone(), detail_for(&entry.id, bootstrap)));
         wanted.extend(entry.checks.iter().map(|check| (check.id.clone(), Detail::Full)));
     }
+    wanted.extend(wanted_for_login(bootstrap, state));
     wanted.extend(state.patches.iter().map(|record| (record.id.clone(), Detail::Full)));
     for check in state.waits.iter().filter_map(|check| check.resolved(discovery)) {
         wanted.push((check.id, Detail::Full));
     }
     wanted
+}
+
+/// What tells where Argo CD is, and whether its admin can log in.
+pub fn wanted_for_login(bootstrap: &Bootstrap, state: &State) -> Wanted {
+    let Some((_, unit)) = state.argocd() else {
+        return Wanted::new();
+    };
+    let named = |kind: &str, name: &str| ObjectId::new("v1", kind, &bootstrap.namespace, name);
+    let mut ids = vec![
+        named("ConfigMap", SETTINGS),
+        named("ConfigMap", PARAMETERS),
+        named("Secret", ARGOCD_SECRET),
+        named("Secret", INITIAL_SECRET),
+    ];
+    ids.extend(
+        unit.release
+            .iter()
+            .flat_map(|release| &release.service)
+            .map(|name| named("Service", name)),
+    );
+    ids.extend(
+        unit.objects
+            .iter()
+            .map(|entry| entry.id.clone())
+            .filter(|id| id.is(Kind::Deployment)),
+    );
+    ids.into_iter().map(|id| (id, Detail::Full)).collect()
 }
 
 impl Snapshot {
@@ -77,23 +105,30 @@ impl Snapshot {
         Ok(snapshot)
     }
 
-    /// An object that a list lacks may only have lost our label, so it is left to be read by name.
+    /// An object that a list by label lacks may only have lost our label, so it is left to be read by name.
     async fn fill_from(&mut self, head_start: &mut HeadStart<'_>, wanted: &Wanted) {
         let ids: Vec<&ObjectId> = wanted.iter().map(|(id, _)| id).collect();
         let secrets = ids.iter().filter(|id| id.is(Kind::Secret)).count();
         let mut lists = head_start.lists_for(&ids, secrets > MAX_READ_BY_NAME).await;
         for id in ids {
-            for target in [id.clone(), id.named("")] {
-                if let Some(list) = lists.get_mut(&target)
-                    && let Some(mut object) = list.items.remove(&id.name)
-                {
-                    // A list's items don't repeat these.
-                    if let (Detail::Full, Some(fields)) = (list.detail, object.as_object_mut()) {
-                        fields.insert("apiVersion".into(), id.api_version.as_str().into());
-                        fields.insert("kind".into(), id.kind.as_str().into());
-                    }
-                    self.set(id.clone(), list.detail, Some(object));
+            let own = lists.remove(id);
+            let is_named = own.is_some();
+            let found = match own {
+                Some(mut list) => Some((list.detail, list.items.remove(&id.name))),
+                None => lists
+                    .get_mut(&id.named(""))
+                    .map(|list| (list.detail, list.items.remove(&id.name))),
+            };
+            if let Some((detail, mut object)) = found
+                && (is_named || object.is_some())
+                && matches!(self.seen(id), Seen::NotRead)
+            {
+                // A list's items don't repeat these.
+                if let (Detail::Full, Some(Value::Object(fields))) = (detail, &mut object) {
+                    fields.insert("apiVersion".into(), id.api_version.as_str().into());
+                    fields.insert("kind".into(), id.kind.as_str().into());
                 }
+                self.set(id.clone(), detail, object);
             }
         }
     }
@@ -115,7 +150,8 @@ impl Snapshot {
         self.apps.read_namespaces(api, namespaces).await
     }
 
-    async fn read_objects(&mut self, api: &Api, wanted: Wanted) -> Result<()> {
+    /// As `read`, where it doesn't matter what Argo CD syncs.
+    pub async fn read_objects(&mut self, api: &Api, wanted: Wanted) -> Result<()> {
         let mut missing: BTreeMap<ObjectId, Detail> = BTreeMap::new();
         for (id, detail) in wanted {
             if let (Seen::NotRead, _) | (Seen::Metadata(_), Detail::Full) = (self.seen(&id), detail) {

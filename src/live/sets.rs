@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use crate::argocd::{Apps, set_id};
+use crate::argocd::{Apps, PARAMETERS, set_id};
 use crate::cluster::{Api, Detail};
 use crate::json::Fields;
 use crate::object::ObjectId;
@@ -16,7 +16,7 @@ pub async fn that_can_delete(api: &Api, namespace: &str) -> Result<Vec<Value>> {
             other => other,
         }
     };
-    let settings = ObjectId::new("v1", "ConfigMap", namespace, "argocd-cmd-params-cm");
+    let settings = ObjectId::new("v1", "ConfigMap", namespace, PARAMETERS);
     let (sets, settings) = tokio::join!(list, api.get(&settings, Detail::Full));
     let mut sets = sets.context("can't list the ApplicationSets, to tell what a change to a cluster would delete")?;
     if let Ok(Some(settings)) = settings {

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 
 use super::decide::{self, Circumstances};
 use super::{Action, Change, Facts, Plan, UnitPlan, hooks, order, password, patches, prune};
-use crate::argocd::ARGOCD_SECRET;
+use crate::argocd::{ARGOCD_SECRET, SETTINGS};
 use crate::config::{ARGOCD, Config};
 use crate::error::with_hint;
 use crate::object::ObjectId;
@@ -273,7 +273,7 @@ impl Drafter<'_> {
         let facts = self.facts;
         let is_argocd = |(id, _): (&UnitId, &Unit)| *id == decided.plan.id;
         let secret = ObjectId::secret(&facts.bootstrap.namespace, ARGOCD_SECRET);
-        let settings = ObjectId::new("v1", "ConfigMap", &facts.bootstrap.namespace, "argocd-cm");
+        let settings = ObjectId::new("v1", "ConfigMap", &facts.bootstrap.namespace, SETTINGS);
         let has_argocd = before.entry(&secret).or(before.entry(&settings)).is_some();
         let may_be_argocd =
             (decided.plan.id == UnitId::Recovered && has_argocd) || facts.previous.argocd().is_some_and(is_argocd);

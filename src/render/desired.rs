@@ -11,7 +11,7 @@ use super::prepare::{Setting, prepare};
 use super::release::name_generated_hook;
 use super::sections::Sections;
 use super::{ConfiguredRelease, Memory, Object, Occasion, hook, patches};
-use crate::argocd::{ARGOCD_SECRET, Component, SIGNING_KEY, password};
+use crate::argocd::{ARGOCD_SECRET, Component, SETTINGS, SIGNING_KEY, password, public_url};
 use crate::cluster::{Detail, Discovery};
 use crate::config::spec::AppWait;
 use crate::config::{ARGOCD, Config};
@@ -357,12 +357,10 @@ fn argocd_address(objects: &[Object]) -> (Option<String>, Option<String>) {
     let host = of_server(Kind::Ingress).find_map(|ingress| ingress.body.at("/spec/rules/0/host").as_str());
     let settings = objects
         .iter()
-        .find(|object| object.id.is(Kind::ConfigMap) && object.id.name == "argocd-cm");
-    let url = match settings.map(|settings| settings.body.text("/data/url")) {
-        // The chart's default is an example.
-        None | Some("" | "https://argocd.example.com") => host.map(|host| format!("https://{host}")),
-        Some(url) => Some(url.to_owned()),
-    };
+        .find(|object| object.id.is(Kind::ConfigMap) && object.id.name == SETTINGS);
+    let url = settings
+        .and_then(|settings| public_url(&settings.body))
+        .or(host.map(|host| format!("https://{host}")));
     let service = of_server(Kind::Service).map(|service| service.id.name.clone()).min();
     (url, service)
 }

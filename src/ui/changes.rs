@@ -4,7 +4,8 @@ use console::{Color, StyledObject, style};
 
 use super::{Output, hanging, printable};
 use crate::commands::down::Removed;
-use crate::commands::report::{Login, ObjectReport, Outcome, Report};
+use crate::commands::login::{Login, Password};
+use crate::commands::report::{ObjectReport, Outcome, Report};
 use crate::plan::{Action, NotMade};
 
 /// Past this many in one unit, `up` counts what it created or adopted and doesn't list it.
@@ -208,17 +209,19 @@ pub fn up_text(report: &Report, is_verbose: bool, seconds: f64) -> Output {
 }
 
 fn login(login: &Login) -> String {
+    let local = &login.local_url;
     let place = match (&login.url, &login.port_forward) {
-        (Some(url), _) => format!("Open {url}\n"),
-        (None, Some(command)) => format!("Run  {command}\nOpen https://localhost:8080\n"),
+        (Some(url), Some(command)) => format!("Open {url}\nOr run `{command}`, and open {local}\n"),
+        (Some(url), None) => format!("Open {url}\n"),
+        (None, Some(command)) => format!("Run  {command}\nOpen {local}\n"),
         (None, None) => return String::new(),
     };
-    let password = if login.password_is_in_git {
-        "the password whose hash is in Git"
-    } else if login.has_own_password {
-        "the config's admin_password"
-    } else {
-        "the password from `argoboot password`"
+    let password = match login.password {
+        Some(Password::Git) => "the password whose hash is in Git",
+        Some(Password::Config) => "the config's admin_password",
+        Some(Password::Generated) => "the password from `argoboot password`",
+        Some(Password::Other) => "the password that you have for it",
+        None => return place,
     };
     format!("{place}Log in as admin, with {password}.\n")
 }

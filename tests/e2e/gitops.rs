@@ -106,3 +106,22 @@ pub fn refresh(cluster: &Cluster, name: &str) {
         json!({"metadata": {"annotations": annotations}}),
     );
 }
+
+/// Through Argo CD's own login.
+pub fn can_log_in(cluster: &Cluster, password: &str) -> bool {
+    can_log_in_at(cluster, "https://localhost:8080", password)
+}
+
+/// `url` is as if the Service's port 443 were forwarded to localhost:8080.
+pub fn can_log_in_at(cluster: &Cluster, url: &str, password: &str) -> bool {
+    let client = reqwest::blocking::Client::builder()
+        .no_proxy()
+        .tls_danger_accept_invalid_certs(true)
+        .build()
+        .unwrap();
+    let address = format!("127.0.0.1:{}", cluster.service_port("argocd", "argocd-server", 443));
+    let request = client.post(format!("{}/api/v1/session", url.replace("localhost:8080", &address)));
+    let login = json!({"username": "admin", "password": password}).to_string();
+    let response = request.header("content-type", "application/json").body(login).send();
+    response.is_ok_and(|response| response.text().is_ok_and(|text| text.contains("\"token\"")))
+}

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::gitops::{application, await_status, documents, job, matching_chart, refresh, with_root_app};
+use crate::gitops::{application, await_status, can_log_in, documents, job, matching_chart, refresh, with_root_app};
 use crate::testbed::{Cluster, GitServer, Project, eventually, fixture};
 
 const SETTINGS: &str = "configmaps/argocd/argocd-cm";
@@ -38,28 +38,6 @@ fn handed_over(cluster: &Cluster, chart: &str, in_git: Value, sync_policy: Value
         .write("self.yaml", app.to_string())
         .up();
     (project, git)
-}
-
-/// Through Argo CD's own login.
-fn can_log_in(cluster: &Cluster, password: &str) -> bool {
-    let client = reqwest::blocking::Client::builder()
-        .no_proxy()
-        .tls_danger_accept_invalid_certs(true)
-        .build()
-        .unwrap();
-    let url = format!(
-        "https://127.0.0.1:{}/api/v1/session",
-        cluster.service_port("argocd", "argocd-server", 443)
-    );
-    let login = json!({"username": "admin", "password": password}).to_string();
-    client
-        .post(url)
-        .header("content-type", "application/json")
-        .body(login)
-        .send()
-        .unwrap()
-        .status()
-        .is_success()
 }
 
 fn hand_over_and_back(chart: &str, in_git: Value, sync_options: &[&str]) {

@@ -12,6 +12,7 @@ mod bad_input;
 mod certificates;
 mod chart_options;
 mod chart_sources;
+mod closing_lines;
 mod clusters;
 mod config;
 mod connecting;

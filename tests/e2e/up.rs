@@ -34,11 +34,7 @@ fn the_real_chart_installs_and_a_rerun_writes_nothing() {
         running.wait_to_say("server.secretkey");
         assert!(cluster.find("applications/argocd/root").is_none());
         cluster.behave(|behaviour| behaviour.holds_signing_key = false);
-        running
-            .finish()
-            .exits(0)
-            .says("argoboot password")
-            .says("port-forward service/argocd-server");
+        running.finish().exits(0).says("port-forward service/argocd-server");
     });
     assert_order(
         &writes,
