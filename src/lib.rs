@@ -31,7 +31,6 @@ mod live;
 
 mod argocd;
 
-mod stand_ins;
 mod state;
 
 mod cluster;
@@ -51,6 +50,7 @@ mod object;
 mod program;
 mod progress;
 mod retry;
+mod stand_ins;
 mod strategic_merge;
 mod suggest;
 mod tls;

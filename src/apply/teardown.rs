@@ -56,8 +56,11 @@ pub async fn run(writer: Writer<'_>, plan: &Plan, snapshot: &Snapshot, cascades:
 
 /// For when Argo CD is left running.
 pub async fn refuse_if_selected(api: &Api, plan: &Plan, snapshot: &Snapshot) -> Result<()> {
-    let mut secrets = plan.changes().filter_map(|change| snapshot.if_read(&change.id));
-    if !secrets.any(is_cluster_secret) {
+    let mut has_cluster_secret = false;
+    for change in plan.changes().filter(|change| change.id.is(Kind::Secret)) {
+        has_cluster_secret |= snapshot.metadata(&change.id)?.is_some_and(is_cluster_secret);
+    }
+    if !has_cluster_secret {
         return Ok(());
     }
     let (sets, mut apps) = (

@@ -76,7 +76,7 @@ pub fn run() -> ExitCode {
 
 /// Clap exits with 2 on bad usage, which here means "not ready".
 fn report_usage(usage: &clap::Error, masker: &Masker) -> ExitCode {
-    let _ = usage.print();
+    ui::usage(usage);
     let words: Vec<String> = std::env::args_os().map(|word| word.to_string_lossy().into()).collect();
     let wants_json = ["-o json", "-ojson", "-o=json", "--output json", "--output=json"]
         .iter()

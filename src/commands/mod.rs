@@ -13,6 +13,7 @@ pub mod rollback;
 mod saved_plan;
 pub mod session;
 pub mod status;
+mod status_of_apps;
 pub mod up;
 
 pub use planning::Options;

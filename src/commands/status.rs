@@ -1,6 +1,5 @@
 //! `status`: the state against the cluster, with no config, chart or secret.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,12 +8,12 @@ use serde::Serialize;
 
 use super::Session;
 use super::session::{Ended, stopped};
+use super::status_of_apps::AppReport;
 use crate::argocd::{Home, SETTINGS, public_url};
 use crate::cluster::{Api, Detail, Discovery};
 use crate::live::{HeadStart, Snapshot, Syncing, ownership};
-use crate::object::{Kind, ObjectId};
+use crate::object::ObjectId;
 use crate::plan;
-use crate::ready::tree::{self, Findings, Tree};
 use crate::ready::{self, Verdict};
 use crate::render::NO_CHART;
 use crate::state::{Bootstrap, Check, Entry, State, Stored, Unit, UnitId, secret_location};
@@ -58,14 +57,6 @@ pub struct TreeStatus {
     pub items: Vec<Item>,
 }
 
-/// What is known of the apps, and of the spokes through them.
-struct AppReport {
-    findings: Findings,
-    causes: BTreeMap<ObjectId, String>,
-    /// By the spoke's secret.
-    contacts: BTreeMap<ObjectId, String>,
-}
-
 #[derive(Serialize)]
 pub struct UnitStatus {
     pub name: String,
@@ -91,7 +82,7 @@ pub struct Item {
     is_final: bool,
 }
 
-fn item(id: &ObjectId, status: Readiness, detail: impl Into<String>) -> Item {
+pub(super) fn item(id: &ObjectId, status: Readiness, detail: impl Into<String>) -> Item {
     Item {
         id: id.clone(),
         status,
@@ -355,73 +346,9 @@ async fn diagnose(api: &Api, state: &State, live: &mut Snapshot, status: &mut St
 }
 
 impl Status {
-    fn items(&self) -> impl Iterator<Item = &Item> {
+    pub(super) fn items(&self) -> impl Iterator<Item = &Item> {
         let of_units = self.units.iter().flat_map(|unit| &unit.items);
         of_units.chain(self.tree.iter().flat_map(|tree| &tree.items))
-    }
-}
-
-impl AppReport {
-    async fn read(api: &Api, state: &State, live: &Snapshot) -> Self {
-        let apps = &live.apps;
-        let tree = Tree::of(state, &api.discovery(), &apps.home.namespace, |id| live.if_read(id));
-        let (findings, bound) = (tree.assess(apps), tree.bound_applications(apps));
-        let mut contacts = BTreeMap::new();
-        for secret in tree.spokes.keys() {
-            let contact = match bound.get(secret) {
-                _ if apps
-                    .refusal(&crate::argocd::application_id(&secret.namespace, ""))
-                    .is_some() =>
-                {
-                    "in place; this identity can't tell whether Argo CD reaches it".into()
-                }
-                None => "in place; Argo CD hasn't contacted it, as no Application deploys to it".into(),
-                Some(bound) => format!("in place, with {} Application(s) deploying to it", bound.len()),
-            };
-            contacts.insert(secret.clone(), contact);
-        }
-        Self {
-            causes: tree::causes(api, apps, &findings).await,
-            findings,
-            contacts,
-        }
-    }
-
-    /// A failure is never final here, since Git may have been put right and only `up` can ask Argo CD to look.
-    fn item(&self, id: &ObjectId) -> Option<Item> {
-        let finding = self.findings.get(id)?;
-        let readiness = if finding.verdict.is_ready() {
-            Readiness::Ready
-        } else {
-            Readiness::NotReady
-        };
-        Some(item(id, readiness, finding.describe(self.causes.get(id))))
-    }
-
-    fn tree_status(&self, status: &Status) -> Option<TreeStatus> {
-        if self.findings.is_empty() {
-            return None;
-        }
-        let listed: BTreeSet<&ObjectId> = status.items().map(|item| &item.id).collect();
-        let mut tree = TreeStatus {
-            applications: 0,
-            application_sets: 0,
-            ready: 0,
-            items: Vec::new(),
-        };
-        for (id, finding) in &self.findings {
-            if id.is(Kind::ApplicationSet) {
-                tree.application_sets += 1;
-            } else {
-                tree.applications += 1;
-            }
-            if finding.verdict.is_ready() {
-                tree.ready += 1;
-            } else if !listed.contains(id) {
-                tree.items.extend(self.item(id));
-            }
-        }
-        Some(tree)
     }
 }
 

@@ -17,7 +17,7 @@ use crate::masking::Masker;
 pub use changes::{removal_text, up_text};
 pub use markdown::Page;
 pub use plan::plan_text;
-pub use print::{error, reveal, show};
+pub use print::{error, reveal, show, usage};
 pub use progress::Display;
 pub use status::status_text;
 

@@ -49,3 +49,8 @@ pub fn error(label: Option<&str>, error: &anyhow::Error, masker: &Masker) {
         ));
     }
 }
+
+/// Help goes to stdout, and a mistake to stderr.
+pub fn usage(usage: &clap::Error) {
+    let _ = usage.print();
+}

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 use crate::mini;
 use crate::testbed::{ChartRepository, Cluster, Project, base64, decoded, fixture, pack};
 
-fn path(name: &str) -> PathBuf {
+pub fn path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
 }
 
-fn read(name: &str) -> String {
+pub fn read(name: &str) -> String {
     std::fs::read_to_string(path(name)).unwrap()
 }
 
@@ -274,83 +274,4 @@ fn the_example_job_is_valid_and_the_example_role_is_enough_for_status() {
         .edit(".kube/config", "argoboot-token", "guest-token")
         .run("status --wait")
         .exits(0);
-}
-
-/// The code of each file in a module.
-fn sources(at: PathBuf) -> Vec<(PathBuf, String)> {
-    match at.read_dir() {
-        Ok(entries) => entries.flat_map(|entry| sources(entry.unwrap().path())).collect(),
-        Err(_) => vec![(at.clone(), std::fs::read_to_string(at.with_extension("rs")).unwrap())],
-    }
-}
-
-/// The top-level modules that some code names, whether by `crate::a` or by `crate::{a, b::{c}}`.
-fn imported_modules(code: &str) -> Vec<String> {
-    let mut modules = Vec::new();
-    for rest in code.split("crate::").skip(1) {
-        let (mut depth, mut name, mut is_first_word) = (0, String::new(), true);
-        for letter in rest.chars() {
-            if letter.is_alphanumeric() || letter == '_' {
-                name.push(letter);
-                continue;
-            }
-            if !name.is_empty() && std::mem::take(&mut is_first_word) {
-                modules.push(name.clone());
-            }
-            name.clear();
-            match letter {
-                '{' if depth > 0 || is_first_word => depth += 1,
-                '}' if depth > 0 => depth -= 1,
-                ',' if depth == 1 => is_first_word = true,
-                _ => {}
-            }
-            if depth == 0 {
-                break;
-            }
-        }
-    }
-    modules
-}
-
-/// As `src/lib.rs` lists them. The shared modules below these import from none of them.
-#[test]
-fn imports_point_only_down() {
-    assert_eq!(
-        imported_modules("use crate::{a::{x, y}, b,\n c::z};\ncrate::d::f(e, g);"),
-        ["a", "b", "c", "d"]
-    );
-    let layers: Vec<&str> = "cli ui commands migrate apply plan ready render live argocd state cluster helm config"
-        .split(' ')
-        .collect();
-    let shared = [
-        "aws", "error", "json", "masking", "object", "progress", "retry", "suggest", "yaml",
-    ];
-    for (depth, module) in layers.iter().chain(&shared).enumerate() {
-        for (file, code) in sources(path("src").join(module)) {
-            assert!(!code.contains("super::super::"), "{file:?} hides where an import goes");
-            for imported in imported_modules(&code) {
-                let is_above = layers.iter().take(depth).any(|above| *above == imported);
-                assert!(
-                    !is_above && (*module, &imported[..]) != ("helm", "config"),
-                    "{file:?} imports {imported}"
-                );
-            }
-        }
-    }
-}
-
-/// Every write starts from `Api::for_writing`.
-#[test]
-fn only_apply_and_the_state_can_write_and_the_plan_has_no_client() {
-    for (file, code) in sources(path("src")) {
-        let is_in = |place: &str| file.starts_with(path("src").join(place));
-        let may_write = ["apply", "state/store.rs", "state/lock.rs", "cluster/writes.rs"]
-            .into_iter()
-            .any(is_in);
-        assert!(may_write || !code.contains("for_writing"), "{file:?} writes");
-        assert!(
-            !is_in("plan") || !(code.contains("async ") || code.contains("Api,")),
-            "{file:?} does I/O"
-        );
-    }
 }

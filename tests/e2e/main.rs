@@ -31,6 +31,7 @@ mod hand_over;
 mod helm_parity;
 mod helm_properties;
 mod import;
+mod layout;
 mod limits;
 mod lock;
 mod logins;
