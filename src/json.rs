@@ -38,6 +38,15 @@ pub trait Fields {
         self.at("/metadata/annotations")[key].as_str()
     }
 
+    fn is_being_deleted(&self) -> bool {
+        self.at("/metadata/deletionTimestamp").is_string()
+    }
+
+    fn is_owned_by(&self, owner: &Value) -> bool {
+        let references = self.items("/metadata/ownerReferences");
+        references.iter().any(|reference| reference["uid"] == owner.uid())
+    }
+
     /// The status condition of this type, or null.
     fn condition(&self, name: &str) -> &Value {
         self.items("/status/conditions")

@@ -13,7 +13,6 @@ use crate::argocd::{Apps, CASCADE_FINALIZER, project_id};
 use crate::cluster::Detail;
 use crate::json::Fields;
 use crate::live::Snapshot;
-use crate::live::ownership::is_being_deleted;
 use crate::object::{Kind, ObjectId};
 use crate::plan::Plan;
 use crate::plan::cascade::{self, Cascade, Fate, KEEP_ANNOTATION, SYNC_OPTIONS, Step, TEARDOWN_LABEL, is_exempt};
@@ -51,14 +50,14 @@ async fn perform(cascade: &Cascade<'_>, writer: Writer<'_>, step: &Step, label: 
             .apps
             .metadata(id)
             .map_or(0, |metadata| metadata.owner_references.len());
-        let stays = |now: &Value| now.items("/metadata/ownerReferences").len() < owners && !is_being_deleted(now);
+        let stays = |now: &Value| now.items("/metadata/ownerReferences").len() < owners && !now.is_being_deleted();
         return ready::until_gone(writer.api, id, live, stays).await;
     }
     if let Some(parent) = &step.parent
         && let Some(live) = writer.api.get(parent, Detail::Full).await?
     {
         let syncs_no_more =
-            |now: &Value| parent.is(Kind::Application) && is_being_deleted(now) && now["operation"].is_null();
+            |now: &Value| parent.is(Kind::Application) && now.is_being_deleted() && now["operation"].is_null();
         ready::until_gone(writer.api, parent, live, syncs_no_more).await?;
     }
     if step.fate == Fate::Orphaned {

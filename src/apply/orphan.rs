@@ -51,7 +51,7 @@ async fn stop_generating(writer: Writer<'_>, set: &ObjectId) -> Result<()> {
     let hold = |live: &Value| {
         // With `deletionOrder: Reverse`, the controller would delete the Applications itself.
         let patch = json!({"metadata": {"finalizers": finalizers}, "spec": {"strategy": null}});
-        live.at("/metadata/deletionTimestamp").is_null().then_some(patch)
+        (!live.is_being_deleted()).then_some(patch)
     };
     writer.edit(set, hold).await?;
     if let Deletion::Started(live) = writer.delete(set, Precondition::None, Propagation::Background).await? {

@@ -192,7 +192,7 @@ impl Writes<'_> {
         };
         let options = json!({"propagationPolicy": format!("{propagation:?}"), "preconditions": preconditions});
         match self.send(Method::DELETE, id, &[], Detail::Full, (JSON, &options)).await {
-            Ok(object) if object.at("/metadata/deletionTimestamp").is_string() => Ok(Deletion::Started(object)),
+            Ok(object) if object.is_being_deleted() => Ok(Deletion::Started(object)),
             Ok(_) => Ok(Deletion::Gone),
             Err(error) if error.kind == ErrorKind::NotServed => Ok(Deletion::NotServed),
             Err(error) if error.is_not_found() => Ok(Deletion::Gone),

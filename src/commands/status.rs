@@ -11,6 +11,7 @@ use super::session::{Ended, stopped};
 use super::status_of_apps::AppReport;
 use crate::argocd::{Home, SETTINGS, public_url};
 use crate::cluster::{Api, Detail, Discovery};
+use crate::json::Fields;
 use crate::live::{HeadStart, Snapshot, Syncing, ownership};
 use crate::object::ObjectId;
 use crate::plan;
@@ -293,7 +294,7 @@ fn problem(entry: &Entry, state: &State, live: &Snapshot) -> Result<Option<Item>
     let (readiness, detail): (Readiness, String) = match live.metadata(&entry.id)? {
         None if state.may_have_expired(entry) => return Ok(None),
         None => (Readiness::Missing, "it was deleted".into()),
-        Some(object) if ownership::is_being_deleted(object) => (Readiness::Missing, "it is being deleted".into()),
+        Some(object) if object.is_being_deleted() => (Readiness::Missing, "it is being deleted".into()),
         Some(_) if live.syncing(&entry.id)? == Syncing::Ended => (
             Readiness::Drifted,
             "it was handed over, and no Application syncs it any more".into(),

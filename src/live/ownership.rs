@@ -85,7 +85,3 @@ pub fn is_kept(id: &ObjectId, live: &Value) -> bool {
             .annotation("helm.sh/resource-policy")
             .is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep"))
 }
-
-pub fn is_being_deleted(live: &Value) -> bool {
-    live.at("/metadata/deletionTimestamp").is_string()
-}

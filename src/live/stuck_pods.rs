@@ -32,10 +32,7 @@ pub async fn pods_of(api: &Api, id: &ObjectId, set: &Value) -> Result<Vec<Value>
 /// Whether deleting the pod loses nothing, and lets the rollout go on. `template_changes` is for a set that is yet to be
 /// updated.
 pub fn is_stuck(pod: &Value, set: &Value, template_changes: bool) -> bool {
-    let is_owned = pod
-        .items("/metadata/ownerReferences")
-        .iter()
-        .any(|owner| owner["uid"] == set.uid());
+    let is_owned = pod.is_owned_by(set);
     let ordinal: Option<i64> = pod.name().rsplit('-').next().and_then(|number| number.parse().ok());
     let first_updated = set.number("/spec/ordinals/start") + set.number("/spec/updateStrategy/rollingUpdate/partition");
     let revision = pod.label("controller-revision-hash").unwrap_or_default();
@@ -53,7 +50,7 @@ pub fn is_stuck(pod: &Value, set: &Value, template_changes: bool) -> bool {
         && never_worked
         && ordinal.is_some_and(|ordinal| ordinal >= first_updated)
         && !pod.has_condition("Ready")
-        && pod.at("/metadata/deletionTimestamp").is_null()
+        && !pod.is_being_deleted()
 }
 
 fn was_never_ready(pod: &Value) -> bool {

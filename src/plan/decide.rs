@@ -103,7 +103,7 @@ pub fn object(facts: Facts<'_>, mut object: Object, unit: Circumstances<'_>) -> 
             withheld_by,
         });
     }
-    if let Some(live) = presence.live().filter(|live| ownership::is_being_deleted(live)) {
+    if let Some(live) = presence.live().filter(|live| live.is_being_deleted()) {
         let message = format!(
             "{id} is being deleted, and is held by {}",
             live.at("/metadata/finalizers")

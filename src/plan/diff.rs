@@ -249,7 +249,7 @@ impl Walk<'_> {
                 .map(|(field, _)| &item[field])
                 .find(|value| !value.is_null())
                 .unwrap_or(&Value::Null);
-            format!("{path}[{}]", first.as_str().map_or(first.to_string(), String::from))
+            format!("{path}[{}]", crate::json::text_of(first))
         };
         for (index, item) in live.iter().enumerate() {
             let Some(key) = keys.iter().find(|key| has_key(item, key)) else {
@@ -296,7 +296,7 @@ fn is_same_scalar(wanted: &Value, live: &Value, path: &str) -> bool {
 }
 
 fn quantity(value: &Value) -> Option<f64> {
-    let text = value.as_str().map_or(value.to_string(), String::from);
+    let text = crate::json::text_of(value);
     let (number, suffix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let power = |letter: &str| {
         ["", "k", "m", "g", "t", "p"]

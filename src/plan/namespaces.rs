@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 
 use super::{Change, Facts, Plan, UnitPlan};
 use crate::error::with_hint;
-use crate::live::ownership;
+use crate::json::Fields;
 use crate::object::ObjectId;
 use crate::state::UnitId;
 
@@ -33,7 +33,7 @@ pub fn to_make(plan: &Plan, facts: Facts<'_>) -> Result<BTreeSet<String>> {
     for (name, user) in in_doubt(plan, facts) {
         let id = ObjectId::namespace(&name);
         if let Some(live) = facts.snapshot.metadata(&id)? {
-            if ownership::is_being_deleted(live) {
+            if live.is_being_deleted() {
                 bail!(with_hint(
                     format!("{id} is being deleted"),
                     "run this again once it is gone"

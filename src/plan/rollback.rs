@@ -113,7 +113,7 @@ impl Plan {
                 .any(|other| other.id.is(Kind::StatefulSet) || other.id.is(Kind::VolumeClaim));
             return undo_creation(change, now?, has_volumes, self);
         };
-        let now = now.filter(|now| !ownership::is_being_deleted(now));
+        let now = now.filter(|now| !now.is_being_deleted());
         match (&change.effect, now) {
             (Effect::Patch(patching), _) => undo_patch(patching, before, now?),
             (Effect::SetKeys(keys), _) => {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::other::{message_or_reason, unreadable};
-use super::{Verdict, explanation, is_owned_by, pending};
+use super::{Verdict, explanation, pending};
 use crate::cluster::{Api, Detail};
 use crate::json::Fields;
 use crate::object::ObjectId;
@@ -205,7 +205,7 @@ async fn issuer_problem(api: &Api, namespace: &str, reference: &IssuerRef) -> Op
 /// Oldest first. Long names are shortened, so only the owner's UID finds them.
 async fn owned(api: &Api, all: ObjectId, owner: &Value) -> Vec<Value> {
     let mut objects = api.list(&all, "", Detail::Full).await.unwrap_or_default();
-    objects.retain(|object| is_owned_by(object, owner));
+    objects.retain(|object| object.is_owned_by(owner));
     objects.sort_by(|a, b| {
         a.text("/metadata/creationTimestamp")
             .cmp(b.text("/metadata/creationTimestamp"))

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::other::{message_or_reason, unreadable};
-use super::{Verdict, is_owned_by, pending};
+use super::{Verdict, pending};
 use crate::cluster::{Api, Watch};
 use crate::json::Fields;
 use crate::object::ObjectId;
@@ -56,7 +56,7 @@ fn needs_one_pod(job: &Value) -> bool {
 
 /// A pod that is told to stop may exit with 0 before its work is done.
 fn completes(pod: &Value, job: &Value) -> bool {
-    is_owned_by(pod, job) && pod.at("/status/phase") == "Succeeded" && pod.at("/metadata/deletionTimestamp").is_null()
+    pod.is_owned_by(job) && pod.at("/status/phase") == "Succeeded" && !pod.is_being_deleted()
 }
 
 #[cfg(test)]

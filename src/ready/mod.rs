@@ -62,7 +62,7 @@ pub fn assess(check: &Check, live: Option<&Value>) -> Verdict {
     let Some(live) = live else {
         return pending("it doesn't exist");
     };
-    if live.at("/metadata/deletionTimestamp").is_string() && !check.id.is(Kind::Job) {
+    if live.is_being_deleted() && !check.id.is(Kind::Job) {
         return pending("it is being deleted");
     }
     match (&check.rule, check.id.known_kind()) {
@@ -116,11 +116,4 @@ fn is_stale(live: &Value, status: &Value) -> bool {
     status["observedGeneration"]
         .as_i64()
         .is_some_and(|seen| seen < live.number("/metadata/generation"))
-}
-
-pub fn is_owned_by(object: &Value, owner: &Value) -> bool {
-    object
-        .items("/metadata/ownerReferences")
-        .iter()
-        .any(|reference| reference["uid"] == owner.uid())
 }

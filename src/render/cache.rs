@@ -7,7 +7,8 @@ use anyhow::Result;
 use super::{ConfiguredRelease, Content, HandedOver};
 use crate::cluster::Api;
 use crate::helm::fetch::Pin;
-use crate::live::{Snapshot, Syncing, ownership};
+use crate::json::Fields;
+use crate::live::{Snapshot, Syncing};
 use crate::state::{Bootstrap, Entry, Lifecycle, ReleaseRecord, State, Unit, UnitId};
 
 /// What a cluster remembers of earlier runs.
@@ -99,9 +100,7 @@ impl Memory<'_> {
                 (None, _) => self.state.may_have_expired(entry) && matches!(entry.life, Lifecycle::Applied { .. }),
                 (Some(_), Syncing::By(_)) => !self.reclaims && !entry.is_unfinished(),
                 (Some(_), Syncing::Ended) => false,
-                (Some(live), Syncing::Never) => {
-                    entry.is_intact(&self.state.key, live) && !ownership::is_being_deleted(live)
-                }
+                (Some(live), Syncing::Never) => entry.is_intact(&self.state.key, live) && !live.is_being_deleted(),
             },
         )
     }
