@@ -69,7 +69,7 @@ fn proxies_are_used_as_kubectl_uses_them() {
         project.run("status").exits(2);
         tunnels.swap(0, Ordering::SeqCst) > 0
     };
-    assert!(is_proxied(project.set("HTTPS_PROXY", &server.url)));
+    assert!(is_proxied(project.set("NO_PROXY", "").set("HTTPS_PROXY", &server.url)));
     assert!(!is_proxied(project.set("NO_PROXY", "example.com,127.0.0.0/8")));
     assert!(is_proxied(project.edit(
         ".kube/config",

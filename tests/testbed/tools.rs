@@ -83,7 +83,7 @@ fn install(mut command: Command, program: &str, packages: &str) {
     );
 }
 
-/// A command that inherits nothing, and can't find its way to AWS or to HashiCorp's update check.
+/// A command that inherits nothing, and can't find its way off loopback.
 pub fn sealed(program: impl AsRef<std::ffi::OsStr>, home: &Path) -> Command {
     let mut command = Command::new(program);
     command
@@ -96,6 +96,10 @@ pub fn sealed(program: impl AsRef<std::ffi::OsStr>, home: &Path) -> Command {
         .env("AWS_EC2_METADATA_DISABLED", "true")
         .env("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
         .env("CHECKPOINT_DISABLE", "1");
+    command
+        .env("HTTP_PROXY", "http://127.0.0.1:1")
+        .env("HTTPS_PROXY", "http://127.0.0.1:1")
+        .env("NO_PROXY", "127.0.0.1,localhost,127.0.0.0/8");
     command.stdin(std::process::Stdio::null());
     command
 }
