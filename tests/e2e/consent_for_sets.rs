@@ -118,7 +118,7 @@ fn dropping_an_element_from_a_root_set() {
         project,
         git,
         audit,
-        ..
+        cluster,
     } = &Tenant::new();
     git.commit(&[("a/README", ""), ("b/README", "")]);
     let with = |paths: &[&str]| {
@@ -134,4 +134,31 @@ fn dropping_an_element_from_a_root_set() {
         with(&["b"]),
         &format!("may delete Applications: {name} ({name}-a, {name}-b)"),
     );
+    project.run("up --allow-destroy").exits(0);
+    eventually("its deletion", || {
+        cluster
+            .find(&format!("applications/argocd/{name}-a"))
+            .is_none()
+            .then_some(())
+    });
+}
+
+#[test]
+fn a_set_that_may_only_create_needs_no_yes_and_deletes_nothing() {
+    let Tenant {
+        name,
+        project,
+        git,
+        cluster,
+        ..
+    } = &Tenant::new();
+    git.commit(&[("a/README", ""), ("b/README", "")]);
+    for paths in [["a"], ["b"]] {
+        let mut set = list_set(name, &application("", git, "", name), &paths);
+        set["spec"]["syncPolicy"] = json!({"applicationsSync": "create-only"});
+        project.write("root.yaml", set.to_string()).up();
+    }
+    for path in ["a", "b"] {
+        assert!(cluster.get(&format!("applications/argocd/{name}-{path}"))["metadata"]["deletionTimestamp"].is_null());
+    }
 }

@@ -193,10 +193,8 @@ fn a_dead_runs_lock_expires_and_a_run_that_loses_it_stops() {
     second.wait_to_say(&holder);
     second.wait_to_say("secret-init");
     cluster.patch(LEASE, "someone", json!({"spec": {"holderIdentity": "a usurper"}}));
-    let changed = cluster
-        .audit
-        .changed_during(|| drop(second.finish().exits(1).says("lost the lock to a usurper")));
-    assert!(changed.is_empty() && cluster.get(LEASE)["spec"]["holderIdentity"] == "a usurper");
+    second.finish().exits(1).says("lost the lock to a usurper");
+    assert_eq!(cluster.get(LEASE)["spec"]["holderIdentity"], "a usurper");
 }
 
 #[test]

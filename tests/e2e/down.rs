@@ -284,6 +284,7 @@ fn a_guests_down_does_not_make_a_running_argocd_delete_workloads() {
         ),
     );
     guest.up();
+    eventually("the workload", || cluster.find("configmaps/default/keda"));
     cluster.audit.assert_no_writes(|| {
         guest
             .run("down --yes")
@@ -291,6 +292,9 @@ fn a_guests_down_does_not_make_a_running_argocd_delete_workloads() {
             .says("these ApplicationSets may delete what they deployed: keda");
     });
     guest.run("down --yes --cascade").exits(0);
+    eventually("its deletion", || {
+        cluster.find("configmaps/default/keda").is_none().then_some(())
+    });
 }
 
 #[test]

@@ -43,6 +43,7 @@ mod output;
 mod patches;
 mod plain_install;
 mod plan_truth;
+mod refusals;
 mod registries;
 mod released_state;
 mod releases;

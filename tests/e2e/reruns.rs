@@ -135,3 +135,20 @@ fn a_list_from_before_another_runs_writes_is_not_held_against_its_state() {
     gate.wait();
     status.finish().exits(0);
 }
+
+#[test]
+fn the_servers_version_is_an_input() {
+    let cluster = Cluster::start();
+    let project = with_chart(
+        &cluster,
+        &config_map("version", "{version: {{ .Capabilities.KubeVersion.Version }} }"),
+    );
+    project.up();
+    let server = proxy::intercepting(&cluster, |request, forward| match request.path.as_str() {
+        "/version" => Some(crate::testbed::server::Reply::json(&json!({"gitVersion": "v1.99.0"}))),
+        _ => forward(&request),
+    });
+    project.aim_at(&cluster, &server.url);
+    project.up();
+    assert_eq!(cluster.get("configmaps/c/version")["data"]["version"], "v1.99.0");
+}

@@ -1,4 +1,4 @@
-//! A canary is absent from every output, the state and the cache, whatever happens to it.
+//! A canary is absent from every output and from the state, whatever happens to it.
 
 use serde_json::json;
 
