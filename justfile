@@ -5,6 +5,11 @@ ci:
 test:
     cargo test
 
+# Download the real charts, and run the tests that need them too
+test-all:
+    tests/corpus/fetch target/corpus
+    ARGOBOOT_CORPUS=target/corpus cargo test
+
 # This machine's archive, in target/dist
 dist:
     cargo build --release --locked

@@ -9,7 +9,6 @@ permissions:
   contents: read
 
 jobs:
-  # The corpus of real charts isn't in the repository, so the tests that need it are skipped here. .ci/run requires it.
   test:
     runs-on: ubuntu-24.04
     steps:
@@ -20,9 +19,14 @@ jobs:
       - run: sudo apt-get update && sudo apt-get install -y docker-registry
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
       - uses: Swatinem/rust-cache@v2
-      - run: cargo fmt --check
-      - run: cargo clippy --locked --all-targets -- -D warnings
-      - run: cargo test --locked
+      - uses: azure/setup-helm@v4
+        with:
+          version: v4.2.0
+      - name: Download the real charts
+        run: tests/corpus/fetch target/corpus
+      - run: .ci/run
+        env:
+          ARGOBOOT_CORPUS: target/corpus
 
   deny:
     runs-on: ubuntu-24.04

@@ -19,6 +19,7 @@ mod connecting;
 mod consent;
 mod consent_for_sets;
 mod convergence;
+mod corpus;
 mod crashes;
 mod diagnoses;
 mod distribution;
