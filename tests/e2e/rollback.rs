@@ -226,7 +226,7 @@ fn a_label_that_made_argocd_deploy_something_is_undone_only_with_consent() {
 
     project.write("argoboot.yaml", &failing);
     project
-        .run(&format!("{ROLL_BACK} --timeout 8s"))
+        .run("up --rollback-on-failure --timeout 8s")
         .exits(2)
         .says("kept Secret argocd/green: undoing it could");
     assert_eq!(label(), "true");
@@ -238,7 +238,7 @@ fn a_label_that_made_argocd_deploy_something_is_undone_only_with_consent() {
         .exits(0);
     project
         .write("argoboot.yaml", failing)
-        .run(&format!("{ROLL_BACK} --timeout 8s --allow-destroy"))
+        .run(&format!("{ROLL_BACK} --timeout 8s"))
         .exits(2);
     assert_eq!(label(), Value::Null);
 }
