@@ -28,6 +28,7 @@ mod down;
 mod eks;
 mod generated;
 mod gitops;
+mod guides;
 mod hand_over;
 mod helm_parity;
 mod helm_properties;
