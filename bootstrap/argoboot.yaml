@@ -17,6 +17,12 @@ cluster:
     addons_repo_path: bootstrap
     addons_repo_revision: HEAD
 
+# For a private repository. Export GIT_TOKEN before you run argoboot.
+# secrets:
+#   git_token: {env: GIT_TOKEN}
+# repositories:
+#   addons: {url: https://github.com/example/addons.git, username: git, password: "{{ secrets.git_token }}"}
+
 argocd:
   version: 9.4.3
   values: [values.yaml.tera]
