@@ -245,8 +245,11 @@ impl Survey {
         let pruned_namespaces = draft.pruned_namespaces();
         let rescaled_namespaces = draft.rescaled_namespaces(&self.snapshot)?;
         let adoption = async {
+            // Helm's records and whole CRDs are both large, so they aren't held at the same time.
+            let mut adoption = adopt::of_helm_releases(api, draft, &self.snapshot).await?;
             self.snapshot.read(api, wanted).await?;
-            adopt::survey(api, draft, &mut self.snapshot).await
+            adopt::add_duplicates(api, draft, &mut self.snapshot, &mut adoption).await?;
+            anyhow::Ok(adoption)
         };
         let sets = async {
             if !needs_sets {

@@ -93,12 +93,7 @@ pub fn render(mut chart: Chart, given: &Table, release: &Installation, cluster: 
     let mut documents = crds?;
     let outputs = outputs?;
     drop(chart);
-    documents.extend(parse_all(
-        outputs
-            .iter()
-            .map(|(path, text)| (path.clone(), text.as_bytes()))
-            .collect(),
-    )?);
+    documents.extend(parse_all(outputs)?);
     Ok(Rendered { documents, asked })
 }
 
@@ -149,13 +144,14 @@ fn run_templates(
                 .insert("Template".into(), Value::map(MapKind::Values, template));
         }
         // The notes are rendered too, because that is where many charts check their values and fail.
-        let text = engine.render(&path, dot)?;
+        let mut text = engine.render(&path, dot)?;
         total += text.len();
         ensure!(
             total <= yaml::MAX_BYTES,
             "{path}: the chart's output is past the limit of 64 MiB"
         );
         if !path.ends_with("NOTES.txt") {
+            text.shrink_to_fit();
             outputs.push((path, text));
         }
     }
@@ -220,10 +216,10 @@ fn collect_templates<'c>(
     dot
 }
 
-fn parse_all(files: Vec<(String, &[u8])>) -> Result<Vec<Document>> {
+fn parse_all(files: Vec<(String, impl AsRef<[u8]> + Send)>) -> Result<Vec<Document>> {
     let parsed: Vec<Result<Vec<Document>>> = files
         .into_par_iter()
-        .map(|(source, text)| parse(&source, text))
+        .map(|(source, text)| parse(&source, text.as_ref()))
         .collect();
     Ok(parsed
         .into_iter()

@@ -11,7 +11,7 @@ use crate::cluster::{Api, Detail};
 use crate::error::with_hint;
 use crate::json::Fields;
 use crate::live::Snapshot;
-use crate::object::ObjectId;
+use crate::object::{Kind, ObjectId};
 use crate::plan::{Action, Adoption, Change, Intent, Plan};
 use crate::render::ConfiguredRelease;
 use crate::state::{ReleaseId, UnitId};
@@ -37,14 +37,18 @@ pub async fn running_under_helm(
 }
 
 /// The secrets that are replaced are added to the snapshot.
-pub async fn survey(api: &Api, draft: &Plan, snapshot: &mut Snapshot) -> Result<Adoption> {
-    let mut adoption = Adoption::default();
-    if !snapshot.is_absent(&ObjectId::namespace(&draft.bootstrap.namespace)) {
-        for change in duplicates::of_clusters(api, draft, snapshot).await? {
-            adoption.replaced.push((UnitId::Clusters, change));
-        }
-        duplicates::of_repositories(api, draft, snapshot, &mut adoption).await?;
+pub async fn add_duplicates(api: &Api, draft: &Plan, snapshot: &mut Snapshot, adoption: &mut Adoption) -> Result<()> {
+    if snapshot.is_absent(&ObjectId::namespace(&draft.bootstrap.namespace)) {
+        return Ok(());
     }
+    for change in duplicates::of_clusters(api, draft, snapshot).await? {
+        adoption.replaced.push((UnitId::Clusters, change));
+    }
+    duplicates::of_repositories(api, draft, snapshot, adoption).await
+}
+
+pub async fn of_helm_releases(api: &Api, draft: &Plan, snapshot: &Snapshot) -> Result<Adoption> {
+    let mut adoption = Adoption::default();
     if draft.intent.adopts {
         let owners = helm_owners(draft, snapshot)?;
         let lists = owners
@@ -91,13 +95,16 @@ fn helm_owners(draft: &Plan, snapshot: &Snapshot) -> Result<BTreeSet<ReleaseId>>
 
 fn add_retirement(adoption: &mut Adoption, draft: &Plan, release: HelmRelease) -> Result<()> {
     let mut left: Vec<String> = Vec::new();
-    for body in release.current()?.objects() {
+    for mut body in release.current()?.objects() {
         let is_same = |id: &&ObjectId| {
             id.kind == body["kind"]
                 && id.name == body.name()
                 && ["", &id.namespace].contains(&body.text("/metadata/namespace"))
         };
         if let Some(id) = draft.changes().map(|change| &change.id).find(is_same) {
+            if id.is(Kind::Crd) {
+                crate::json::remove_pointer(&mut body, "/spec/versions");
+            }
             adoption.declared.insert(id.clone(), body.to_string());
         } else {
             left.push(ObjectId::of(&body).to_string());

@@ -132,6 +132,11 @@ pub fn drop_formalities(changes: &mut Vec<FieldChange>, object: &Object, live: &
     let Some(mut declared) = declared.and_then(|text| serde_json::from_str::<Value>(text).ok()) else {
         return;
     };
+    if object.id.is(Kind::Crd) {
+        let is_real = |pointer: &str| pointer.starts_with("/spec/versions") || declared.pointer(pointer).is_some();
+        changes.retain(|change| !change.after.is_null() || is_real(&change.pointer));
+        return;
+    }
     map_at(&mut declared, &["metadata"]).insert("managedFields".into(), live.at("/metadata/managedFields").clone());
     let real = fields(object, &declared, true);
     changes.retain(|change| !change.after.is_null() || real.iter().any(|other| other.path == change.path));

@@ -139,7 +139,8 @@ pub struct Plan {
     pub mismatch: Option<String>,
     pub notes: Vec<String>,
     pub retired: Vec<Retirement>,
-    /// The objects of those releases, as their charts wrote them. As JSON text, which takes a tenth of the memory.
+    /// The objects of those releases, as their charts wrote them. To save memory they are JSON text, and a CRD has no
+    /// `versions`, in which the server sets no default.
     pub declared: BTreeMap<ObjectId, String>,
     /// The other clusters on which Argo CD's service account is made.
     pub unregistered: Vec<String>,
