@@ -16,13 +16,14 @@ pub fn read(name: &str) -> String {
 }
 
 fn pages() -> Vec<String> {
-    let docs = path("docs")
-        .read_dir()
-        .unwrap()
-        .map(|entry| format!("docs/{}", entry.unwrap().file_name().display()));
-    docs.filter(|name| name.ends_with(".md"))
-        .chain(["README.md".into()])
-        .collect()
+    let mut pages = vec!["README.md".to_owned(), "CHANGELOG.md".to_owned()];
+    for folder in ["docs", "docs/guides"] {
+        for entry in path(folder).read_dir().unwrap() {
+            pages.push(format!("{folder}/{}", entry.unwrap().file_name().display()));
+        }
+    }
+    pages.retain(|name| name.ends_with(".md"));
+    pages
 }
 
 fn schema() -> Value {
@@ -80,8 +81,9 @@ fn render_every_example(repository: &ChartRepository) -> String {
     );
     assert!(validator.is_valid(&serde_saphyr::from_str(&read("bootstrap/argoboot.yaml")).unwrap()));
     let (mut count, mut warnings) = (0, String::new());
-    for page in pages() {
-        let text = read(&page);
+    // The guides have tests of their own.
+    for page in pages().iter().filter(|page| !page.contains("/guides/")) {
+        let text = read(page);
         let blocks = files_in(&text);
         for (_, config) in blocks.iter().filter(|(name, _)| *name == "argoboot.yaml") {
             let document: Value = serde_saphyr::from_str(config).unwrap();
@@ -223,20 +225,33 @@ fn the_reference_names_every_key_command_and_flag_and_no_other_flag() {
     );
 }
 
+/// As GitHub makes them from a page's headings.
+fn anchors(page: &str) -> Vec<String> {
+    let prose = page.split("```").step_by(2).flat_map(str::lines);
+    let headings = prose.filter_map(|line| line.strip_prefix('#')?.trim_start_matches('#').strip_prefix(' '));
+    let is_dropped = |letter: char| !letter.is_alphanumeric() && !" -_".contains(letter);
+    headings
+        .map(|heading| heading.to_lowercase().replace(is_dropped, "").replace(' ', "-"))
+        .collect()
+}
+
 #[test]
-fn every_link_leads_somewhere() {
+fn every_link_leads_to_a_file_and_a_heading() {
     for page in pages() {
         let text = read(&page);
-        for target in text
-            .split("](")
-            .skip(1)
-            .filter_map(|rest| rest.split([')', '#']).next())
-            .filter(|target| !target.contains("://"))
-        {
-            assert!(
-                path(&page).parent().unwrap().join(target).exists(),
-                "{page} links to {target}"
-            );
+        let links = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() {
+                path(&page)
+            } else {
+                path(&page).with_file_name(file)
+            };
+            assert!(target.exists(), "{page} links to {link}");
+            if !anchor.is_empty() {
+                let headings = anchors(&std::fs::read_to_string(target).unwrap());
+                assert!(headings.iter().any(|known| known == anchor), "{page} links to {link}");
+            }
         }
     }
 }
