@@ -20,6 +20,12 @@ const CLUSTER_ERRORS: [&str; 3] = [
     "failed to get cluster version",
     "Failed to load live state",
 ];
+const LOGIN_ERRORS: [&str; 4] = [
+    "authentication required",
+    "authorization failed",
+    "ssh: unable to authenticate",
+    "SSH agent requested",
+];
 
 /// What an Application has to meet, from the least to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,7 +43,7 @@ pub fn assess(application: &Application, demand: Demand) -> Verdict {
         return assess_contact(application);
     }
     if let Some(error) = application.errors().find(|error| error.r#type != "SyncError") {
-        return pending(format!("{}: {}", error.r#type, error.message));
+        return pending(format!("{}: {}", error.r#type, with_advice(&error.message)));
     }
     if !application.is_compared() {
         return pending("Argo CD hasn't compared it yet");
@@ -70,6 +76,16 @@ pub fn assess_alone(check: &Check, live: &Value) -> Verdict {
         Application::deserialize(live).map(|application| assess(&application, Demand::Deployed))
     };
     verdict.unwrap_or_else(|error| pending(format!("it can't be read: {error}")))
+}
+
+/// Argo CD's message, less its RPC status. A private repository is the commonest cause on a first install.
+fn with_advice(message: &str) -> String {
+    let text = message.replace("rpc error: code = Unknown desc = ", "");
+    let text = text.trim_end_matches([' ', ':']);
+    if LOGIN_ERRORS.iter().any(|words| text.contains(words)) {
+        return format!("{text}\nCheck the repository's login, under `repositories` in the config");
+    }
+    text.into()
 }
 
 fn assess_contact(application: &Application) -> Verdict {

@@ -39,6 +39,10 @@ fn from_init_with_a_private_repository(chart: Vec<u8>) {
         &format!("  version: 9.4.3\n  repository: {}", repository.url),
     );
     assert_not_ready(&project, "authentication required");
+    project
+        .run("status")
+        .exits(2)
+        .says("under `repositories` in the config");
     assert_clean_start(&cluster);
 
     let login = format!(
