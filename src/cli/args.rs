@@ -118,7 +118,7 @@ pub struct IntentFlags {
     /// Accept another cluster name or environment than the cluster was bootstrapped with
     #[arg(long)]
     pub rename: bool,
-    /// Only resolve version ranges, such as 9.x, again. A changed `version` needs no flag
+    /// Only resolve the chart's version again: a range such as 9.x, or a republished archive. A changed `version` needs no flag
     #[arg(long)]
     pub upgrade: bool,
     /// Terraform's state, for the addresses in the `removed` blocks [default: terraform.tfstate]

@@ -13,6 +13,8 @@ use crate::error::with_hint;
 use crate::migrate::import;
 use crate::ui::Output;
 
+const FIRST_STEPS: &str = "read the config, then run `argoboot plan` and `argoboot up`";
+
 #[derive(clap::Args)]
 pub struct Flags {
     /// The Git repository that the root ApplicationSet deploys from
@@ -47,9 +49,9 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
         };
         (session.in_time(read).await?, "argoboot plan --adopt")
     } else if flags.self_managed {
-        (starter::self_managed(flags.repo.as_deref(), folder)?, "argoboot up")
+        (starter::self_managed(flags.repo.as_deref(), folder)?, FIRST_STEPS)
     } else {
-        (starter::plain(flags.repo.as_deref())?, "argoboot up")
+        (starter::plain(flags.repo.as_deref())?, FIRST_STEPS)
     };
     let others = imported.files.into_iter().map(|(path, text)| (folder.join(path), text));
     let files: Vec<(PathBuf, String)> = std::iter::once((context.path().into(), imported.config))

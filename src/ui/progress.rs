@@ -176,7 +176,7 @@ impl Screen {
             }
             return;
         };
-        let mut lines = vec![format!("waiting for {} ({seconds}s)", waits.len())];
+        let mut lines = vec![format!("waiting for {seconds}s")];
         for wait in waits {
             let (subject, reason) = (printable(&wait.what.subject), printable(&wait.what.reason));
             let reason = reason.lines().next().unwrap_or_default();

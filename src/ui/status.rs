@@ -19,6 +19,10 @@ fn coloured(readiness: Readiness, text: String) -> StyledObject<String> {
     }
 }
 
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 fn item_line(item: &Item, namespace: &str) -> String {
     let name = if item.id.namespace == namespace {
         format!("{} {}", item.id.kind, item.id.name)
@@ -41,7 +45,7 @@ fn unit_lines(unit: &UnitStatus, namespace: &str, is_verbose: bool) -> String {
         .map(|word| format!(" {word}"))
         .collect::<String>();
     let objects = if unit.objects > 0 {
-        format!(", {} object(s)", unit.objects)
+        format!(", {}", counted(unit.objects, "object"))
     } else {
         String::new()
     };
@@ -80,11 +84,11 @@ fn tree_lines(tree: &TreeStatus, namespace: &str, is_verbose: bool) -> String {
         Readiness::NotReady
     };
     let mut text = format!(
-        "{}: {} ({} Application(s), {} ApplicationSet(s))\n",
+        "{}: {} ({}, {})\n",
         style("app tree").bold(),
         coloured(readiness, format!("{} of {total} ready", tree.ready)),
-        tree.applications,
-        tree.application_sets
+        counted(tree.applications, "Application"),
+        counted(tree.application_sets, "ApplicationSet")
     );
     let shown = if is_verbose {
         tree.items.len()

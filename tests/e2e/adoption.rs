@@ -50,6 +50,7 @@ fn adopt(cluster: &Cluster, project: &mut Project, repository: &ChartRepository)
         .exits(0)
         .says("set ARGOBOOT_GITHUBSECRET")
         .says("set ARGOBOOT_CLIENTSECRET")
+        .never_says("the Helm release argocd/root is left out")
         .never_says("canary");
     assert!(!project.read("values.yaml.tera").contains("canary") && !project.read("argoboot.yaml").contains("canary"));
     project

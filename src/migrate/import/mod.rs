@@ -194,6 +194,11 @@ impl Importer<'_> {
             ),
         }
         for other in releases.iter().filter(|other| other.name != self.release) {
+            // As gitops-bridge installs its root apps, which are imported as files.
+            let is_app = |body: Value| ObjectId::of(&body).known_kind().is_argocd_resource();
+            if other.current().is_ok_and(|revision| revision.objects().all(is_app)) {
+                continue;
+            }
             self.notes.push(format!(
                 "the Helm release {other} is left out: add it under `charts` if Argo CD needs it"
             ));
