@@ -136,6 +136,7 @@ fn self_managed() {
         cluster.get("configmaps/argocd/argocd-cm")["data"]["url"],
         "https://cd.acme.dev"
     );
+    cluster.delete("statefulsets/argocd/argocd-application-controller");
     guide.finish();
     cluster.get("statefulsets/argocd/argocd-application-controller");
 }
