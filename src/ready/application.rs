@@ -83,7 +83,7 @@ fn with_advice(message: &str) -> String {
     let text = message.replace("rpc error: code = Unknown desc = ", "");
     let text = text.trim_end_matches([' ', ':']);
     if LOGIN_ERRORS.iter().any(|words| text.contains(words)) {
-        return format!("{text}\nCheck the repository's login, under `repositories` in the config");
+        return format!("{text}\n  Check the repository's login, under `repositories` in the config");
     }
     text.into()
 }
