@@ -1,5 +1,7 @@
 //! The requests that change a cluster. They are kept apart from `Api`, so that it is plain who makes any.
 
+use std::borrow::Cow;
+
 use futures::future::BoxFuture;
 use http::Method;
 use serde_json::{Value, json};
@@ -161,8 +163,8 @@ impl Writes<'_> {
         edit: impl Fn(&Value) -> Option<Value>,
     ) -> ApiResult<()> {
         let mut live = match known {
-            Some(known) => Some(known.clone()),
-            None => self.api.get(id, Detail::Metadata).await?,
+            Some(known) => Some(Cow::Borrowed(known)),
+            None => self.api.get(id, Detail::Metadata).await?.map(Cow::Owned),
         };
         while let Some(object) = &live
             && let Some(mut patch) = edit(object)
@@ -170,7 +172,7 @@ impl Writes<'_> {
             patch["metadata"]["resourceVersion"] = object.at("/metadata/resourceVersion").clone();
             match absent_as_none(self.patch(id, MANAGER, &patch).await) {
                 Ok(_) => break,
-                Err(error) if error.is_conflict() => live = self.api.get(id, Detail::Metadata).await?,
+                Err(error) if error.is_conflict() => live = self.api.get(id, Detail::Metadata).await?.map(Cow::Owned),
                 Err(error) => return Err(error),
             }
         }
