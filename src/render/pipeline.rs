@@ -1,7 +1,7 @@
 //! Fetches and renders the charts, each against the cluster as this run will leave it.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::sync::Mutex;
 
 use anyhow::{Result, anyhow};
 use futures::future::try_join_all;
@@ -22,7 +22,6 @@ use crate::state::{Answers, Key};
 
 /// Each round can only add CRDs, so real configs settle in two.
 const MAX_ROUNDS: usize = 8;
-/// A render takes ten times its chart's size in memory, so charts past this take turns.
 const LARGE_CHART_BYTES: usize = 512 << 10;
 
 pub enum Against<'a> {
@@ -176,21 +175,28 @@ impl<'p> Pipeline<'p> {
                 break;
             }
             try_join_all(due.iter_mut().map(|(work, _)| work.fetch_whole())).await?;
-            let turn = &Mutex::new(());
-            std::thread::scope(|scope| {
-                for (work, view) in due {
-                    scope.spawn(move || {
-                        let _turn = work.is_large().then(|| turn.lock());
-                        work.progress = match work.render(&view, against, key) {
-                            Ok(output) => Progress::Rendered(Box::new(output)),
-                            Err(error) => Progress::Failed(error, view.api_versions.len()),
-                        };
-                    });
-                }
-            });
+            render_all(due, against, key);
         }
         Ok(())
     }
+}
+
+/// A render takes ten times its chart's size in memory. So large charts take turns, and the largest goes first.
+fn render_all(mut due: Vec<(&mut Work<'_>, View<'_>)>, against: &Against<'_>, key: &Key) {
+    let render = |(work, view): (&mut Work<'_>, View<'_>)| {
+        work.progress = match work.render(&view, against, key) {
+            Ok(output) => Progress::Rendered(Box::new(output)),
+            Err(error) => Progress::Failed(error, view.api_versions.len()),
+        };
+    };
+    due.sort_by_key(|(work, _)| Reverse(work.size()));
+    let (large, small): (Vec<_>, Vec<_>) = due.into_iter().partition(|(work, _)| work.size() > LARGE_CHART_BYTES);
+    std::thread::scope(|scope| {
+        scope.spawn(|| large.into_iter().for_each(render));
+        for chart in small {
+            scope.spawn(|| render(chart));
+        }
+    });
 }
 
 impl<'a> Against<'a> {
@@ -256,9 +262,9 @@ impl<'w> Work<'w> {
         }
     }
 
-    fn is_large(&self) -> bool {
+    fn size(&self) -> usize {
         let files = self.files.iter().flat_map(|(_, files)| files.values());
-        files.map(Vec::len).sum::<usize>() > LARGE_CHART_BYTES
+        files.map(Vec::len).sum()
     }
 
     async fn fetch(&mut self) -> Result<()> {
