@@ -177,10 +177,12 @@ fn on_a_terminal(project: &Project, arguments: &str, input: &str, environment: &
 fn a_terminal_gets_live_lines_colour_and_a_question() {
     let cluster = Cluster::start();
     let project = mini(&cluster);
-    on_a_terminal(&project, "up", "", &[])
-        .exits(0)
-        .says("waiting for ")
-        .says("\x1b[32m");
+    cluster.behave(|behaviour| behaviour.held_pods = vec!["redis"]);
+    on_a_terminal(&project, "up --timeout 4s", "", &[])
+        .exits(2)
+        .says("waiting for ");
+    cluster.behave(|behaviour| behaviour.held_pods.clear());
+    on_a_terminal(&project, "up", "", &[]).exits(0).says("\x1b[32m");
     on_a_terminal(&project, "status", "", &[("NO_COLOR", "1")])
         .exits(0)
         .never_says("\x1b[");
