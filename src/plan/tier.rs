@@ -59,12 +59,9 @@ impl Tier {
     }
 }
 
-/// Whether apps can be applied while this workload is still starting. A new controller finds them when it is up, but an
-/// old one that is being replaced would judge them by the old settings.
+/// Whether apps can be applied while this workload is still starting. The application controller isn't one of those: as
+/// it starts, it may look at an app before it has read the projects, and that error stays for minutes.
 pub(super) fn apps_can_precede(unit: &UnitPlan, id: &ObjectId) -> bool {
-    if let Some((change, _)) = Tier::Controllers.member(unit, id) {
-        return change.action == Action::Create;
-    }
     let workload = Tier::Workloads.member(unit, id);
     unit.label == ARGOCD && workload.is_some_and(|(_, object)| Component::is_auxiliary(&object.body))
 }

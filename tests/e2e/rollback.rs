@@ -244,12 +244,13 @@ fn a_label_that_made_argocd_deploy_something_is_undone_only_with_consent() {
 }
 
 #[test]
-fn a_new_project_is_removed_though_the_controller_never_started() {
+fn a_new_project_is_removed_though_nothing_answers_its_finalizer() {
     let cluster = Cluster::start();
     let (project, mut team) = (crate::mini(&cluster), crate::gitops::app_project("team"));
     team["metadata"]["finalizers"] = json!([crate::gitops::CASCADE]);
-    cluster.behave(|behaviour| behaviour.held_pods = vec!["application-controller"]);
-    project.write("root.yaml", team.to_string());
+    project
+        .write("root.yaml", team.to_string())
+        .append("argoboot.yaml", "wait: [{secret: absent}]\n");
     let report = project
         .run(&format!("{ROLL_BACK} --timeout 8s -o json"))
         .exits(2)
