@@ -33,7 +33,7 @@ pub struct Refresher {
     /// The Applications as last known, in a run that writes. A parent or a set may pass our change on to them.
     known: BTreeMap<ObjectId, Application>,
     /// The apps that this run has asked about, each with the errors that it asked about.
-    asked: BTreeMap<ObjectId, BTreeSet<String>>,
+    asked: BTreeMap<ObjectId, Vec<String>>,
     /// Other people's apps that this identity may not write to.
     refused: BTreeSet<ObjectId>,
     /// Since when each app has been OutOfSync though its sync succeeded.
@@ -169,6 +169,10 @@ impl Refresher {
             request = request.max(Some(Request::HardRefresh));
         }
         let error = error_of(apps, id, finding).or(self.missed_update(application, id, finding));
+        // An error that went away may come back, as when the controller restarts. It still counts toward the limit.
+        if error.is_none() && finding.evidence == Evidence::Current {
+            self.asked.get_mut(id).into_iter().flatten().for_each(String::clear);
+        }
         let is_new = |error: &String| {
             self.asked
                 .get(id)
