@@ -61,7 +61,11 @@ pub async fn make_plan_with_twin(
     options: &Options,
 ) -> Result<(Plan, Survey)> {
     let releases = ConfiguredRelease::all(config)?;
-    let mut head_start = HeadStart::new(api, &Bootstrap::of(config));
+    let mut head_start = if config.installs_argocd() {
+        HeadStart::new(api, &Bootstrap::of(config))
+    } else {
+        HeadStart::default()
+    };
     let (mut survey, spokes) = head_start.beside(Survey::open(session, api, config, options)).await?;
     let mut desired = survey
         .render(api, config, options, &releases, &spokes, head_start)
