@@ -153,6 +153,11 @@ fn a_set_that_may_only_create_needs_no_yes_and_deletes_nothing() {
         ..
     } = &Tenant::new();
     git.commit(&[("a/README", ""), ("b/README", "")]);
+    // Without the controller's settings, argoboot can't tell that they leave the policy to the set.
+    cluster.create(
+        "configmaps/argocd",
+        json!({"metadata": {"name": "argocd-cmd-params-cm"}}),
+    );
     for paths in [["a"], ["b"]] {
         let mut set = list_set(name, &application("", git, "", name), &paths);
         set["spec"]["syncPolicy"] = json!({"applicationsSync": "create-only"});

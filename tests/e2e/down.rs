@@ -293,7 +293,7 @@ fn a_guests_down_does_not_make_a_running_argocd_delete_workloads() {
     });
     guest.run("down --yes --cascade").exits(0);
     eventually("its deletion", || {
-        cluster.find("configmaps/default/keda").is_none().then_some(())
+        cluster.find("applications/argocd/keda-green").is_none().then_some(())
     });
 }
 

@@ -39,9 +39,12 @@ fn no_secret_is_written_wherever_it_stands() {
     gitops_bridge(&terraform, &repository.url);
     let sensitive =
         "set_sensitive = [{ name = \"configs.cm.banner\", value = \"canary-terraform\" }]\n  wait = false\n  values ";
-    terraform.edit("main.tf", "values           ", sensitive);
+    terraform.edit("bridge/main.tf", "values           ", sensitive);
     terraform.write("tf-values.yaml", VALUES).write("root.yaml", "");
-    terraform.tool("terraform", "apply -auto-approve -no-color -target=helm_release.argocd");
+    terraform.tool(
+        "terraform",
+        "apply -auto-approve -no-color -target=module.gitops_bridge.helm_release.argocd",
+    );
 
     Project::on(&cluster, "")
         .run("init --from-cluster")

@@ -65,7 +65,7 @@ fn an_install_by_kubectl_is_described_and_adopted_as_it_is() {
         .run("init --from-cluster")
         .exits(0)
         .says("set ARGOBOOT_AUTH ")
-        .says("from no chart");
+        .says("wasn't installed from a chart");
     assert!(project.read("install/configmap-argocd-cm.yaml").contains("by hand"));
     assert!(!project.read("install/secret-argocd-secret.yaml").contains("secretkey"));
     assert!(!project.read("install/secret-argocd-redis.yaml.tera").contains("canary"));
