@@ -13,7 +13,7 @@ use super::{Application, ApplicationSet, Component, IN_CLUSTER, Metadata, SyncSt
 use crate::cluster::{Api, ApiResult, Detail, Update};
 use crate::config::Config;
 use crate::json::Fields;
-use crate::object::{Kind, ObjectId};
+use crate::object::{Kind, OWNER_LABEL, ObjectId};
 use crate::state::State;
 
 /// Where Argo CD is.
@@ -38,6 +38,8 @@ pub struct Apps {
     pub home: Home,
     pub applications: BTreeMap<ObjectId, Application>,
     pub sets: BTreeMap<ObjectId, ApplicationSet>,
+    /// Those that may have argoboot's label, whole. Asking for them by label would make the server scan them all again.
+    pub labelled: Vec<Value>,
     pub running: BTreeSet<Component>,
     /// A workload of each component that has no ready pod.
     pub stopped: BTreeMap<Component, ObjectId>,
@@ -73,13 +75,32 @@ impl Home {
     }
 }
 
-async fn list<T: DeserializeOwned>(api: &Api, all: &ObjectId) -> Result<(Vec<T>, Listing)> {
-    match api.list_as(all).await {
-        Ok((items, version)) => Ok((items, Listing::Read { version })),
-        Err(error) if error.is_not_found() => Ok((Vec::new(), Listing::NotServed)),
-        Err(error) if error.is_refusal() => Ok((Vec::new(), Listing::Refused(error.message))),
-        Err(error) => Err(error).with_context(|| format!("can't list {all}")),
-    }
+struct Listed<T> {
+    items: Vec<T>,
+    labelled: Vec<Value>,
+    listing: Listing,
+}
+
+async fn list<T: DeserializeOwned>(api: &Api, all: &ObjectId) -> Result<Listed<T>> {
+    let (mut items, mut labelled) = (Vec::new(), Vec::new());
+    let take = |json: &str| {
+        items.push(serde_json::from_str(json)?);
+        if json.contains(OWNER_LABEL) {
+            labelled.push(serde_json::from_str(json)?);
+        }
+        Ok(())
+    };
+    let listing = match api.list_raw(all, take).await {
+        Ok(version) => Listing::Read { version },
+        Err(error) if error.is_not_found() => Listing::NotServed,
+        Err(error) if error.is_refusal() => Listing::Refused(error.message),
+        Err(error) => return Err(error).with_context(|| format!("can't list {all}")),
+    };
+    Ok(Listed {
+        items,
+        labelled,
+        listing,
+    })
 }
 
 /// The workloads of Argo CD's components.
@@ -165,10 +186,13 @@ impl Apps {
             )
         });
         for (namespace, read) in namespaces.iter().zip(try_join_all(reads).await?) {
-            let ((applications, application_listing), (sets, set_listing)) = read;
-            self.listings.insert(application_id(namespace, ""), application_listing);
-            self.listings.insert(set_id(namespace, ""), set_listing);
-            self.add(applications, sets);
+            let (applications, sets) = read;
+            self.listings
+                .insert(application_id(namespace, ""), applications.listing);
+            self.listings.insert(set_id(namespace, ""), sets.listing);
+            self.labelled
+                .extend(applications.labelled.into_iter().chain(sets.labelled));
+            self.add(applications.items, sets.items);
         }
         Ok(())
     }

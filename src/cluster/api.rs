@@ -7,8 +7,8 @@ use anyhow::Result;
 use http::Method;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
+use serde_json::value::RawValue;
 use tokio::sync::Semaphore;
 
 use super::transport::{Request, Transport};
@@ -34,9 +34,10 @@ pub enum Detail {
 }
 
 #[derive(Deserialize)]
-struct Page<T> {
+struct Page<'p> {
     metadata: ListMeta,
-    items: Vec<T>,
+    #[serde(borrow)]
+    items: Vec<&'p RawValue>,
 }
 
 pub struct Api {
@@ -207,21 +208,25 @@ impl Api {
             .map(|_| items)
     }
 
-    /// Every object as a `T`, which takes far less memory than its JSON, and the list's resourceVersion.
-    pub async fn list_as<T: DeserializeOwned>(&self, all: &ObjectId) -> ApiResult<(Vec<T>, String)> {
-        let (mut items, mut token) = (Vec::new(), String::new());
+    /// Hands over each object's JSON, for a reader that keeps less than a whole tree. Returns the list's resourceVersion.
+    pub async fn list_raw(
+        &self,
+        all: &ObjectId,
+        mut take: impl FnMut(&str) -> serde_json::Result<()>,
+    ) -> ApiResult<String> {
+        let mut token = String::new();
+        let unreadable = |error: serde_json::Error| ApiError::new(ErrorKind::Other, error);
         loop {
             let query = query(&[("limit", PAGE_SIZE), ("continue", &token)]);
-            let bytes = self
-                .transport
-                .bytes(&self.request(Method::GET, all, &query, Detail::Full, None)?)
-                .await?;
-            let page: Page<T> =
-                serde_json::from_slice(&bytes).map_err(|error| ApiError::new(ErrorKind::Other, error))?;
-            items.extend(page.items);
+            let request = self.request(Method::GET, all, &query, Detail::Full, None)?;
+            let bytes = self.transport.bytes(&request).await?;
+            let page: Page<'_> = serde_json::from_slice(&bytes).map_err(unreadable)?;
+            for item in page.items {
+                take(item.get()).map_err(unreadable)?;
+            }
             token = page.metadata.continue_.unwrap_or_default();
             if token.is_empty() {
-                return Ok((items, page.metadata.resource_version.unwrap_or_default()));
+                return Ok(page.metadata.resource_version.unwrap_or_default());
             }
         }
     }

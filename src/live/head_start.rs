@@ -19,7 +19,7 @@ use crate::state::{Bootstrap, STATE_LABEL};
 /// A list that takes this much longer than the state is scanning many objects of other people's.
 const GRACE: Duration = Duration::from_millis(100);
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
-const KINDS: [(&str, &str, Detail); 11] = [
+const KINDS: [(&str, &str, Detail); 9] = [
     ("v1", "ConfigMap", Detail::Metadata),
     ("v1", "Secret", Detail::Full),
     ("v1", "Service", Detail::Full),
@@ -28,8 +28,6 @@ const KINDS: [(&str, &str, Detail); 11] = [
     ("apps/v1", "StatefulSet", Detail::Full),
     (RBAC, "Role", Detail::Metadata),
     (RBAC, "RoleBinding", Detail::Metadata),
-    (argocd::API_VERSION, "Application", Detail::Full),
-    (argocd::API_VERSION, "ApplicationSet", Detail::Full),
     (argocd::API_VERSION, "AppProject", Detail::Full),
 ];
 

@@ -90,8 +90,12 @@ impl Snapshot {
         let mut snapshot = Self::empty(&bootstrap.name, home.clone());
         let wanted = wanted_for(bootstrap, state, &discovery);
         snapshot.fill_from(&mut head_start, &wanted).await;
+        let reads_apps = !roots.is_empty() || has_spokes;
+        let (of_apps, others): (Wanted, Wanted) = wanted
+            .into_iter()
+            .partition(|(id, _)| reads_apps && id.known_kind().is_app());
         let apps = async {
-            if roots.is_empty() && !has_spokes {
+            if !reads_apps {
                 return Ok(Apps::unread(home));
             }
             let Some(mut apps) = head_start.apps().await else {
@@ -100,8 +104,14 @@ impl Snapshot {
             apps.home = home;
             apps.reaching(api, &roots).await
         };
-        ((), snapshot.apps) = tokio::try_join!(snapshot.read_objects(api, wanted), apps)?;
-        snapshot.read_syncers(api).await?;
+        ((), snapshot.apps) = tokio::try_join!(snapshot.read_objects(api, others), apps)?;
+        for object in std::mem::take(&mut snapshot.apps.labelled) {
+            let id = ObjectId::of(&object);
+            if state.entry(&id).is_some() {
+                snapshot.set(id, Detail::Full, Some(object));
+            }
+        }
+        snapshot.read(api, of_apps).await?;
         Ok(snapshot)
     }
 
