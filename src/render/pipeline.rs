@@ -51,8 +51,9 @@ pub(super) enum Progress {
 struct Work<'w> {
     release: &'w ConfiguredRelease<'w>,
     pin: Option<Pin>,
+    /// A render uses these up, to free their memory. The rare second round reads them again, by the pin.
     files: Option<(String, Files)>,
-    loaded: Option<(Loaded, Revision)>,
+    revision: Option<Revision>,
     progress: Progress,
     /// What its CRDs serve, over all rounds.
     serves: Discovery,
@@ -221,7 +222,7 @@ impl<'w> Work<'w> {
             release,
             pin: against.memory().and_then(|memory| memory.pin(release)),
             files: None,
-            loaded: None,
+            revision: None,
             progress: Progress::Due,
             serves: Discovery::default(),
             crds: Vec::new(),
@@ -268,7 +269,7 @@ impl<'w> Work<'w> {
     }
 
     async fn fetch(&mut self) -> Result<()> {
-        if self.files.is_none() && self.loaded.is_none() {
+        if self.files.is_none() {
             self.files = Some(self.release.fetch(self.pin.as_ref()).await?);
         }
         Ok(())
@@ -291,17 +292,17 @@ impl<'w> Work<'w> {
 
     fn render(&mut self, view: &View<'_>, against: &Against<'_>, key: &Key) -> Result<Output> {
         let release = self.release;
-        if let Some((digest, files)) = self.files.take() {
-            let revision = match against.memory() {
-                Some(memory) => Revision::next(memory, release, &digest)?,
-                None => Revision::first(release, &digest, Key::generate()),
-            };
-            self.loaded = Some((release.load(digest, files)?, revision));
-        }
-        let (Loaded { pin, chart }, revision) = self
-            .loaded
-            .clone()
-            .ok_or_else(|| anyhow!("{} wasn't loaded", release.key))?;
+        let (digest, files) = self
+            .files
+            .take()
+            .ok_or_else(|| anyhow!("{} wasn't fetched", release.key))?;
+        let revision = match (self.revision.take(), against.memory()) {
+            (Some(revision), _) => revision,
+            (None, Some(memory)) => Revision::next(memory, release, &digest)?,
+            (None, None) => Revision::first(release, &digest, Key::generate()),
+        };
+        let Loaded { pin, chart } = release.load(digest, files)?;
+        (self.pin, self.revision) = (Some(pin.clone()), Some(revision.clone()));
         let chart_name = chart.metadata.name.clone();
         let mut rendered = release.render(chart, revision.number, revision.seed, view)?;
 

@@ -37,7 +37,6 @@ pub struct ConfiguredRelease<'c> {
 }
 
 /// A chart ready to render.
-#[derive(Clone)]
 pub struct Loaded {
     pub pin: Pin,
     pub chart: Chart,
