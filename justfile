@@ -18,7 +18,7 @@ dist:
 demo:
     cargo run --example demo
 
-# Sections: standard, render, other, sources, scale. All of them take about 25 minutes
+# Sections: standard, render, other, sources, scale. All of them take about 30 minutes
 bench *sections:
     cargo bench --bench peers -- {{ sections }}
 
