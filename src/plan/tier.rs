@@ -55,13 +55,18 @@ impl Tier {
     }
 
     pub fn member<'u>(self, unit: &'u UnitPlan, id: &ObjectId) -> Option<(&'u Change, &'u Object)> {
-        self.members(unit).find(|(change, _)| change.id == *id)
+        let change = unit.changes.iter().find(|change| change.id == *id)?;
+        let object = change.object()?;
+        (Self::of(change, object, unit) == self).then_some((change, object))
     }
 }
 
 /// Whether apps can be applied while this workload is still starting. The application controller isn't one of those: as
 /// it starts, it may look at an app before it has read the projects, and that error stays for minutes.
 pub(super) fn apps_can_precede(unit: &UnitPlan, id: &ObjectId) -> bool {
+    if unit.label != ARGOCD {
+        return false;
+    }
     let workload = Tier::Workloads.member(unit, id);
-    unit.label == ARGOCD && workload.is_some_and(|(_, object)| Component::is_auxiliary(&object.body))
+    workload.is_some_and(|(_, object)| Component::is_auxiliary(&object.body))
 }
