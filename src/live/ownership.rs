@@ -44,7 +44,8 @@ pub fn is_replaced_by_adoption(entry: &Value) -> bool {
 
 /// The name by which people know a field manager. Terraform's providers go by three.
 pub fn tool_of(manager: &str) -> &str {
-    if manager == "HashiCorp" || manager.to_lowercase().starts_with("terraform") {
+    let name = manager.to_lowercase();
+    if name.starts_with("terraform") || name.starts_with("hashicorp") {
         "Terraform"
     } else {
         manager
