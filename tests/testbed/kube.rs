@@ -1,8 +1,10 @@
 //! The tests' own way to the API server, which shares no code with the product.
 
-use reqwest::Method;
 use reqwest::blocking::Client;
+use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
+
+use super::eventually;
 
 /// Objects are named `PLURAL/NAMESPACE/NAME`, or `PLURAL/NAME` outside namespaces. Without the name, that is a list.
 #[derive(Clone)]
@@ -81,8 +83,24 @@ pub fn items<'v>(object: &'v Value, pointer: &str) -> &'v [Value] {
         .map_or(&[], Vec::as_slice)
 }
 
+#[derive(Debug)]
+pub struct Failure {
+    /// None if the server didn't answer.
+    pub status: Option<StatusCode>,
+    pub text: String,
+}
+
+impl From<reqwest::Error> for Failure {
+    fn from(error: reqwest::Error) -> Self {
+        Self {
+            status: None,
+            text: error.to_string(),
+        }
+    }
+}
+
 impl Kube {
-    pub fn send(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Result<Value, String> {
+    pub fn send(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Result<Value, Failure> {
         let request = self
             .http
             .request(method, format!("{}{path}", self.url))
@@ -92,38 +110,51 @@ impl Kube {
         } else {
             request.header("content-type", content_type).body(body.to_string())
         };
-        let response = request.send().map_err(|error| error.to_string())?;
-        let (status, text) = (response.status(), response.text().map_err(|error| error.to_string())?);
-        if status.is_success() {
-            Ok(serde_json::from_str(&text).unwrap_or_default())
-        } else {
-            Err(format!("{status}: {text}"))
+        // The server asks for patience while it fills the watch cache of a new kind.
+        let answered = eventually("the watch cache", || match request.try_clone()?.send() {
+            Ok(response) if response.status() == StatusCode::TOO_MANY_REQUESTS => None,
+            other => Some(other),
+        })?;
+        let (status, text) = (answered.status(), answered.text()?);
+        if !status.is_success() {
+            return Err(Failure {
+                status: Some(status),
+                text,
+            });
         }
+        Ok(serde_json::from_str(&text).unwrap_or_default())
     }
 
+    /// For the testbed's own controllers, which carry on while the server is down.
+    pub fn try_get(&self, object: &str) -> Result<Value, Failure> {
+        self.send(Method::GET, &path(object), "", &Value::Null)
+    }
+
+    /// Only a 404 means absent, or a check that something is gone would pass against a dead server.
+    #[track_caller]
     pub fn find(&self, object: &str) -> Option<Value> {
-        self.send(Method::GET, &path(object), "", &Value::Null).ok()
+        match self.try_get(object) {
+            Err(failure) if failure.status == Some(StatusCode::NOT_FOUND) => None,
+            other => Some(other.unwrap()),
+        }
     }
 
     #[track_caller]
     pub fn get(&self, object: &str) -> Value {
-        self.send(Method::GET, &path(object), "", &Value::Null).unwrap()
+        self.try_get(object).unwrap()
     }
 
+    /// Empty for a kind that isn't served.
+    #[track_caller]
     pub fn list(&self, objects: &str, selector: &str) -> Vec<Value> {
-        let list = self.send(
-            Method::GET,
-            &format!("{}?labelSelector={selector}", path(objects)),
-            "",
-            &Value::Null,
-        );
-        list.unwrap_or_default()["items"]
-            .as_array()
-            .cloned()
-            .unwrap_or_default()
+        let path = format!("{}?labelSelector={selector}", path(objects));
+        match self.send(Method::GET, &path, "", &Value::Null) {
+            Err(failure) if failure.status == Some(StatusCode::NOT_FOUND) => Vec::new(),
+            other => items(&other.unwrap(), "/items").to_vec(),
+        }
     }
 
-    pub fn try_create(&self, objects: &str, manager: &str, body: &Value) -> Result<Value, String> {
+    pub fn try_create(&self, objects: &str, manager: &str, body: &Value) -> Result<Value, Failure> {
         self.send(
             Method::POST,
             &format!("{}?fieldManager={manager}", path(objects)),
@@ -138,7 +169,7 @@ impl Kube {
     }
 
     /// A merge patch, which like most writes by people and controllers is an Update to the server.
-    pub fn try_patch(&self, object: &str, manager: &str, body: &Value) -> Result<Value, String> {
+    pub fn try_patch(&self, object: &str, manager: &str, body: &Value) -> Result<Value, Failure> {
         self.send(
             Method::PATCH,
             &format!("{}?fieldManager={manager}", path(object)),
@@ -152,7 +183,7 @@ impl Kube {
         self.try_patch(object, manager, &body).unwrap()
     }
 
-    pub fn try_delete(&self, object: &str) -> Result<Value, String> {
+    pub fn try_delete(&self, object: &str) -> Result<Value, Failure> {
         self.send(
             Method::DELETE,
             &path(object),

@@ -171,7 +171,7 @@ fn value_of(variable: &Value, pod: &Value, kube: &Kube) -> Option<String> {
     for (field, plural) in [("configMapKeyRef", "configmaps"), ("secretKeyRef", "secrets")] {
         if let Some(name) = source[field]["name"].as_str() {
             let (holder, key) = (
-                kube.find(&format!("{plural}/{namespace}/{name}"))?,
+                kube.try_get(&format!("{plural}/{namespace}/{name}")).ok()?,
                 text(&source[field], "/key"),
             );
             let value = holder["data"][key].as_str()?;

@@ -76,7 +76,7 @@ impl Network {
 }
 
 fn choose_pod(kube: &Kube, endpoints: &Endpoints, service: &str, port: u64) -> Option<u16> {
-    let service = kube.find(service)?;
+    let service = kube.try_get(service).ok()?;
     let target = &items(&service, "/spec/ports")
         .iter()
         .find(|listed| listed["port"] == port)?["targetPort"];

@@ -31,7 +31,7 @@ pub fn reconcile(world: &mut World) {
 
 fn write_signing_key(world: &World, namespace: &str) -> Option<()> {
     let name = format!("secrets/{namespace}/argocd-secret");
-    if decoded(&world.kube.find(&name)?, "server.secretkey").is_empty() {
+    if decoded(&world.kube.try_get(&name).ok()?, "server.secretkey").is_empty() {
         let key = base64(base64(rand::random::<[u8; 32]>()));
         world
             .kube

@@ -111,8 +111,8 @@ fn missing_secret(world: &World, pod: &Value) -> Option<Value> {
             };
             if world
                 .kube
-                .find(&format!("secrets/{}/{secret}", text(pod, "/metadata/namespace")))
-                .is_none()
+                .try_get(&format!("secrets/{}/{secret}", text(pod, "/metadata/namespace")))
+                .is_err()
             {
                 let waiting = json!({"reason": "CreateContainerConfigError", "message": format!("secret \"{secret}\" not found")});
                 let status = json!({"name": container["name"], "image": container["image"], "imageID": "", "ready": false, "restartCount": 0, "state": {"waiting": waiting}});
