@@ -8,7 +8,7 @@ test:
 # Download the real charts, and run the tests that need them too
 test-all:
     tests/corpus/fetch target/corpus
-    ARGOBOOT_CORPUS=target/corpus cargo test
+    ARGOBOOT_CORPUS=target/corpus cargo test -- --include-ignored
 
 # This machine's archive, in target/dist
 dist:

@@ -128,13 +128,13 @@ fn adopt_from_helm(helm: &str) -> (Cluster, Project) {
 }
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+#[ignore = "needs the corpus"]
 fn from_helm_3() {
     adopt_from_helm("helm3");
 }
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+#[ignore = "needs the corpus"]
 fn from_helm_4_and_back_by_the_documented_command() {
     let (_cluster, project) = adopt_from_helm("helm");
     assert!(!project.tool("helm", "list -n argocd").stdout.contains("argo-cd"));
@@ -156,7 +156,7 @@ fn from_helm_4_and_back_by_the_documented_command() {
 }
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+#[ignore = "needs the corpus"]
 fn from_terraform_which_then_destroys_nothing() {
     let (cluster, repository) = (Cluster::start(), repository());
     let mut project = Project::on(&cluster, "");

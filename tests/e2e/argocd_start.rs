@@ -74,7 +74,7 @@ fn the_starter_config_is_ready_only_once_its_repository_can_be_read() {
 }
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+#[ignore = "needs the corpus"]
 fn the_starter_config_does_the_same_with_the_real_chart() {
     from_init_with_a_private_repository(std::fs::read(matching_chart()).unwrap());
 }

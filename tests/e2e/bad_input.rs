@@ -139,7 +139,7 @@ fn an_object_that_is_not_ours_stops_the_run() {
 }
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+#[ignore = "needs the corpus"]
 fn known_argocd_values_mistakes_are_caught() {
     let cluster = Cluster::start();
     let project = Project::on(

@@ -43,19 +43,19 @@ fn waits_for_the_real_certificate(argocd: &str, values: &str) -> (Cluster, Proje
 }
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+#[ignore = "needs the corpus"]
 fn one_run_ends_with_the_certificate_issued() {
     waits_for_the_real_certificate("argo-cd-9.4.3", CERTIFICATE);
 }
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+#[ignore = "needs the corpus"]
 fn an_old_chart_finds_the_api_that_the_same_run_installs() {
     waits_for_the_real_certificate("argo-cd-5.24.1", CERTIFICATE);
 }
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+#[ignore = "needs the corpus"]
 fn a_certificate_from_ingress_shim_counts_too() {
     let (cluster, project) = waits_for_the_real_certificate(
         "argo-cd-9.4.3",
@@ -71,7 +71,7 @@ fn a_certificate_from_ingress_shim_counts_too() {
 }
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+#[ignore = "needs the corpus"]
 fn a_stuck_certificate_is_followed_to_its_cause() {
     let cluster = Cluster::without_webhooks();
     let project = with_cert_manager(&cluster, "argo-cd-9.4.3", CERTIFICATE);

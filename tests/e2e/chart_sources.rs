@@ -169,7 +169,7 @@ fn registry(project: &Project, port: u16, password: Option<&str>) -> Daemon {
 }
 
 #[test]
-#[cfg_attr(not(registry), ignore = "needs Debian's docker-registry")]
+#[ignore = "needs Debian's docker-registry"]
 fn oci_charts_are_pulled_with_each_kind_of_login() {
     let (cluster, identity, port) = (Cluster::start(), Identity::new("registry"), free_port());
     let (project, url) = (Project::on(&cluster, ""), format!("oci://127.0.0.1:{port}/charts"));

@@ -38,7 +38,7 @@ fn no_login_is_claimed_that_would_fail() {
 }
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+#[ignore = "needs the corpus"]
 fn the_url_follows_the_servers_settings_and_its_load_balancer() {
     let cluster = Cluster::with_argocd();
     let (project, password) = install(&cluster, &matching_chart());

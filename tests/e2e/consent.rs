@@ -61,7 +61,7 @@ fn removing_renaming_or_moving_a_release() {
 }
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+#[ignore = "needs the corpus"]
 fn another_release_name_or_an_older_chart_for_argocd() {
     let cluster = Cluster::start();
     let project = real(&cluster);

@@ -45,7 +45,7 @@ charts/c-1.0.0.tgz\tvalues/c-1.0.0/random.yaml\tr\tn\trandom
 }
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+#[ignore = "needs the corpus"]
 fn the_list_has_every_chart_of_the_corpus() {
     let mut listed = BTreeSet::new();
     for row in read("tests/corpus/charts.tsv").lines().skip(1) {

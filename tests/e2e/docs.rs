@@ -67,7 +67,7 @@ fn every_config_example_fits_the_schema_and_renders() {
 
 /// Only the real charts can tell that an example sets a value that they ignore.
 #[test]
-#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+#[ignore = "needs the corpus"]
 fn no_config_example_draws_a_warning_from_the_real_charts() {
     assert_eq!(render_every_example(&real_charts()), "");
 }
@@ -143,7 +143,7 @@ fn example(files: &[(&str, &str)], mut config: Value, repository: &str) -> Proje
 }
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+#[ignore = "needs the corpus"]
 fn the_first_recipe_ends_with_sso_ingress_and_tls() {
     let (page, repository, cluster) = (read("docs/recipes.md"), real_charts(), Cluster::without_webhooks());
     let files = files_in(&page);

@@ -71,7 +71,7 @@ fn generated_values_hold_still_until_the_inputs_change() {
 }
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+#[ignore = "needs the corpus"]
 fn the_load_balancer_controllers_ca_still_matches_after_a_repair() {
     let cluster = Cluster::without_webhooks();
     let chart = format!(
@@ -198,7 +198,7 @@ fn the_admin_password_changes_only_when_it_changes() {
 }
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+#[ignore = "needs the corpus"]
 fn a_hash_in_the_values_keeps_its_time_stamp() {
     let cluster = Cluster::with_argocd();
     let chart = crate::gitops::matching_chart();

@@ -108,7 +108,7 @@ fn under_label_tracking() {
 }
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+#[ignore = "needs the corpus"]
 fn with_the_real_chart_and_server_side_syncs() {
     hand_over_and_back(
         &matching_chart(),

@@ -31,7 +31,7 @@ extraObjects:
 "#;
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+#[ignore = "needs the corpus"]
 fn no_secret_is_written_wherever_it_stands() {
     let (cluster, repository) = (Cluster::start(), ChartRepository::start(None));
     repository.add_from_corpus("argo-cd", "9.4.3");

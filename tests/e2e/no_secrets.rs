@@ -116,7 +116,7 @@ fn only_what_depends_on_a_secret_is_unknown() {
 }
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+#[ignore = "needs the corpus"]
 fn the_real_charts_checksums_are_unknown_too() {
     compares_all_else(&corpus_chart("argo-cd-9.4.3"));
 }

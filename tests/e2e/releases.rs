@@ -85,7 +85,7 @@ fn a_release_that_moves_or_is_all_gone_is_installed() {
 }
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+#[ignore = "needs the corpus"]
 fn the_redis_chart_can_move_to_another_namespace() {
     let cluster = Cluster::start();
     let chart = format!(

@@ -7,7 +7,7 @@ use crate::testbed::{Cluster, Project, corpus_chart, decoded};
 use crate::{NO_ARGOCD, config_map, hook_job, mini, real};
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+#[ignore = "needs the corpus"]
 fn an_upgrades_plan_starts_with_its_images_and_says_each_label_once() {
     let cluster = Cluster::start();
     let project = real(&cluster);

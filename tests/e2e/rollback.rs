@@ -16,7 +16,7 @@ fn contents(cluster: &Cluster) -> Value {
 }
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+#[ignore = "needs the corpus"]
 fn a_bad_upgrade_of_real_argocd_is_rolled_back() {
     let cluster = Cluster::with_argocd();
     let (project, git) = with_root_app(&cluster);

@@ -10,7 +10,7 @@ const SECRET: &str = "secrets/argocd/argocd-secret";
 const SERVER: &str = "deployments/argocd/argocd-server";
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+#[ignore = "needs the corpus"]
 fn the_real_chart_installs_and_a_rerun_writes_nothing() {
     let (mut cluster, repository) = (Cluster::start(), ChartRepository::start(None));
     repository.add_from_corpus("argo-cd", "9.4.3");

@@ -6,7 +6,7 @@ use crate::testbed::{Cluster, Project, corpus_chart};
 use crate::{NO_ARGOCD, assert_order, config_map, hook_job, inventory, mini, real};
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+#[ignore = "needs the corpus"]
 fn upgrading_through_five_versions_ends_as_a_fresh_install_does() {
     let (old, fresh) = (Cluster::start(), Cluster::start());
     let (project, mut current) = (real(&old), "9.4.3");
@@ -31,7 +31,7 @@ fn upgrading_through_five_versions_ends_as_a_fresh_install_does() {
 }
 
 #[test]
-#[cfg_attr(not(corpus), ignore = "needs the corpus")]
+#[ignore = "needs the corpus"]
 fn ha_redis_changes_a_selector_which_is_stopped_and_explained() {
     let cluster = Cluster::start();
     let project = Project::on(
