@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::testbed::server::Server;
-use crate::testbed::{ChartRepository, Cluster, GitServer, Project, Settings, fixture, proxy, tools};
+use crate::testbed::{ChartRepository, Cluster, GitServer, Project, Runtime, Settings, fixture, proxy, tools};
 
 pub const LATENCY_MS: u64 = 50;
 /// So that one step's controllers aren't still at work during the next.
@@ -30,20 +30,20 @@ pub struct Bench {
 impl Bench {
     /// With real Argo CD. The root ApplicationSet deploys a Deployment from Git to each cluster.
     pub fn real(latency_ms: u64) -> Self {
-        Self::new(latency_ms, true, "root-set.yaml")
+        Self::new(latency_ms, Runtime::Processes, "root-set.yaml")
     }
 
     /// With the stand-in for Argo CD, which generates nothing, and so with a root Application.
     pub fn with_stand_in() -> Self {
-        Self::new(LATENCY_MS, false, "root-app.yaml")
+        Self::new(LATENCY_MS, Runtime::StandIns, "root-app.yaml")
     }
 
-    fn new(latency_ms: u64, with_argocd: bool, root: &str) -> Self {
-        let cluster = Cluster::with(Settings {
-            with_argocd,
+    fn new(latency_ms: u64, runtime: Runtime, root: &str) -> Self {
+        let settings = Settings {
             without_webhooks: true,
             ..Settings::default()
-        });
+        };
+        let cluster = Cluster::new(settings, runtime);
         let (repository, git) = (ChartRepository::start(None), GitServer::start());
         repository.add_from_corpus("argo-cd", "9.4.3");
         let read = |name: &str| std::fs::read_to_string(fixture(name)).unwrap();

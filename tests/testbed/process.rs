@@ -30,6 +30,12 @@ impl Daemon {
         Self::with_environment(program, arguments, folder, &[])
     }
 
+    /// One of the testbed's programs, with flags that are split at spaces.
+    pub fn with_flags(program: &str, flags: &str, folder: &Path) -> Self {
+        let arguments: Vec<String> = flags.split_whitespace().map(String::from).collect();
+        Self::start(&tools::path(program), &arguments, folder)
+    }
+
     pub fn with_environment(
         program: &Path,
         arguments: &[String],

@@ -78,9 +78,11 @@ fn in_front(
     identity: &Identity,
     decide: impl Fn(Incoming, Forward<'_>) -> Option<Reply> + Send + Sync + 'static,
 ) -> Server {
-    let (http, url) = (cluster.http.clone(), cluster.url.clone());
+    let (http, url, turn) = (cluster.http.clone(), cluster.url.clone(), cluster.turn());
     Server::http(Some(identity), move |incoming| {
         decide(incoming, &|incoming| {
+            // A request that was held back mustn't reach the next test.
+            turn.upgrade()?;
             let request = http.request(incoming.method.parse().ok()?, format!("{url}{}", incoming.path));
             let kept = incoming
                 .headers
