@@ -140,11 +140,13 @@ fn short_lived_tokens_are_renewed_during_a_wait() {
         ".kube/config",
         cluster.kubeconfig(&front.url, plugin(&issue)).to_string(),
     );
-    let running = project.spawn("up");
-    std::thread::sleep(std::time::Duration::from_secs(9));
+    let calls = || project.read("calls").lines().count() as u64;
+    let (started, running) = (std::time::Instant::now(), project.write("calls", "").spawn("up"));
+    crate::testbed::eventually("a new token", || (calls() >= 2).then_some(()));
     cluster.create("secrets/default", json!({"metadata": {"name": "late"}}));
     running.finish().exits(0);
-    assert!((2..=8).contains(&project.read("calls").lines().count()));
+    // A token lasts 2 s or more.
+    assert!(calls() <= 2 + started.elapsed().as_secs() / 2);
 }
 
 #[test]

@@ -115,11 +115,12 @@ fn a_wait_outlasts_its_token() {
     let project = aws.project(&config);
     let running = project.spawn("up");
     // The API server remembers a good token for 10 s.
-    std::thread::sleep(std::time::Duration::from_secs(15));
+    crate::testbed::eventually("a new token", || {
+        let tokens = &aws.conditions.lock().unwrap().tokens;
+        (tokens.first() != tokens.last()).then_some(())
+    });
     aws.cluster.behave(|behaviour| behaviour.held_pods.clear());
     running.finish().exits(0);
-    let tokens = aws.conditions.lock().unwrap().tokens.clone();
-    assert_ne!(tokens.first(), tokens.last());
     project
         .edit("argoboot.yaml", "name: prod", "name: absent")
         .run("up")

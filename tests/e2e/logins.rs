@@ -1,7 +1,7 @@
 //! Client certificates, credential plugins and OIDC.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::json;
@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::NO_ARGOCD;
 use crate::connecting::plugin;
 use crate::testbed::server::{Reply, Server};
-use crate::testbed::{Cluster, Project, Settings, base64, proxy};
+use crate::testbed::{Cluster, Project, Settings, base64, eventually, proxy};
 
 const WAITS: &str = "wait: [{secret: default/late}]";
 
@@ -53,12 +53,13 @@ fn a_client_certificate_of_version_1_works() {
 fn a_plugins_certificate_is_renewed_and_may_come_as_yaml() {
     let (cluster, ca, _) = with_client_ca();
     let project = Project::new(&format!("{NO_ARGOCD}{WAITS}"));
+    let life = Duration::from_secs(4);
     let issue = || {
         let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
         params
             .distinguished_name
             .push(DnType::OrganizationName, "system:masters");
-        params.not_after = time::OffsetDateTime::now_utc() + Duration::from_secs(4);
+        params.not_after = time::OffsetDateTime::now_utc() + life;
         let (certificate, key) = (
             json!(params.signed_by(&key, &ca).unwrap().pem()),
             json!(key.serialize_pem()),
@@ -70,17 +71,17 @@ fn a_plugins_certificate_is_renewed_and_may_come_as_yaml() {
         );
         std::fs::rename(project.path("next"), project.path("issued")).unwrap();
     };
-    let script = project.script("issue", "cat issued");
+    let script = project.script("issue", "cat issued; echo >> calls");
     project.write(
         ".kube/config",
         cluster.kubeconfig(&cluster.url, plugin(&script)).to_string(),
     );
     issue();
-    let running = project.spawn("up --timeout 1m");
-    for _ in 0..20 {
-        std::thread::sleep(Duration::from_millis(500));
+    let (started, running) = (Instant::now(), project.write("calls", "").spawn("up --timeout 1m"));
+    eventually("the first certificate to expire, and be renewed", || {
         issue();
-    }
+        (started.elapsed() > life && project.read("calls").lines().count() >= 2).then_some(())
+    });
     cluster.create("secrets/default", json!({"metadata": {"name": "late"}}));
     running.finish().exits(0);
     issue();
@@ -131,7 +132,10 @@ fn an_oidc_token_is_renewed_and_saved_for_kubectl() {
     let running = project
         .write(".kube/config", format!("# kept\n{config}"))
         .spawn("up -v --timeout 1m");
-    std::thread::sleep(Duration::from_secs(6));
+    eventually("the second renewal", || {
+        let saved = project.read(".kube/config");
+        (!saved.contains("refresh-0") && !saved.contains("refresh-1\"")).then_some(())
+    });
     cluster.create("secrets/default", json!({"metadata": {"name": "late"}}));
     running.finish().exits(0).never_says("refresh-");
     let saved = project.read(".kube/config");
