@@ -118,7 +118,7 @@ impl ControlPlane {
         // The service range is loopback too, so that a chart's webhook is never dialled off this machine.
         let network = "--bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=127.77.0.0/16";
         let mut flags = format!(
-            "--etcd-servers=http://127.0.0.1:{etcd_port} --secure-port={port} {network} --watch-cache=false
+            "--etcd-servers=http://127.0.0.1:{etcd_port} --secure-port={port} {network}
              --tls-cert-file=tls.crt --tls-private-key-file=tls.key --token-auth-file=users.csv --authorization-mode=RBAC
              --service-account-issuer=https://127.0.0.1 --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key
              --audit-policy-file=audit.json --audit-log-path=audit.log --audit-log-mode=blocking --kubelet-preferred-address-types=InternalIP"
