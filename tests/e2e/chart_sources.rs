@@ -157,11 +157,7 @@ fn registry(project: &Project, port: u16, password: Option<&str>) -> Daemon {
         config["http"]["tls"] = serde_json::json!({"certificate": "tls.crt", "key": "tls.key"});
     }
     project.write("registry.yaml", config.to_string());
-    let daemon = Daemon::start(
-        "/usr/bin/docker-registry".as_ref(),
-        &["serve".into(), "registry.yaml".into()],
-        &project.path(""),
-    );
+    let daemon = Daemon::with_flags("docker-registry", "serve registry.yaml", &project.path(""));
     eventually("the registry", || {
         std::net::TcpStream::connect(("127.0.0.1", port)).ok()
     });

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::audit::Audit;
 use super::control_plane::{ControlPlane, Settings};
+use super::node::Node;
 use super::pool::Reusable;
 use super::stand_ins::{Behaviour, StandIns};
 use super::tls::Identity;
@@ -18,6 +19,8 @@ pub enum Runtime {
     StandIns,
     /// Those of Argo CD and Redis run as processes.
     Processes,
+    /// A kubelet runs it. Only under `node::isolated`.
+    Containers,
 }
 
 pub struct Cluster {
@@ -27,6 +30,7 @@ pub struct Cluster {
     kube: Kube,
     runtime: Runtime,
     stand_ins: Option<StandIns>,
+    node: Option<Node>,
     /// None only while it is dropped.
     borrowed: Option<Reusable>,
     turn: Arc<()>,
@@ -48,6 +52,15 @@ impl Cluster {
     /// For a test whose outcome depends on what Argo CD does.
     pub fn with_argocd() -> Self {
         Self::new(Settings::default(), Runtime::Processes)
+    }
+
+    /// The node has the images that these charts use.
+    pub fn on_node(charts: &[&str]) -> Self {
+        let cluster = Self::new(Settings::default(), Runtime::Containers);
+        for chart in charts {
+            cluster.node.as_ref().unwrap().add_images_of(chart);
+        }
+        cluster
     }
 
     pub fn without_webhooks() -> Self {
@@ -74,14 +87,19 @@ impl Cluster {
             kube: plane.kube.clone(),
             runtime,
             stand_ins: None,
+            node: None,
             borrowed: Some(borrowed),
             turn: Arc::default(),
         };
-        cluster.start_stand_ins();
+        cluster.start_runtime();
         cluster
     }
 
-    fn start_stand_ins(&mut self) {
+    fn start_runtime(&mut self) {
+        if self.runtime == Runtime::Containers {
+            self.node = Some(Node::start(self.plane()));
+            return;
+        }
         let with_argocd = self.runtime == Runtime::Processes;
         self.stand_ins = Some(StandIns::start(self.kube.clone(), &self.identity, with_argocd));
     }
@@ -120,7 +138,7 @@ impl Cluster {
     pub fn rebuild(&mut self) {
         self.stand_ins = None;
         self.borrowed.as_mut().unwrap().empty();
-        self.start_stand_ins();
+        self.start_runtime();
     }
 
     /// `server` may be a proxy in front of this cluster.
@@ -152,8 +170,9 @@ impl Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         (self.stand_ins, self.turn) = Default::default();
-        // A test that has failed may have broken it.
-        if let Some(borrowed) = self.borrowed.take().filter(|_| !std::thread::panicking()) {
+        // A test that has failed may have broken it, and a node's containers go on writing to it.
+        let is_reusable = !std::thread::panicking() && self.node.is_none();
+        if let Some(borrowed) = self.borrowed.take().filter(|_| is_reusable) {
             borrowed.give_back();
         }
     }

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use super::etcd::Etcd;
 use super::tls::Identity;
-use super::{Daemon, Kube, audit, eventually, free_port, kubeconfig};
+use super::{Daemon, Kube, audit, eventually, free_port, kubeconfig, node};
 
 /// `argoboot` is what the product logs in as. `guest` has no rights until a test grants some.
 const USERS: &str =
@@ -63,8 +63,9 @@ impl ControlPlane {
         };
         plane.write_files();
         plane.restart_api_server();
+        let controllers = if node::is_isolated() { "*" } else { CONTROLLERS };
         let flags = format!(
-            "--kubeconfig=admin.json --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=500 --controllers={CONTROLLERS}
+            "--kubeconfig=admin.json --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=500 --controllers={controllers}
              --service-account-private-key-file=accounts.key --root-ca-file=ca.crt --flex-volume-plugin-dir=plugins"
         );
         plane.controllers = Some(Daemon::with_flags("kube-controller-manager", &flags, plane.folder()));
@@ -115,8 +116,16 @@ impl ControlPlane {
 
     /// Returns once it is ready.
     pub fn start_api_server(&self, port: u16, etcd_port: u16) -> Daemon {
-        // The service range is loopback too, so that a chart's webhook is never dialled off this machine.
-        let network = "--bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=127.77.0.0/16";
+        let network = if node::is_isolated() {
+            format!(
+                "--advertise-address={} --service-cluster-ip-range={}",
+                node::ADDRESS,
+                node::SERVICE_RANGE
+            )
+        } else {
+            // The service range is loopback too, so that a chart's webhook is never dialled off this machine.
+            "--bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=127.77.0.0/16".into()
+        };
         let mut flags = format!(
             "--etcd-servers=http://127.0.0.1:{etcd_port} --secure-port={port} {network}
              --tls-cert-file=tls.crt --tls-private-key-file=tls.key --token-auth-file=users.csv --authorization-mode=RBAC

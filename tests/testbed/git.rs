@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
 use super::server::{Incoming, Reply, Server};
-use super::{Project, base64, tools};
+use super::{Project, base64, node, tools};
 
 pub struct GitServer {
     pub url: String,
@@ -29,8 +29,13 @@ impl GitServer {
             }
             run_backend(&root, &request)
         });
+        let host = if node::is_isolated() {
+            node::ADDRESS
+        } else {
+            "127.0.0.1"
+        };
         let git = Self {
-            url: format!("{}/repo", server.url),
+            url: format!("http://{host}:{}/repo", server.port),
             login,
             _server: server,
             folder,

@@ -1,4 +1,4 @@
-//! A real control plane and a real Argo CD on loopback, with stand-ins for whatever would need a container to run.
+//! A real control plane and a real Argo CD: on loopback, with stand-ins for other pods, or on a real node.
 //! The tests, the demo and the benchmark share it, and each uses only a part.
 #![allow(dead_code, unused_imports)]
 
@@ -11,6 +11,7 @@ mod etcd;
 mod git;
 mod hub;
 mod kube;
+pub mod node;
 mod pods;
 mod pool;
 mod process;

@@ -6,6 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::node;
 use super::tls::Identity;
 
 pub struct Incoming {
@@ -85,7 +86,8 @@ impl Server {
     }
 
     pub fn tcp(port: u16, handler: impl Fn(TcpStream) + Send + Sync + 'static) -> Self {
-        let listener = TcpListener::bind(("127.0.0.1", port)).unwrap();
+        // On a node, pods are clients too.
+        let listener = TcpListener::bind((if node::is_isolated() { "0.0.0.0" } else { "127.0.0.1" }, port)).unwrap();
         let (is_stopped, handler) = (Arc::new(AtomicBool::new(false)), Arc::new(handler));
         let stopped = is_stopped.clone();
         let acceptor = std::thread::spawn(move || {

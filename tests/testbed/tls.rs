@@ -23,7 +23,8 @@ impl Identity {
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let ca = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
         let key = KeyPair::generate().unwrap();
-        let leaf = CertificateParams::new(["127.0.0.1".into(), "localhost".into(), "testbed.internal".into()]).unwrap();
+        let names = ["127.0.0.1", "localhost", "testbed.internal", super::node::API_ADDRESS];
+        let leaf = CertificateParams::new(names.map(String::from)).unwrap();
         Self {
             ca: ca.pem(),
             certificate: leaf.signed_by(&key, &ca).unwrap().pem(),
