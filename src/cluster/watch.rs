@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Deserialize;
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 use tokio::sync::SemaphorePermit;
 use tokio::time::{Instant, timeout_at};
 
 use super::api::{JSON, absent_as_none, query};
 use super::connection::Body;
 use super::transport::Request;
-use super::{Api, ApiResult, ErrorKind};
+use super::{Api, ApiError, ApiResult, ErrorKind};
 use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
 use crate::retry::Backoff;
@@ -21,11 +21,12 @@ use crate::retry::Backoff;
 const LONGEST_SILENCE: Duration = Duration::from_secs(4);
 
 enum Position {
-    /// From the object as it is now, which comes as the first event.
-    Current,
+    /// A read has to come first. A watch with no version would start from the server's cache, which can be older than
+    /// our own last write.
+    Unknown,
     After(String),
-    /// The history is gone, so only a read can tell whether the object is.
-    Lost,
+    /// The kind's CRD isn't established yet.
+    NotServed,
 }
 
 pub struct Watch<'a> {
@@ -37,30 +38,53 @@ pub struct Watch<'a> {
     stream: Option<(Body, Option<SemaphorePermit<'a>>)>,
     buffer: Vec<u8>,
     last_heard: Instant,
+    /// Between looks for a kind that isn't served.
+    patience: Backoff,
 }
+
+type RawObject<'o> = BTreeMap<String, &'o RawValue>;
 
 #[derive(Deserialize)]
 struct Event<'e> {
     r#type: String,
     #[serde(borrow)]
-    object: BTreeMap<String, &'e RawValue>,
+    object: RawObject<'e>,
+}
+
+#[derive(Deserialize)]
+struct List<'l> {
+    metadata: Value,
+    #[serde(borrow)]
+    items: Vec<RawObject<'l>>,
 }
 
 /// Leaves out a CRD's spec, which takes megabytes as a tree and has no bearing on any wait.
+fn parse_object(raw: RawObject<'_>, id: &ObjectId) -> serde_json::Result<Value> {
+    let mut object = Map::new();
+    for (field, json) in raw {
+        if field != "spec" || !id.is(Kind::Crd) {
+            object.insert(field, serde_json::from_str(json.get())?);
+        }
+    }
+    Ok(object.into())
+}
+
 fn parse_event(line: &[u8], id: &ObjectId) -> serde_json::Result<(String, Value)> {
     let event: Event<'_> = serde_json::from_slice(line)?;
-    let wanted = event
-        .object
-        .into_iter()
-        .filter(|(field, _)| field != "spec" || !id.is(Kind::Crd));
-    let fields = wanted.map(|(field, raw)| Ok((field, serde_json::from_str(raw.get())?)));
-    Ok((event.r#type, Value::Object(fields.collect::<serde_json::Result<_>>()?)))
+    Ok((event.r#type, parse_object(event.object, id)?))
+}
+
+/// Its version, and its first object.
+fn parse_list(body: &[u8], id: &ObjectId) -> serde_json::Result<(String, Option<Value>)> {
+    let list: List<'_> = serde_json::from_slice(body)?;
+    let first = list.items.into_iter().next().map(|raw| parse_object(raw, id));
+    Ok((list.metadata.text("/resourceVersion").into(), first.transpose()?))
 }
 
 impl<'a> Watch<'a> {
     /// With `since`, no change after that sighting is missed, even if the object then vanishes at once.
     pub fn new(api: &'a Api, id: &ObjectId, since: Option<&Value>) -> Self {
-        let position = since.map_or(Position::Current, |seen| {
+        let position = since.map_or(Position::Unknown, |seen| {
             Position::After(seen.text("/metadata/resourceVersion").into())
         });
         Self {
@@ -71,6 +95,7 @@ impl<'a> Watch<'a> {
             stream: None,
             buffer: Vec::new(),
             last_heard: Instant::now(),
+            patience: Backoff::new(Duration::MAX),
         }
     }
 
@@ -98,7 +123,7 @@ impl<'a> Watch<'a> {
             if let Some(end) = memchr::memchr(b'\n', &self.buffer) {
                 let event = parse_event(self.buffer.drain(..=end).as_slice(), &self.id);
                 let Some((change, object)) = event.ok().filter(|(change, _)| change != "ERROR") else {
-                    (self.position, self.stream) = (Position::Lost, None);
+                    (self.position, self.stream) = (Position::Unknown, None);
                     self.buffer.clear();
                     backoff.pause(None).await;
                     continue;
@@ -107,8 +132,12 @@ impl<'a> Watch<'a> {
                 return Ok((change != "DELETED").then_some(object));
             }
             match (&mut self.stream, &self.position) {
-                (None, Position::Lost) => return self.read().await,
-                (None, _) => self.open(&mut backoff).await?,
+                (None, Position::Unknown) => return self.read().await,
+                (None, Position::NotServed) => {
+                    self.patience.pause(None).await;
+                    return self.read().await;
+                }
+                (None, Position::After(version)) => self.open(&version.clone()).await?,
                 (Some((response, _)), _) => match response.chunk().await {
                     Ok(Some(chunk)) => self.buffer.extend_from_slice(&chunk),
                     Ok(None) | Err(_) => {
@@ -129,12 +158,7 @@ impl<'a> Watch<'a> {
         ))
     }
 
-    async fn open(&mut self, backoff: &mut Backoff) -> ApiResult<()> {
-        let version = if let Position::After(version) = &self.position {
-            version
-        } else {
-            ""
-        };
+    async fn open(&mut self, version: &str) -> ApiResult<()> {
         let request = self.request(&[
             ("watch", "true"),
             ("resourceVersion", version),
@@ -143,24 +167,24 @@ impl<'a> Watch<'a> {
         let slot = self.api.watch_slots.acquire().await.ok();
         match self.api.transport.stream(&request).await {
             Ok(response) => self.stream = Some((response, slot)),
-            Err(error) if error.kind == ErrorKind::Expired => self.position = Position::Lost,
-            // The kind's CRD isn't established yet.
-            Err(error) if error.is_not_found() => {
-                backoff.pause(None).await;
-            }
+            Err(error) if error.kind == ErrorKind::Expired => self.position = Position::Unknown,
+            Err(error) if error.is_not_found() => self.position = Position::NotServed,
             Err(error) => return Err(error),
         }
         Ok(())
     }
 
     async fn read(&mut self) -> ApiResult<Option<Value>> {
-        let Some(list) = absent_as_none(self.api.transport.json(&self.request(&[])?).await)? else {
-            return Ok(None);
-        };
+        let listed = absent_as_none(self.api.transport.bytes(&self.request(&[])?).await)?;
         // What the old stream still has to say is older than this.
         self.stream = None;
         self.buffer.clear();
-        self.position = Position::After(list.text("/metadata/resourceVersion").into());
-        Ok(list.items("/items").first().cloned())
+        let Some(body) = listed else {
+            self.position = Position::NotServed;
+            return Ok(None);
+        };
+        let (version, object) = parse_list(&body, &self.id).map_err(|error| ApiError::new(ErrorKind::Other, error))?;
+        self.position = Position::After(version);
+        Ok(object)
     }
 }

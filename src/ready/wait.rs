@@ -15,7 +15,6 @@ use crate::retry::Backoff;
 use crate::state::Check;
 
 const FIRST_DIAGNOSIS: Duration = Duration::from_secs(1);
-const UNREAD: &str = "reading its status";
 const LONGEST_GAP: Duration = Duration::from_secs(5);
 
 pub enum Waited {
@@ -54,8 +53,7 @@ pub async fn wait(api: &Api, check: &Check, mut seen: Option<Value>) -> Result<W
     loop {
         let is_unread = seen.is_none() && !has_heard;
         match assess(&check, seen.as_ref()) {
-            _ if is_unread && shown.is_empty() => task.pending(UNREAD),
-            _ if is_unread => {}
+            _ if is_unread => task.pending("reading its status"),
             Verdict::Ready(_) => break,
             Verdict::Failed(_) if is_news => {
                 // It may be renewing the credentials, which the diagnosis would then wait for.
@@ -72,10 +70,6 @@ pub async fn wait(api: &Api, check: &Check, mut seen: Option<Value>) -> Result<W
         }
         let investigation = async {
             sleep_until(next_diagnosis).await;
-            // A watch is silent on what is absent, but also slow to send a large CRD.
-            if is_unread && !matches!(api.get(&check.id, Detail::Metadata).await, Ok(None)) {
-                return Verdict::Pending(UNREAD.into());
-            }
             diagnose(api, &check, seen.as_ref()).await
         };
         tokio::select! {
@@ -85,7 +79,7 @@ pub async fn wait(api: &Api, check: &Check, mut seen: Option<Value>) -> Result<W
                 (is_news, has_heard) = (true, true);
             }
             () = &mut pod_success => break,
-            verdict = investigation => {
+            verdict = investigation, if !is_unread => {
                 if let (Verdict::Failed(reason), true) = (&verdict, is_news) {
                     return Ok(Waited::Failed(reason.clone()));
                 }

@@ -188,7 +188,7 @@ fn a_crd_whose_watch_is_slow_is_not_said_to_be_absent() {
     let cluster = Cluster::start();
     let project = crate::convergence::with_manifests(&cluster, &crate::widget_crd(""));
     let server = crate::testbed::proxy::intercepting(&cluster, |request, forward| {
-        if request.path.contains("watch=true") {
+        if request.path.contains("fieldSelector=metadata.name%3Dwidgets") {
             std::thread::sleep(std::time::Duration::from_secs(2));
         }
         forward(&request)

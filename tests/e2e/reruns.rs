@@ -152,3 +152,26 @@ fn the_servers_version_is_an_input() {
     project.up();
     assert_eq!(cluster.get("configmaps/c/version")["data"]["version"], "v1.99.0");
 }
+
+#[test]
+fn a_watch_cache_that_is_behind_our_write_is_no_evidence() {
+    let cluster = Cluster::start();
+    let project = crate::convergence::with_manifests(&cluster, &crate::convergence::deployment("", "", ""));
+    let (port, _replica, _link) = proxy::lagging_replica(&cluster, Duration::from_secs(1));
+    project.up();
+    let cached = crate::testbed::Kube {
+        url: format!("https://127.0.0.1:{port}"),
+        ..(*cluster).clone()
+    };
+    eventually("the replica to have the ready Deployment", || {
+        let live = cached.find("deployments/argocd/web?resourceVersion=0")?;
+        (live["status"]["availableReplicas"] == 1).then_some(())
+    });
+    let front = proxy::watching_at(&cluster, port);
+    project.aim_at(&cluster, &front.url);
+    project
+        .edit("all.yaml", "registry.invalid/web", "registry.invalid/web:missing")
+        .run("up --timeout 3s")
+        .exits(2)
+        .says("Deployment argocd/web");
+}

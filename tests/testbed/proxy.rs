@@ -2,20 +2,33 @@
 
 use std::io::{BufReader, Read, Write};
 use std::net::{Shutdown, TcpStream};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use super::server::{Incoming, Reply, Server, read_request};
 use super::tls::Identity;
-use super::{Cluster, free_port};
+use super::{Cluster, Daemon, free_port};
 
 /// Adds `round_trip` to every exchange with a loopback port, the TCP handshake included.
 pub fn with_latency(port: u16, round_trip: Duration) -> Server {
     Server::tcp(free_port(), move |client| {
         std::thread::sleep(round_trip);
-        splice(client, port, round_trip / 2);
+        splice(client, port, &|| round_trip / 2);
     })
+}
+
+/// A second API server, as a cloud's cluster has. Its link to etcd is slow, so its watch cache is `lag` behind.
+pub fn lagging_replica(cluster: &Cluster, lag: Duration) -> (u16, Daemon, Server) {
+    let (etcd, is_slow) = (cluster.plane().etcd.port, Arc::<AtomicBool>::default());
+    let shared = is_slow.clone();
+    let link = Server::tcp(free_port(), move |client| {
+        splice(client, etcd, &|| lag * u32::from(shared.load(Ordering::SeqCst)));
+    });
+    let port = free_port();
+    let server = cluster.plane().start_api_server(port, link.port);
+    is_slow.store(true, Ordering::SeqCst);
+    (port, server, link)
 }
 
 /// A forward proxy for CONNECT that counts its tunnels, and goes nowhere but to loopback.
@@ -27,13 +40,14 @@ pub fn counting() -> (Server, Arc<AtomicUsize>) {
         if let Some(port) = request.and_then(|request| request.path.strip_prefix("127.0.0.1:")?.parse().ok()) {
             tunnels.fetch_add(1, Ordering::SeqCst);
             drop(client.write_all(b"HTTP/1.1 200 OK\r\n\r\n"));
-            splice(client, port, Duration::ZERO);
+            splice(client, port, &|| Duration::ZERO);
         }
     });
     (server, count)
 }
 
-pub fn splice(client: TcpStream, port: u16, delay: Duration) {
+/// `delay` is for each direction.
+pub fn splice(client: TcpStream, port: u16, delay: &(dyn Fn() -> Duration + Sync)) {
     let Ok(upstream) = TcpStream::connect(("127.0.0.1", port)) else {
         return;
     };
@@ -44,7 +58,7 @@ pub fn splice(client: TcpStream, port: u16, delay: Duration) {
             threads.spawn(move || {
                 let mut buffer = vec![0; 256 << 10];
                 while let Ok(length @ 1..) = from.read(&mut buffer) {
-                    drop(sender.send((Instant::now() + delay, buffer[..length].to_vec())));
+                    drop(sender.send((Instant::now() + delay(), buffer[..length].to_vec())));
                 }
             });
             threads.spawn(move || {
@@ -65,25 +79,37 @@ pub fn intercepting(
     cluster: &Cluster,
     decide: impl Fn(Incoming, Forward<'_>) -> Option<Reply> + Send + Sync + 'static,
 ) -> Server {
-    in_front(cluster, &cluster.identity, decide)
+    in_front(cluster, &cluster.identity, cluster.port, decide)
 }
 
 /// Stands in front of a cluster, with another certificate.
 pub fn presenting(cluster: &Cluster, identity: &Identity) -> Server {
-    in_front(cluster, identity, |request, forward| forward(&request))
+    in_front(cluster, identity, cluster.port, |request, forward| forward(&request))
+}
+
+/// As a load balancer might: watches go to the API server at `port`, and all else to the cluster's own.
+pub fn watching_at(cluster: &Cluster, port: u16) -> Server {
+    in_front(cluster, &cluster.identity, port, |request, forward| forward(&request))
 }
 
 fn in_front(
     cluster: &Cluster,
     identity: &Identity,
+    port_for_watches: u16,
     decide: impl Fn(Incoming, Forward<'_>) -> Option<Reply> + Send + Sync + 'static,
 ) -> Server {
-    let (http, url, turn) = (cluster.http.clone(), cluster.url.clone(), cluster.turn());
+    let (http, usual_port, turn) = (cluster.http.clone(), cluster.port, cluster.turn());
     Server::http(Some(identity), move |incoming| {
         decide(incoming, &|incoming| {
             // A request that was held back mustn't reach the next test.
             turn.upgrade()?;
-            let request = http.request(incoming.method.parse().ok()?, format!("{url}{}", incoming.path));
+            let port = if incoming.path.contains("watch=true") {
+                port_for_watches
+            } else {
+                usual_port
+            };
+            let url = format!("https://127.0.0.1:{port}{}", incoming.path);
+            let request = http.request(incoming.method.parse().ok()?, url);
             let kept = incoming
                 .headers
                 .iter()

@@ -67,7 +67,7 @@ impl Network {
         let forwarder = forwarders.entry((service.clone(), port)).or_insert_with(|| {
             Server::tcp(free_port(), move |client| {
                 if let Some(target) = choose_pod(&kube, &endpoints, &service, port) {
-                    proxy::splice(client, target, Duration::ZERO);
+                    proxy::splice(client, target, &|| Duration::ZERO);
                 }
             })
         });
