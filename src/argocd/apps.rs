@@ -167,12 +167,11 @@ impl Apps {
         }
     }
 
-    /// The resourceVersion of each list, or `None` for one that wasn't given.
-    pub fn list_versions(&self) -> impl Iterator<Item = Option<&str>> {
-        self.listings.values().map(|listing| match listing {
-            Listing::Read { version } => Some(version.as_str()),
-            Listing::NotServed | Listing::Refused(_) => None,
-        })
+    /// False if a list was refused, or its kind isn't served.
+    pub fn are_all_listed(&self) -> bool {
+        self.listings
+            .values()
+            .all(|listing| matches!(listing, Listing::Read { .. }))
     }
 
     /// Those that have been read already aren't read again.

@@ -176,27 +176,26 @@ impl Api {
         absent_as_none(self.send(Method::GET, id, "", detail, None).await)
     }
 
-    /// `filter` is a `labelSelector` or `fieldSelector`. Each page is handed over as it comes. Returns the list's
-    /// resourceVersion.
+    /// `filter` is a `labelSelector` or `fieldSelector`. Each page is handed over as it comes.
     pub async fn list_pages(
         &self,
         all: &ObjectId,
         filter: (&str, &str),
         detail: Detail,
         mut take: impl FnMut(Vec<Value>),
-    ) -> ApiResult<String> {
+    ) -> ApiResult<()> {
         let mut token = String::new();
         loop {
             let query = query(&[filter, ("limit", PAGE_SIZE), ("continue", &token)]);
             let Some(mut page) = absent_as_none(self.send(Method::GET, all, &query, detail, None).await)? else {
-                return Ok(String::new());
+                return Ok(());
             };
             token = page.text("/metadata/continue").into();
             if let Some(Value::Array(items)) = page.get_mut("items").map(Value::take) {
                 take(items);
             }
             if token.is_empty() {
-                return Ok(page.text("/metadata/resourceVersion").into());
+                return Ok(());
             }
         }
     }
@@ -205,7 +204,7 @@ impl Api {
         let mut items = Vec::new();
         self.list_pages(all, ("labelSelector", labels), detail, |page| items.extend(page))
             .await
-            .map(|_| items)
+            .map(|()| items)
     }
 
     /// Hands over each object's JSON, for a reader that keeps less than a whole tree. Returns the list's resourceVersion.

@@ -157,7 +157,7 @@ impl Survey {
         spokes: &Accesses,
         head_start: HeadStart<'_>,
     ) -> Result<Desired> {
-        let (home, head_start) = (Home::of_config(config), head_start.since(self.version.as_deref()));
+        let home = Home::of_config(config);
         let (changed_lookups, mut running, sections);
         (self.snapshot, changed_lookups, running, sections) = tokio::try_join!(
             Snapshot::of_inventory(api, &self.bootstrap, &self.previous, home, head_start),

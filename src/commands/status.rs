@@ -139,10 +139,10 @@ async fn read(session: &Session, api: &Api, namespace: &str, name: Option<&str>)
         tree: None,
         notes,
     };
-    let Some(Stored { state, version }) = stored else {
+    let Some(Stored { state, .. }) = stored else {
         return Ok(status);
     };
-    let (home, head_start) = (Home::of_state(namespace, &state), head_start.since(Some(&version)));
+    let home = Home::of_state(namespace, &state);
     let mut live = Snapshot::of_inventory(api, &bootstrap, &state, home, head_start).await?;
     let apps = AppReport::read(api, &state, &live).await;
 

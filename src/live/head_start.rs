@@ -1,6 +1,7 @@
 //! Lists Argo CD's usual objects while the state is still on its way, which saves a rerun one round trip in four.
 //!
-//! It is only a guess at the inventory. Whatever it lacks, or is refused, or has too late, is read by name.
+//! It is only a guess at the inventory. Whatever it lacks, or is refused, or has too late, is read by name. So is what
+//! doesn't agree with the state, since another run may have written between a list and the state.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use crate::argocd::{self, Apps, Home};
 use crate::cluster::{Api, Detail};
 use crate::json::Fields;
 use crate::object::{OWNER_LABEL, ObjectId};
-use crate::state::{Bootstrap, STATE_LABEL};
+use crate::state::{Bootstrap, STATE_LABEL, State};
 
 /// A list that takes this much longer than the state is scanning many objects of other people's.
 const GRACE: Duration = Duration::from_millis(100);
@@ -36,7 +37,6 @@ type Request<'a, T> = MaybeDone<LocalBoxFuture<'a, Option<T>>>;
 pub(super) struct List {
     pub detail: Detail,
     pub items: BTreeMap<String, Value>,
-    version: String,
 }
 
 #[derive(Default)]
@@ -44,8 +44,6 @@ pub struct HeadStart<'a> {
     /// By one object's ID, or by that of a whole kind.
     lists: BTreeMap<ObjectId, Request<'a, List>>,
     apps: Option<Request<'a, Apps>>,
-    /// The resourceVersion of the state. Nothing is used until that is known.
-    state_version: Option<u64>,
 }
 
 impl<'a> HeadStart<'a> {
@@ -83,7 +81,6 @@ impl<'a> HeadStart<'a> {
         Self {
             lists,
             apps: Some(maybe_done(apps.boxed_local())),
-            state_version: None,
         }
     }
 
@@ -96,18 +93,9 @@ impl<'a> HeadStart<'a> {
         tokio::select! { biased; done = work => done, never = requests => never }
     }
 
-    /// Another run may have written between a list and the state, so only what is as new as the state counts.
-    pub fn since(mut self, state_version: Option<&str>) -> Self {
-        self.state_version = state_version.and_then(|version| version.parse().ok());
-        self
-    }
-
     /// Keeps the lists that could hold any of `wanted`, and gives them time to end.
     pub(super) async fn lists_for(&mut self, wanted: &[&ObjectId], is_many: bool) -> BTreeMap<ObjectId, List> {
         let (mut requests, mut lists) = (std::mem::take(&mut self.lists), BTreeMap::new());
-        let Some(state_version) = self.state_version else {
-            return lists;
-        };
         requests.retain(|target, _| wanted.iter().any(|id| *id == target || id.named("") == *target));
         let ended = join_all(requests.values_mut());
         if is_many {
@@ -116,9 +104,7 @@ impl<'a> HeadStart<'a> {
             let _ = timeout(GRACE, self.beside(ended)).await;
         }
         for (target, mut request) in requests {
-            if let Some(Some(list)) = std::pin::Pin::new(&mut request).take_output()
-                && is_as_new(&list.version, state_version)
-            {
+            if let Some(Some(list)) = std::pin::Pin::new(&mut request).take_output() {
                 lists.insert(target, list);
             }
         }
@@ -126,18 +112,30 @@ impl<'a> HeadStart<'a> {
     }
 
     /// Those in Argo CD's namespace.
-    pub(super) async fn apps(self) -> Option<Apps> {
-        let (state_version, mut request) = self.state_version.zip(self.apps)?;
+    pub(super) async fn apps(self, state: &State) -> Option<Apps> {
+        let mut request = self.apps?;
         (&mut request).await;
         let apps = std::pin::Pin::new(&mut request).take_output()??;
-        let is_current = |version: Option<&str>| version.is_some_and(|version| is_as_new(version, state_version));
-        let are_current = apps.list_versions().all(is_current);
-        are_current.then_some(apps)
+        let is_missing = |id: &ObjectId| {
+            id.known_kind().is_app() && id.namespace == apps.home.namespace && apps.metadata(id).is_none()
+        };
+        let is_current = apps.are_all_listed()
+            && !state.entries().any(|entry| is_missing(&entry.id))
+            && apps
+                .labelled
+                .iter()
+                .all(|app| agrees_with(state, &ObjectId::of(app), Some(app)));
+        is_current.then_some(apps)
     }
 }
 
-fn is_as_new(version: &str, state_version: u64) -> bool {
-    version.parse().is_ok_and(|version: u64| version >= state_version)
+/// Whether an object, or its absence, shows every write to it that the state knows of.
+pub(super) fn agrees_with(state: &State, id: &ObjectId, live: Option<&Value>) -> bool {
+    if let Some(entry) = state.entry(id) {
+        // No run writes to what Argo CD syncs.
+        return live.is_some_and(|live| entry.is_intact(&state.key, live) || argocd::marked_by(id, live).is_some());
+    }
+    state.patch(id).is_none()
 }
 
 async fn list(api: &Api, bootstrap: String, target: ObjectId, detail: Detail) -> Option<List> {
@@ -153,6 +151,6 @@ async fn list(api: &Api, bootstrap: String, target: ObjectId, detail: Detail) ->
         }
     };
     let all = target.named("");
-    let version = api.list_pages(&all, (filter.0, &filter.1), detail, take).await.ok()?;
-    Some(List { detail, items, version })
+    api.list_pages(&all, (filter.0, &filter.1), detail, take).await.ok()?;
+    Some(List { detail, items })
 }

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use serde_json::Value;
 
+use super::head_start::agrees_with;
 use super::{HeadStart, Seen, Snapshot};
 use crate::argocd::{ARGOCD_SECRET, Apps, Home, INITIAL_SECRET, PARAMETERS, SETTINGS, marked_by};
 use crate::cluster::{Api, Detail, Discovery};
@@ -89,7 +90,10 @@ impl Snapshot {
             .is_some_and(|unit| unit.objects.iter().any(is_spoke));
         let mut snapshot = Self::empty(&bootstrap.name, home.clone());
         let wanted = wanted_for(bootstrap, state, &discovery);
-        snapshot.fill_from(&mut head_start, &wanted).await;
+        if !snapshot.fill_from(&mut head_start, &wanted, state).await {
+            // Its apps may be as old as what didn't agree.
+            head_start = HeadStart::default();
+        }
         let reads_apps = !roots.is_empty() || has_spokes;
         let (of_apps, others): (Wanted, Wanted) = wanted
             .into_iter()
@@ -98,7 +102,7 @@ impl Snapshot {
             if !reads_apps {
                 return Ok(Apps::unread(home));
             }
-            let Some(mut apps) = head_start.apps().await else {
+            let Some(mut apps) = head_start.apps(state).await else {
                 return Apps::read(api, &home, &roots).await;
             };
             apps.home = home;
@@ -116,7 +120,9 @@ impl Snapshot {
     }
 
     /// An object that a list by label lacks may only have lost our label, so it is left to be read by name.
-    async fn fill_from(&mut self, head_start: &mut HeadStart<'_>, wanted: &Wanted) {
+    /// Returns whether all that was listed agrees with the state.
+    async fn fill_from(&mut self, head_start: &mut HeadStart<'_>, wanted: &Wanted, state: &State) -> bool {
+        let mut all_agree = true;
         let ids: Vec<&ObjectId> = wanted.iter().map(|(id, _)| id).collect();
         let secrets = ids.iter().filter(|id| id.is(Kind::Secret)).count();
         let mut lists = head_start.lists_for(&ids, secrets > MAX_READ_BY_NAME).await;
@@ -138,9 +144,14 @@ impl Snapshot {
                     fields.insert("apiVersion".into(), id.api_version.as_str().into());
                     fields.insert("kind".into(), id.kind.as_str().into());
                 }
-                self.set(id.clone(), detail, object);
+                if agrees_with(state, id, object.as_ref()) {
+                    self.set(id.clone(), detail, object);
+                } else {
+                    all_agree = false;
+                }
             }
         }
+        all_agree
     }
 
     /// Reads whatever hasn't been read in that much detail.
