@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use futures::future::try_join_all;
 
 use super::Writer;
+use crate::argocd::redis;
 use crate::cluster::{Detail, Propagation};
 use crate::object::ObjectId;
 use crate::ready::{self, Waited};
@@ -56,6 +57,9 @@ impl Writer<'_> {
 
     /// Returns why it failed, if it did.
     async fn run_hook(&self, object: &Object) -> Result<Option<String>> {
+        if object.hook().is_some_and(|hook| hook.is_redis_password) {
+            return self.create_redis_password(object).await.map(|()| None);
+        }
         if !hook::runs(&object.id) {
             return self.apply(object, Detail::Metadata).await.map(|_| None);
         }
@@ -68,6 +72,16 @@ impl Writer<'_> {
             }
         }
         Ok(Some("something keeps deleting it before it finishes".into()))
+    }
+
+    /// A create, since one that somebody has made meanwhile may be in use already.
+    async fn create_redis_password(&self, empty: &Object) -> Result<()> {
+        let mut secret = empty.clone();
+        secret.body["data"] = redis::new_password();
+        match self.writes().put_exclusively(&secret.body).await {
+            Err(error) if !error.is_conflict() => bail!("can't create {}: {}", secret.id, secret.scrub(&error.message)),
+            _ => Ok(()),
+        }
     }
 
     async fn delete_hooks<'h>(&self, hooks: impl Iterator<Item = &'h (&'h Object, &'h Hook)>) -> Result<()> {

@@ -10,6 +10,7 @@ mod input;
 pub mod key_material;
 mod metadata;
 pub mod password;
+pub mod redis;
 pub mod repositories;
 mod source;
 pub mod spoke;

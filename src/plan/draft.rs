@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail};
 
 use super::decide::{self, Circumstances};
-use super::{Action, Change, Facts, Plan, UnitPlan, hooks, order, password, patches, prune};
+use super::{Action, Change, Facts, Plan, UnitPlan, hooks, order, password, patches, prune, redis_hook};
 use crate::argocd::{ARGOCD_SECRET, SETTINGS};
 use crate::config::{ARGOCD, Config};
 use crate::error::with_hint;
@@ -201,6 +201,10 @@ impl Drafter<'_> {
             plan.handed_over_to = facts
                 .snapshot
                 .release_synced_by(resources.iter().map(|object| &object.id))?;
+        }
+
+        if plan.handed_over_to.is_none() {
+            plan.hooks = redis_hook::replace(plan.hooks, &resources, &self.wanted, facts.snapshot)?;
         }
 
         let application = plan.handed_over_to.clone();

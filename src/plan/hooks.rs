@@ -73,7 +73,12 @@ pub fn conflicts(facts: Facts<'_>, unit: &UnitPlan) -> Result<Vec<String>> {
 /// As under Helm, an old hook stays until the release goes: it may be a password that was made on install.
 pub fn left_behind(facts: Facts<'_>, unit: &UnitPlan) -> Vec<ObjectId> {
     let known = facts.previous.release(&unit.id).map_or(&[][..], |record| &record.hooks);
-    let mut ids: BTreeSet<&ObjectId> = known.iter().chain(unit.due_hooks().map(|hook| &hook.id)).collect();
+    let mut ids: BTreeSet<&ObjectId> = known.iter().collect();
+    for object in unit.due_hooks() {
+        if !object.hook().is_some_and(|hook| hook.is_redis_password) {
+            ids.insert(&object.id);
+        }
+    }
     for change in &unit.changes {
         ids.remove(&change.id);
     }

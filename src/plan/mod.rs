@@ -21,6 +21,7 @@ mod password;
 mod patch_undo;
 pub mod patches;
 mod prune;
+mod redis_hook;
 pub mod reservations;
 pub mod rollback;
 mod stuck_pods;

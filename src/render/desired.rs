@@ -11,7 +11,7 @@ use super::prepare::{Setting, prepare};
 use super::release::name_generated_hook;
 use super::sections::Sections;
 use super::{ConfiguredRelease, Memory, Object, Occasion, hook, patches};
-use crate::argocd::{ARGOCD_SECRET, Component, SETTINGS, SIGNING_KEY, password, public_url};
+use crate::argocd::{ARGOCD_SECRET, Component, SETTINGS, SIGNING_KEY, password, public_url, redis};
 use crate::cluster::{Detail, Discovery};
 use crate::config::spec::AppWait;
 use crate::config::{ARGOCD, Config};
@@ -224,6 +224,7 @@ impl Desired {
             let known_hooks = state.release(&unit.id).map_or(&[][..], |record| &record.hooks);
             for object in unit.objects() {
                 namespaces.extend([object.id.namespace.as_str(), &bootstrap.namespace]);
+                wanted.extend(redis::password_made_by(&object.body).map(|id| (id, Detail::Full)));
                 if object.hook().is_some() && known_hooks.contains(&object.id) {
                     continue;
                 }

@@ -15,6 +15,8 @@ pub struct Hook {
     pub deletes_before: bool,
     pub deletes_on_success: bool,
     pub deletes_on_failure: bool,
+    /// The object is created with a new password in it, unless it exists. It is then no longer ours.
+    pub is_redis_password: bool,
 }
 
 /// Helm's order of kinds, which breaks ties between hooks of one weight and name.
@@ -46,7 +48,20 @@ impl Hook {
             deletes_before: has("before-hook-creation"),
             deletes_on_success: has("hook-succeeded"),
             deletes_on_failure: has("hook-failed"),
+            is_redis_password: false,
         })
+    }
+
+    /// It comes when the Job that it stands for would.
+    pub fn for_redis_password(job: &Self) -> Self {
+        Self {
+            events: job.events.clone(),
+            weight: job.weight,
+            deletes_before: false,
+            deletes_on_success: false,
+            deletes_on_failure: false,
+            is_redis_password: true,
+        }
     }
 }
 

@@ -40,7 +40,7 @@ fn the_real_chart_installs_and_a_rerun_writes_nothing() {
         &writes,
         &[
             "create secrets/argocd/argoboot-default",
-            "patch jobs/argocd/argocd-redis-secret-init",
+            "create secrets/argocd/argocd-redis",
             SERVER,
             "applications/argocd/root",
         ],
@@ -58,14 +58,14 @@ fn the_real_chart_installs_and_a_rerun_writes_nothing() {
     let key = decoded(&cluster.get(SECRET), "server.secretkey");
     assert!(!key.is_empty());
 
-    // One value: its ConfigMap, the pods that hash it, the chart's upgrade hooks, and a refresh of the root app.
+    // One value: its ConfigMap, the pods that hash it, and a refresh of the root app.
     project.write("values.yaml", "configs: {params: {server.insecure: true}}");
     let changed = cluster
         .audit
         .changed_during(|| drop(project.up().says("the values changed")));
-    let unexpected = changed.iter().filter(|name| {
-        !name.ends_with("redis-secret-init") && !name.starts_with("deployments/") && !name.starts_with("statefulsets/")
-    });
+    let unexpected = changed
+        .iter()
+        .filter(|name| !name.starts_with("deployments/") && !name.starts_with("statefulsets/"));
     assert_eq!(
         unexpected.collect::<Vec<&String>>(),
         ["applications/argocd/root", "configmaps/argocd/argocd-cmd-params-cm"]
