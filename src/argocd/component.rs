@@ -13,6 +13,7 @@ pub enum Component {
     Redis,
 }
 
+const DEX: &str = "dex-server";
 const NAMES: [(&str, Component); 5] = [
     ("server", Component::Server),
     ("repo-server", Component::RepoServer),
@@ -43,9 +44,12 @@ impl Component {
         None
     }
 
-    /// Dex and the notifications controller, which play no part in a sync.
-    pub fn is_auxiliary(object: &Value) -> bool {
-        names_of(object).any(|name| ["dex-server", "notifications-controller"].contains(&name))
+    pub fn plays_no_part_in_syncs(workload: &Value) -> bool {
+        names_of(workload).any(|name| ["server", DEX, "notifications-controller"].contains(&name))
+    }
+
+    pub fn needs_signing_key(workload: &Value) -> bool {
+        Self::of(workload).is_some_and(Self::is_controller) || names_of(workload).any(|name| name == DEX)
     }
 
     /// The set controller matters only where there are sets.

@@ -179,11 +179,11 @@ impl<'p> Builder<'p> {
         let workloads = self.add_tier(unit, Tier::Workloads, opening, support)?;
         self.delay_new_server(unit)?;
         let has_key = self.add_wait_for_key(unit, waits, support, workloads);
-        let may_start_controllers = self
+        let may_read_key = self
             .graph
             .add(name, Step::Milestone, [has_key.unwrap_or(workloads), set_crd]);
-        let controllers = self.add_tier(unit, Tier::Controllers, opening, may_start_controllers)?;
-        let applied = self.graph.add(name, Step::Milestone, [workloads, controllers]);
+        let key_readers = self.add_tier(unit, Tier::KeyReaders, opening, may_read_key)?;
+        let applied = self.graph.add(name, Step::Milestone, [workloads, key_readers]);
 
         // `waited` holds up the root apps, and `trailing` doesn't.
         let (mut waited, mut trailing) = (Vec::new(), Vec::new());
@@ -191,9 +191,9 @@ impl<'p> Builder<'p> {
             if has_key.is_some() && is_signing_key(check) {
                 continue;
             }
-            // The others don't wait for the controllers, or a server that never writes its key would go undiagnosed.
-            let is_controller = Tier::Controllers.member(unit, &check.id).is_some();
-            let after = if is_controller { controllers } else { workloads };
+            // The others don't wait for those, or a server that never writes its key would go undiagnosed.
+            let reads_key = Tier::KeyReaders.member(unit, &check.id).is_some();
+            let after = if reads_key { key_readers } else { workloads };
             let node = self.graph.add(name, Step::Wait(check.clone()), [after]);
             if apps_can_precede(unit, &check.id) {
                 trailing.push(node);
@@ -258,16 +258,16 @@ impl<'p> Builder<'p> {
         Ok(())
     }
 
-    /// The step that Argo CD's controllers follow, if there is one.
+    /// The step that Argo CD's controllers and Dex follow, if there is one.
     fn add_wait_for_key(&mut self, unit: &UnitPlan, waits: bool, support: NodeId, workloads: NodeId) -> Option<NodeId> {
         let key = unit.checks.iter().find(|check| is_signing_key(check))?.clone();
-        let are_new = Tier::Controllers
+        let are_new = Tier::KeyReaders
             .members(unit)
             .any(|(change, _)| change.action == Action::Create);
         let (step, after) = match (waits, are_new) {
             (true, true) => (Step::Wait(key), workloads),
             // On an upgrade the key is there, so all the workloads roll out together.
-            (true, false) if Tier::Controllers.is_in(unit) => (Step::Wait(key), support),
+            (true, false) if Tier::KeyReaders.is_in(unit) => (Step::Wait(key), support),
             (false, true) => (Step::WaitBriefly(key), workloads),
             _ => return None,
         };

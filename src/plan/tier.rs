@@ -14,9 +14,9 @@ pub(super) enum Tier {
     /// Argo CD's new ApplicationSet CRD. It takes the API server longest by far, and only a controller needs it.
     SetCrd,
     Workloads,
-    /// Argo CD's. Started before the signing key exists, the application controller watches clusters late, and the set
-    /// controller never opens its webhook.
-    Controllers,
+    /// What needs Argo CD's signing key as it starts. Without it, the application controller watches clusters late, the
+    /// set controller never opens its webhook, and Dex exits.
+    KeyReaders,
     /// Any earlier, these would block the very objects that serve them.
     Webhooks,
     /// Applications and ApplicationSets. One that Argo CD meets before it has a repo server keeps an error for minutes.
@@ -32,10 +32,8 @@ impl Tier {
             Kind::AppProject if unit.id == UnitId::Apps => Self::Support,
             Kind::Job | Kind::Pod | Kind::Ingress => Self::Workloads,
             kind if kind.is_app() => Self::Apps,
-            kind if kind.is_workload() => match Component::of(&object.body) {
-                Some(component) if is_argocd && component.is_controller() => Self::Controllers,
-                _ => Self::Workloads,
-            },
+            kind if kind.is_workload() && is_argocd && Component::needs_signing_key(&object.body) => Self::KeyReaders,
+            kind if kind.is_workload() => Self::Workloads,
             _ if object.id.is_custom() => Self::Workloads,
             _ => Self::Support,
         }
@@ -67,6 +65,6 @@ pub(super) fn apps_can_precede(unit: &UnitPlan, id: &ObjectId) -> bool {
     if unit.label != ARGOCD {
         return false;
     }
-    let workload = Tier::Workloads.member(unit, id);
-    workload.is_some_and(|(_, object)| Component::is_auxiliary(&object.body))
+    let workload = Tier::Workloads.member(unit, id).or(Tier::KeyReaders.member(unit, id));
+    workload.is_some_and(|(_, object)| Component::plays_no_part_in_syncs(&object.body))
 }

@@ -154,25 +154,45 @@ fn argocd_is_not_ready_with_a_component_scaled_to_zero() {
     guest.up();
 }
 
+fn values_with_dex() -> String {
+    let dex = crate::convergence::deployment("", "", "").replace(
+        "{name: web}",
+        "{name: dex, labels: {app.kubernetes.io/name: argocd-dex-server}}",
+    );
+    json!({"extraObjects": [serde_saphyr::from_str::<Value>(&dex).unwrap()]}).to_string()
+}
+
 #[test]
 fn root_apps_do_not_wait_for_dex_though_up_does() {
     let cluster = Cluster::with_argocd();
     cluster.behave(|behaviour| behaviour.held_pods = vec!["dex"]);
     let (project, _git) = crate::gitops::with_root_app(&cluster);
-    let dex = crate::convergence::deployment("", "", "").replace(
-        "{name: web}",
-        "{name: dex, labels: {app.kubernetes.io/name: argocd-dex-server}}",
-    );
-    project.write(
-        "values.yaml",
-        json!({"extraObjects": [serde_saphyr::from_str::<Value>(&dex).unwrap()]}).to_string(),
-    );
+    project.write("values.yaml", values_with_dex());
     let mut running = project.spawn("up");
     eventually("the root app's workload", || {
         cluster.find("configmaps/default/workload")
     });
     running.wait_to_say("Deployment argocd/dex");
     cluster.behave(|behaviour| behaviour.held_pods.clear());
+    running.finish().exits(0);
+}
+
+#[test]
+fn dex_follows_the_signing_key_and_root_apps_do_not_wait_for_the_servers_probe() {
+    let cluster = Cluster::start();
+    let unready = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "False"}]});
+    cluster.behave(|behaviour| {
+        (behaviour.holds_signing_key, behaviour.pod_status) = (true, Some(("argocd-server", unready)));
+    });
+    let project = mini(&cluster);
+    let mut running = project.write("values.yaml", values_with_dex()).spawn("up");
+    running.wait_to_say("it has no server.secretkey");
+    assert!(cluster.find("deployments/argocd/dex").is_none());
+    cluster.behave(|behaviour| behaviour.holds_signing_key = false);
+    eventually("the root app", || cluster.find("applications/argocd/root"));
+    cluster.get("deployments/argocd/dex");
+    running.wait_to_say("Deployment argocd/argocd-server");
+    cluster.behave(|behaviour| behaviour.pod_status = None);
     running.finish().exits(0);
 }
 
