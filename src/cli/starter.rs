@@ -11,10 +11,17 @@ use crate::migrate::import::Imported;
 const CONFIG: &str = include_str!("../../bootstrap/argoboot.yaml");
 const ROOT_APP: &str = include_str!("../../bootstrap/addons.yaml");
 const ROOT_APP_PATH: &str = "bootstrap/addons.yaml";
-const VALUES: &str = include_str!("../../templates/values.yaml.tera");
+const VALUES: &str = concat!(
+    include_str!("../../templates/values.yaml.tera"),
+    include_str!("../../bootstrap/probes.yaml"),
+    "  ingress:\n    enabled: false\n"
+);
 /// It ends where the chart's values go.
 const OWN_APP: &str = include_str!("../../bootstrap/argocd.yaml");
-const OWN_VALUES: &str = "global:\n  domain: argocd.example.com\n";
+const OWN_VALUES: &str = concat!(
+    "global:\n  domain: argocd.example.com\n",
+    include_str!("../../bootstrap/probes.yaml")
+);
 /// The starter config's stand-in for the repository, on lines that `--repo` switches on.
 const EXAMPLE_REPO: &str = "https://github.com/example/addons.git";
 const REPO_LINES: [&str; 2] = ["addons_repo_url:", "apps:"];
