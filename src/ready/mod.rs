@@ -41,15 +41,23 @@ impl Verdict {
         matches!(self, Self::Ready(_))
     }
 
-    /// This verdict with the cause behind it, which can make it final.
+    /// The cause behind this verdict, which can make it final, and then the verdict.
     fn because(self, cause: Option<Self>) -> Self {
         let Some(cause) = cause else { return self };
-        let text = format!("{}: {}", self.text(), cause.text());
+        let text = extend_headline(cause.text(), &format!("; {}", self.text()));
         if matches!(self, Self::Failed(_)) || matches!(cause, Self::Failed(_)) {
             Self::Failed(text)
         } else {
             Self::Pending(text)
         }
+    }
+}
+
+/// Adds to the first line, since those below it quote a log or give advice.
+fn extend_headline(text: &str, addition: &str) -> String {
+    match text.split_once('\n') {
+        Some((headline, rest)) => format!("{headline}{addition}\n{rest}"),
+        None => format!("{text}{addition}"),
     }
 }
 

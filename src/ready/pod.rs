@@ -119,17 +119,27 @@ async fn container_cause(api: &Api, namespace: &str, pod: &Value, container: Con
         return None;
     }
 
-    let image = if reason.contains("Image") {
-        format!(" for {}", container.image)
+    let message = waiting.message.unwrap_or_default();
+    let text = if reason.contains("Image") {
+        format!(
+            "{reason} for {}: {}",
+            container.image,
+            end_of_chain(&message, &container.image)
+        )
     } else {
-        String::new()
+        format!("{reason}: {message}")
     };
-    let text = format!("{reason}{image}: {}", waiting.message.unwrap_or_default());
     Some(if reason == "InvalidImageName" {
         Verdict::Failed(text)
     } else {
         Verdict::Pending(text)
     })
+}
+
+/// Each layer of the container runtime quotes the image or its URL, and adds nothing. What follows the last is the cause.
+fn end_of_chain<'m>(message: &'m str, image: &str) -> &'m str {
+    let cause = message.rsplit("\": ").next().unwrap_or(message);
+    cause.strip_prefix(&format!("{image}: ")).unwrap_or(cause)
 }
 
 /// A missing Secret for a volume, a failing probe and a quota that stops a pod show only as events.

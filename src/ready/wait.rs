@@ -61,8 +61,8 @@ pub async fn wait(api: &Api, check: &Check, mut seen: Option<Value>) -> Result<W
                 return Ok(Waited::Failed(diagnose(api, &check, seen.as_ref()).await.text().into()));
             }
             _ if is_hook && seen.is_none() => return Ok(Waited::Vanished),
-            // A diagnosis starts with the same words, and says more.
-            verdict if !shown.starts_with(verdict.text()) => {
+            // A diagnosis has the same words, and says more.
+            verdict if !shown.contains(verdict.text()) => {
                 shown = verdict.text().into();
                 task.pending(&shown);
             }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::other::unreadable;
-use super::{Verdict, explanation, pending, pod};
+use super::{Verdict, explanation, extend_headline, pending, pod};
 use crate::cluster::{Api, Detail};
 use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
@@ -147,7 +147,7 @@ pub async fn cause(api: &Api, id: &ObjectId, live: &Value) -> Option<Verdict> {
 
     for (pod, body) in pods.iter().take(3) {
         if let Some(cause) = pod::cause(api, &id.namespace, body).await {
-            let text = format!("pod {}: {}", body.name(), cause.text());
+            let text = extend_headline(cause.text(), &format!(", in pod {}", body.name()));
             // A pod of the previous template is about to be replaced, however broken it is.
             let is_final = matches!(cause, Verdict::Failed(_))
                 && images(pod.spec.as_ref()).is_superset(&images(spec.template.spec.as_ref()));

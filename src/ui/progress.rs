@@ -180,7 +180,7 @@ impl Screen {
         for wait in waits {
             let (subject, reason) = (printable(&wait.what.subject), printable(&wait.what.reason));
             let reason = reason.lines().next().unwrap_or_default();
-            // The cause is at the end of a reason, so a long one gets lines of its own and isn't cut.
+            // A long reason gets lines of its own, so that its cause isn't cut.
             if subject.len() + reason.len() + 4 <= width {
                 lines.push(format!("  {subject}: {}", style(reason).dim().for_stderr()));
             } else {
