@@ -279,8 +279,8 @@ impl Api {
         let previous = is_previous.to_string();
         let query = query(&[
             ("container", container),
-            ("tailLines", "10"),
-            ("limitBytes", "65536"),
+            ("tailLines", "300"),
+            ("limitBytes", "1048576"),
             ("previous", &previous),
         ]);
         let request = Request::get(format!("{}/log?{query}", self.resource(pod).ok()?.path(pod)), "*/*");

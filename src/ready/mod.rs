@@ -4,6 +4,7 @@ mod application;
 mod certificate;
 mod crd;
 mod job;
+mod log;
 mod other;
 mod pod;
 mod secret;

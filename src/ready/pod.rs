@@ -1,17 +1,13 @@
 //! Pods: what `kubectl describe` and `kubectl logs` would show about one that isn't running.
 
-use std::collections::BTreeSet;
-
 use k8s_openapi::api::core::v1::{ContainerStatus, Event, Pod, PodCondition};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::other::{message_or_reason, unreadable};
-use super::{Verdict, pending};
-use crate::argocd::ARGOCD_SECRET;
+use super::{Verdict, log, pending};
 use crate::cluster::{Api, Detail};
-use crate::json::{Fields, visit_scalars};
-use crate::masking::Masker;
+use crate::json::Fields;
 use crate::object::ObjectId;
 
 /// A hook has to finish. Any other pod has to be ready.
@@ -104,7 +100,7 @@ async fn container_cause(api: &Api, namespace: &str, pod: &Value, container: Con
         };
         let (name, exit) = (container.name, exit.unwrap_or_default());
         let how = format!("exit code {} {}", exit.exit_code, exit.reason.unwrap_or_default());
-        let log = log(
+        let log = log::excerpt(
             api,
             namespace,
             pod,
@@ -167,37 +163,4 @@ fn last_seen(event: &Event) -> Option<String> {
     let coarse = event.last_timestamp.as_ref().map(|time| format!("{:.0}", time.0));
     let fine = event.event_time.as_ref().map(|time| format!("{:.6}", time.0));
     coarse.max(fine)
-}
-
-/// The last lines, without the data of any Secret that the pod can read.
-async fn log(api: &Api, namespace: &str, pod: &Value, container: &str, is_previous: bool, last_words: &str) -> String {
-    let id = ObjectId::new("v1", "Pod", namespace, pod.name());
-    let text = api
-        .log_tail(&id, container, is_previous)
-        .await
-        .unwrap_or_else(|| last_words.into());
-    if text.trim().is_empty() {
-        return String::new();
-    }
-    let mut names = BTreeSet::from([ARGOCD_SECRET]);
-    visit_scalars(&pod["spec"], "", &mut |pointer, value| {
-        let names_secret = ["/secretKeyRef/name", "/secretRef/name", "/secretName", "/secret/name"]
-            .iter()
-            .any(|end| pointer.ends_with(end));
-        if names_secret && let Some(name) = value.as_str() {
-            names.insert(name);
-        }
-    });
-    let reads = names
-        .into_iter()
-        .map(|name| async move { api.get(&ObjectId::secret(namespace, name), Detail::Full).await });
-    let Ok(secrets) = futures::future::try_join_all(reads).await else {
-        return "; its log is left out, since its Secrets can't be read to mask them".into();
-    };
-    let known = Masker::default();
-    for secret in secrets.iter().flatten() {
-        known.add_data_of(secret);
-    }
-    let lines: String = known.mask(&text).lines().map(|line| format!("\n  | {line}")).collect();
-    format!("; its log ends:{lines}")
 }
