@@ -70,6 +70,7 @@ pub async fn cause(api: &Api, namespace: &str, live: &Value) -> Option<Verdict> 
         };
     }
 
+    let sidecars = lingering_sidecars(live, &containers);
     for container in status
         .init_container_statuses
         .unwrap_or_default()
@@ -80,7 +81,32 @@ pub async fn cause(api: &Api, namespace: &str, live: &Value) -> Option<Verdict> 
             return Some(cause);
         }
     }
+    if sidecars.is_some() {
+        return sidecars;
+    }
     last_warning(api, namespace, live).await.map(pending)
+}
+
+/// A pod that runs to completion does so only once all its containers have exited.
+fn lingering_sidecars(pod: &Value, containers: &[ContainerStatus]) -> Option<Verdict> {
+    let (mut finished, mut running) = (Vec::new(), Vec::new());
+    for container in containers {
+        let state = container.state.as_ref()?;
+        if state.terminated.is_some() {
+            finished.push(container.name.as_str());
+        } else if state.running.is_some() {
+            running.push(container.name.as_str());
+        }
+    }
+    if pod.at("/spec/restartPolicy") == "Always" || finished.is_empty() || running.is_empty() {
+        return None;
+    }
+    Some(pending(format!(
+        "container {} has finished, but the sidecar {} is still running\n  \
+         If a service mesh injects it, turn that off for this pod, or have the mesh use native sidecars",
+        finished.join(", "),
+        running.join(", ")
+    )))
 }
 
 async fn container_cause(api: &Api, namespace: &str, pod: &Value, container: ContainerStatus) -> Option<Verdict> {
