@@ -340,6 +340,10 @@ async fn diagnose(api: &Api, state: &State, live: &mut Snapshot, status: &mut St
             if let Some(check) = &item.unmet {
                 let verdict = ready::diagnose(api, check, live.if_whole(&check.id)).await;
                 (item.is_final, item.detail) = (matches!(verdict, Verdict::Failed(_)), verdict.text().into());
+                if verdict.is_ready() {
+                    (item.status, item.unmet) = (Readiness::Ready, None);
+                    api.progress().warn(format!("{}: {}", item.id, item.detail));
+                }
             }
         });
     join_all(diagnoses).await;

@@ -45,6 +45,9 @@ impl Verdict {
     /// The cause behind this verdict, which can make it final, and then the verdict.
     fn because(self, cause: Option<Self>) -> Self {
         let Some(cause) = cause else { return self };
+        if cause.is_ready() {
+            return cause;
+        }
         let text = extend_headline(cause.text(), &format!("; {}", self.text()));
         if matches!(self, Self::Failed(_)) || matches!(cause, Self::Failed(_)) {
             Self::Failed(text)
@@ -94,7 +97,8 @@ pub fn assess(check: &Check, live: Option<&Value>) -> Verdict {
     }
 }
 
-/// As `assess`, then follows the chain to the cause. A read that fails only leaves the answer shorter.
+/// As `assess`, then follows the chain to the cause. A read that fails only leaves the answer shorter. If only this
+/// finds the object ready, its words are a warning.
 pub async fn diagnose(api: &Api, check: &Check, live: Option<&Value>) -> Verdict {
     let (verdict, namespace) = (assess(check, live), &check.id.namespace);
     let cause = match (live, check.id.known_kind()) {

@@ -38,6 +38,11 @@ pub(super) fn is_ready(pod: &Pod) -> bool {
     condition(pod, "Ready").is_some_and(|ready| ready.status == "True")
 }
 
+pub(super) fn why_unschedulable(pod: &Pod) -> Option<&str> {
+    let refusal = condition(pod, "PodScheduled").filter(|scheduled| scheduled.status == "False")?;
+    Some(message_or_reason(refusal.message.as_deref(), refusal.reason.as_deref()))
+}
+
 fn condition<'p>(pod: &'p Pod, name: &str) -> Option<&'p PodCondition> {
     pod.status
         .as_ref()?
@@ -59,10 +64,7 @@ pub async fn cause(api: &Api, namespace: &str, live: &Value) -> Option<Verdict> 
 
     if node.is_empty() && containers.is_empty() {
         let nodes = api.list(&ObjectId::all("v1", "Node", ""), "", Detail::Metadata).await;
-        let refusal = condition(&pod, "PodScheduled")
-            .filter(|scheduled| scheduled.status == "False")
-            .map(|scheduled| message_or_reason(scheduled.message.as_deref(), scheduled.reason.as_deref()));
-        return match (refusal, nodes.is_ok_and(|nodes| nodes.is_empty())) {
+        return match (why_unschedulable(&pod), nodes.is_ok_and(|nodes| nodes.is_empty())) {
             (Some(why), true) => Some(pending(format!("the cluster has no nodes yet ({why})"))),
             (Some(why), false) => Some(pending(format!("it is unschedulable: {why}"))),
             (None, true) => Some(pending("the cluster has no nodes yet")),

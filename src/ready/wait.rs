@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Verdict, assess, diagnose, job};
+use super::{Verdict, assess, diagnose, job, workload};
 use crate::cluster::{Api, Detail, Watch};
 use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
@@ -47,6 +47,10 @@ pub async fn wait(api: &Api, check: &Check, mut seen: Option<Value>) -> Result<W
     let mut pod_success = Box::pin(job::until_only_pod_succeeds(api, seen.clone().filter(|_| is_hook)));
     let (mut gap, mut shown) = (FIRST_DIAGNOSIS, String::new());
     let mut next_diagnosis = Instant::now() + gap;
+    // Only its pods can tell whether it is ready, and a rerun shouldn't wait to ask.
+    if seen.as_ref().and_then(workload::spare_pods_lacking).is_some() {
+        next_diagnosis = Instant::now();
+    }
     // What was read before the run's writes may have been put right since, so only news can be final.
     let mut is_news = is_fleeting;
     let mut has_heard = false;
@@ -80,8 +84,10 @@ pub async fn wait(api: &Api, check: &Check, mut seen: Option<Value>) -> Result<W
             }
             () = &mut pod_success => break,
             verdict = investigation, if !is_unread => {
-                if let (Verdict::Failed(reason), true) = (&verdict, is_news) {
-                    return Ok(Waited::Failed(reason.clone()));
+                match &verdict {
+                    Verdict::Failed(reason) if is_news => return Ok(Waited::Failed(reason.clone())),
+                    Verdict::Ready(warning) => break api.progress().warn(format!("{}: {warning}", check.id)),
+                    _ => {}
                 }
                 shown = verdict.text().into();
                 task.pending(&shown);

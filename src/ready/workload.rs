@@ -107,6 +107,18 @@ pub fn assess(kind: Kind, live: &Value) -> Verdict {
     rollout.map_or_else(unreadable, Rollout::verdict)
 }
 
+/// How many pods a Deployment lacks, if it is updated and Available all the same.
+pub fn spare_pods_lacking(live: &Value) -> Option<usize> {
+    let rollout = Rollout::of_deployment(Deployment::deserialize(live).ok()?);
+    let is_serving = rollout.observed_generation >= rollout.generation
+        && rollout.updated == rollout.wanted
+        && rollout.total == rollout.wanted
+        && rollout.ready > 0
+        && live.has_condition("Available");
+    let lacking = usize::try_from(rollout.wanted.saturating_sub(rollout.ready)).ok()?;
+    (is_serving && lacking > 0).then_some(lacking)
+}
+
 /// What the specs of the workloads and of a Job have in common.
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -115,7 +127,8 @@ struct OwnerSpec {
     template: PodTemplateSpec,
 }
 
-/// What is wrong with the pods of a workload or a Job, or why it has none.
+/// What is wrong with the pods of a workload or a Job, or why it has none. It is ready after all, with a warning, if
+/// it lacks only spare pods that no node can take.
 pub async fn cause(api: &Api, id: &ObjectId, live: &Value) -> Option<Verdict> {
     let spec = OwnerSpec::deserialize(&live["spec"]).ok()?;
     let labels: Vec<String> = spec
@@ -145,6 +158,16 @@ pub async fn cause(api: &Api, id: &ObjectId, live: &Value) -> Option<Verdict> {
     }
     pods.sort_by(|(a, _), (b, _)| b.metadata.creation_timestamp.cmp(&a.metadata.creation_timestamp));
 
+    let refusals: Vec<&str> = pods.iter().filter_map(|(pod, _)| pod::why_unschedulable(pod)).collect();
+    if let Some(why) = refusals.first()
+        && id.is(Kind::Deployment)
+        && spare_pods_lacking(live) == Some(refusals.len())
+    {
+        let (lacking, wanted) = (refusals.len(), live.number("/spec/replicas"));
+        return Some(Verdict::Ready(format!(
+            "it is available, but {lacking} of its {wanted} pods can't be scheduled: {why}"
+        )));
+    }
     for (pod, body) in pods.iter().take(3) {
         if let Some(cause) = pod::cause(api, &id.namespace, body).await {
             let text = extend_headline(cause.text(), &format!(", in pod {}", body.name()));
