@@ -14,7 +14,7 @@ use crate::argocd::{Application, Apps};
 use crate::cluster::{Api, Update};
 use crate::object::{Kind, ObjectId};
 use crate::progress::Task;
-use crate::ready::tree::{self, Evidence, Findings, Tree};
+use crate::ready::tree::{self, Evidence, Finding, Findings, Outage, Tree};
 use crate::ready::{Verdict, assess_application};
 
 /// A proxy can swallow a watch's events, and Argo CD's components aren't watched.
@@ -188,26 +188,36 @@ impl Board {
             self.causes = tree::causes(api, apps, findings).await;
             self.next_diagnosis = Instant::now() + DIAGNOSIS_GAP;
         }
-        let mut unready: Vec<_> = findings
-            .iter()
-            .filter(|(_, finding)| !finding.verdict.is_ready())
-            .collect();
+        let outages = Outage::all(apps, findings);
+        let mut waits: Vec<(&ObjectId, &Finding)> = Vec::new();
+        for (id, finding) in findings {
+            if !finding.verdict.is_ready() && !outages.iter().any(|outage| outage.apps.contains(id)) {
+                waits.push((id, finding));
+            }
+        }
         // What Argo CD has found comes before what it has yet to look at.
-        unready.sort_by_key(|(_, finding)| finding.evidence != Evidence::Current);
+        waits.sort_by_key(|(_, finding)| finding.evidence != Evidence::Current);
+        let mut lines: Vec<(&ObjectId, String)> = Vec::new();
+        for outage in &outages {
+            lines.push((&outage.workload, outage.describe(&self.causes)));
+        }
+        for (id, finding) in waits.iter().take(MAX_SHOWN) {
+            lines.push((id, finding.describe(self.causes.get(id))));
+        }
         let mut earlier = std::mem::take(&mut self.tasks);
-        for (id, finding) in unready.iter().take(MAX_SHOWN) {
+        for (id, reason) in lines {
             let task = earlier.remove(id).unwrap_or_else(|| api.progress().task(id));
-            task.pending(finding.describe(self.causes.get(id)));
-            self.tasks.insert((*id).clone(), task);
+            task.pending(reason);
+            self.tasks.insert(id.clone(), task);
         }
         for (id, task) in earlier {
             if findings.get(&id).is_some_and(|finding| finding.verdict.is_ready()) {
                 task.done();
             }
         }
-        if unready.len() > MAX_SHOWN {
+        if waits.len() > MAX_SHOWN {
             let others = self.others.get_or_insert_with(|| api.progress().task("other apps"));
-            others.pending(format!("{} more aren't ready", unready.len() - MAX_SHOWN));
+            others.pending(format!("{} more aren't ready", waits.len() - MAX_SHOWN));
         } else {
             self.others = None;
         }

@@ -54,6 +54,8 @@ pub struct TreeStatus {
     pub applications: usize,
     pub application_sets: usize,
     pub ready: usize,
+    /// Argo CD's components that are down, and so hold up apps.
+    pub outages: Vec<Item>,
     /// Those that aren't ready, and aren't in a unit.
     pub items: Vec<Item>,
 }
@@ -81,6 +83,9 @@ pub struct Item {
     unmet: Option<Check>,
     #[serde(skip)]
     is_final: bool,
+    /// An app of which an outage says all that there is to say.
+    #[serde(skip)]
+    pub is_held_up: bool,
 }
 
 pub(super) fn item(id: &ObjectId, status: Readiness, detail: impl Into<String>) -> Item {
@@ -90,6 +95,7 @@ pub(super) fn item(id: &ObjectId, status: Readiness, detail: impl Into<String>) 
         detail: detail.into(),
         unmet: None,
         is_final: false,
+        is_held_up: false,
     }
 }
 
@@ -353,7 +359,10 @@ async fn diagnose(api: &Api, state: &State, live: &mut Snapshot, status: &mut St
 impl Status {
     pub(super) fn items(&self) -> impl Iterator<Item = &Item> {
         let of_units = self.units.iter().flat_map(|unit| &unit.items);
-        of_units.chain(self.tree.iter().flat_map(|tree| &tree.items))
+        let outages = self.tree.iter().flat_map(|tree| &tree.outages);
+        outages
+            .chain(of_units)
+            .chain(self.tree.iter().flat_map(|tree| &tree.items))
     }
 }
 

@@ -6,12 +6,13 @@ use super::status::{Item, Readiness, Status, TreeStatus, item};
 use crate::cluster::Api;
 use crate::live::Snapshot;
 use crate::object::{Kind, ObjectId};
-use crate::ready::tree::{self, Findings, Tree};
+use crate::ready::tree::{self, Findings, Outage, Tree};
 use crate::state::State;
 
 /// What is known of the apps, and of the spokes through them.
 pub(super) struct AppReport {
     findings: Findings,
+    outages: Vec<Outage>,
     causes: BTreeMap<ObjectId, String>,
     /// By the spoke's secret.
     pub contacts: BTreeMap<ObjectId, String>,
@@ -38,6 +39,7 @@ impl AppReport {
         }
         Self {
             causes: tree::causes(api, apps, &findings).await,
+            outages: Outage::all(apps, &findings),
             findings,
             contacts,
         }
@@ -51,7 +53,9 @@ impl AppReport {
         } else {
             Readiness::NotReady
         };
-        Some(item(id, readiness, finding.describe(self.causes.get(id))))
+        let mut item = item(id, readiness, finding.describe(self.causes.get(id)));
+        item.is_held_up = self.outages.iter().any(|outage| outage.apps.contains(id));
+        Some(item)
     }
 
     pub fn tree_status(&self, status: &Status) -> Option<TreeStatus> {
@@ -63,8 +67,16 @@ impl AppReport {
             applications: 0,
             application_sets: 0,
             ready: 0,
+            outages: Vec::new(),
             items: Vec::new(),
         };
+        for outage in &self.outages {
+            tree.outages.push(item(
+                &outage.workload,
+                Readiness::NotReady,
+                outage.describe(&self.causes),
+            ));
+        }
         for (id, finding) in &self.findings {
             if id.is(Kind::ApplicationSet) {
                 tree.application_sets += 1;

@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::application::{self, Demand};
-use super::{Verdict, pending};
+use super::{Verdict, extend_headline, pending, workload};
 use crate::argocd::{Application, ApplicationSet, Apps, Component, Health, Input, Registration};
-use crate::cluster::{Api, Discovery};
+use crate::cluster::{Api, Detail, Discovery};
 use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
 use crate::state::Depth;
@@ -197,8 +197,7 @@ impl Tree {
         if let Some(refusal) = apps.refusal(id) {
             return unavailable(format!("argoboot can't tell how it is: {refusal}"));
         }
-        let is_needed = |component: Component| component.is_essential() || id.is(Kind::ApplicationSet);
-        if let Some((_, workload)) = apps.stopped.iter().find(|(component, _)| is_needed(**component)) {
+        if let Some(workload) = stopped_component(apps, id) {
             return unavailable(format!("Argo CD's {workload} has no ready pod"));
         }
         if apps
@@ -241,6 +240,49 @@ impl Tree {
     }
 }
 
+/// A workload of Argo CD's that the app needs, and that has no ready pod.
+fn stopped_component<'a>(apps: &'a Apps, app: &ObjectId) -> Option<&'a ObjectId> {
+    let is_needed = |component: Component| component.is_essential() || app.is(Kind::ApplicationSet);
+    let (_, workload) = apps.stopped.iter().find(|(component, _)| is_needed(**component))?;
+    Some(workload)
+}
+
+/// A component that is down. It is the one thing to tell of all the apps that it holds up.
+pub struct Outage {
+    pub workload: ObjectId,
+    pub apps: BTreeSet<ObjectId>,
+}
+
+impl Outage {
+    pub fn all(apps: &Apps, findings: &Findings) -> Vec<Self> {
+        let mut held_up: BTreeMap<&ObjectId, BTreeSet<ObjectId>> = BTreeMap::new();
+        for (id, finding) in findings {
+            if let Some(workload) = stopped_component(apps, id).filter(|_| !finding.verdict.is_ready()) {
+                held_up.entry(workload).or_default().insert(id.clone());
+            }
+        }
+        let outages = held_up.into_iter().map(|(workload, apps)| Self {
+            workload: workload.clone(),
+            apps,
+        });
+        outages.collect()
+    }
+
+    pub fn describe(&self, causes: &BTreeMap<ObjectId, String>) -> String {
+        let effect = format!("it has no ready pod, which holds up {} app(s)", self.apps.len());
+        match causes.get(&self.workload) {
+            Some(cause) => extend_headline(cause, &format!("; {effect}")),
+            None => effect,
+        }
+    }
+}
+
+async fn cause_of_outage(api: &Api, workload: &ObjectId) -> Option<(ObjectId, String)> {
+    let live = api.get(workload, Detail::Full).await.ok()??;
+    let cause = workload::cause(api, workload, &live).await?;
+    Some((workload.clone(), cause.text().into()))
+}
+
 fn assess_set(set: &ApplicationSet, generated: usize) -> (Evidence, Verdict) {
     // A set that fails never answers, so its error is all that there will be.
     if set.error().is_none() && set.metadata.awaits_our_refresh(ApplicationSet::REFRESH_ANNOTATION) {
@@ -252,7 +294,7 @@ fn assess_set(set: &ApplicationSet, generated: usize) -> (Evidence, Verdict) {
     (Evidence::Current, application::assess_set(set, generated))
 }
 
-/// For the apps that aren't healthy, the object that is behind that.
+/// For the apps that aren't healthy, the object that is behind that. For the components that are down, why.
 pub async fn causes(api: &Api, apps: &Apps, findings: &Findings) -> BTreeMap<ObjectId, String> {
     let mut unhealthy: Vec<&Application> = Vec::new();
     for (id, finding) in findings {
@@ -278,7 +320,9 @@ pub async fn causes(api: &Api, apps: &Apps, findings: &Findings) -> BTreeMap<Obj
         }
         Some((application.id(), cause?))
     });
-    join_all(searches).await.into_iter().flatten().collect()
+    let outages = apps.stopped.values().map(|workload| cause_of_outage(api, workload));
+    let (of_apps, of_outages) = tokio::join!(join_all(searches), join_all(outages));
+    of_apps.into_iter().chain(of_outages).flatten().collect()
 }
 
 impl Finding {

@@ -65,6 +65,7 @@ fn unit_lines(unit: &UnitStatus, namespace: &str, is_verbose: bool) -> String {
         unit.items
             .iter()
             .filter(|item| lists_ready || item.status != Readiness::Ready)
+            .filter(|item| is_verbose || !item.is_held_up)
             .map(|item| item_line(item, namespace)),
     );
     if !lists_ready {
@@ -90,26 +91,34 @@ fn tree_lines(tree: &TreeStatus, namespace: &str, is_verbose: bool) -> String {
         counted(tree.applications, "Application"),
         counted(tree.application_sets, "ApplicationSet")
     );
+    let items: Vec<&Item> = tree
+        .items
+        .iter()
+        .filter(|item| is_verbose || !item.is_held_up)
+        .collect();
     let shown = if is_verbose {
-        tree.items.len()
+        items.len()
     } else {
-        tree.items.len().min(MAX_APPS_LISTED)
+        items.len().min(MAX_APPS_LISTED)
     };
-    for item in &tree.items[..shown] {
+    for item in &items[..shown] {
         text += &item_line(item, namespace);
     }
-    if shown < tree.items.len() {
-        text += &format!("  and {} more, which -v lists\n", tree.items.len() - shown);
+    if shown < items.len() {
+        text += &format!("  and {} more, which -v lists\n", items.len() - shown);
     }
     text
 }
 
 pub fn status_text(status: &Status, is_verbose: bool) -> Output {
-    let mut text: String = status
-        .units
-        .iter()
-        .map(|unit| unit_lines(unit, &status.namespace, is_verbose))
-        .collect();
+    let mut text = String::new();
+    for outage in status.tree.iter().flat_map(|tree| &tree.outages) {
+        let line = format!("Argo CD's {} is down: {}", outage.id, outage.detail);
+        text += &format!("{}\n", hanging(&line, 2));
+    }
+    for unit in &status.units {
+        text += &unit_lines(unit, &status.namespace, is_verbose);
+    }
     text.extend(
         status
             .tree
