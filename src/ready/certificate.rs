@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::other::{message_or_reason, unreadable};
-use super::{Verdict, explanation, pending};
+use super::{Verdict, explanation, pending, pod};
 use crate::cluster::{Api, Detail};
 use crate::json::Fields;
 use crate::object::ObjectId;
@@ -121,27 +121,24 @@ fn assess_issuance(certificate: &Certificate) -> Verdict {
     pending(format!("it isn't issued ({})", ready.explanation()))
 }
 
-/// Until ingress-shim follows a changed Ingress, its Certificate is Ready for the old hosts.
-pub fn assess_hosts(live: &Value, wanted: &[String]) -> Verdict {
+/// Until ingress-shim follows a changed Ingress, its Certificate is Ready for the old hosts, from the old issuer.
+pub fn assess_for_ingress(live: &Value, wanted: &[String]) -> Verdict {
     let certificate = match Certificate::deserialize(live) {
         Ok(certificate) => certificate,
         Err(error) => return unreadable(error),
     };
     let Certificate { metadata, spec, .. } = &certificate;
-    let hosts: Vec<String> = spec
-        .dns_names
-        .iter()
-        .chain(&spec.ip_addresses)
-        .flatten()
-        .map(Rule::host_digest)
-        .collect();
+    let mut present = vec![Rule::issuer_digest(&spec.issuer_ref.kind, &spec.issuer_ref.name)];
+    for host in spec.dns_names.iter().chain(&spec.ip_addresses).flatten() {
+        present.push(Rule::digest(host.text("")));
+    }
     let is_shims = metadata
         .owner_references
         .iter()
         .flatten()
         .any(|owner| owner.kind == "Ingress");
-    if is_shims && !wanted.iter().all(|host| hosts.contains(host)) {
-        pending("it isn't for the Ingress's hosts yet")
+    if is_shims && !wanted.iter().all(|digest| present.contains(digest)) {
+        pending("it isn't for the Ingress's hosts and issuer yet")
     } else {
         assess_issuance(&certificate)
     }
@@ -154,6 +151,18 @@ fn next_attempt(status: &Status) -> Option<Timestamp> {
         .last_failure_time?
         .checked_add(SignedDuration::from_hours(1 << doublings))
         .ok()
+}
+
+/// ingress-shim says only in an event on the Ingress why it makes no Certificate.
+pub async fn cause_of_absence(api: &Api, id: &ObjectId) -> Option<Verdict> {
+    let all = ObjectId::all("networking.k8s.io/v1", "Ingress", &id.namespace);
+    let ingresses = api.list(&all, "", Detail::Full).await.ok()?;
+    let ingress = ingresses.iter().find(|ingress| {
+        let mut entries = ingress.items("/spec/tls").iter();
+        entries.any(|entry| entry["secretName"] == id.name)
+    })?;
+    let warning = pod::last_warning(api, &id.namespace, ingress).await?;
+    Some(pending(format!("{warning}, on the Ingress {}", ingress.name())))
 }
 
 pub async fn cause(api: &Api, namespace: &str, certificate: &Value) -> Option<Verdict> {

@@ -79,7 +79,7 @@ pub fn assess(check: &Check, live: Option<&Value>) -> Verdict {
     }
     match (&check.rule, check.id.known_kind()) {
         (Rule::Keys(keys), _) => secret::assess_keys(live, keys),
-        (Rule::Hosts(hosts), _) => certificate::assess_hosts(live, hosts),
+        (Rule::FromIngress(wanted), _) => certificate::assess_for_ingress(live, wanted),
         (Rule::Tls, _) => secret::assess_tls(live),
         (Rule::Condition(name), _) => other::assess_condition(live, name),
         (Rule::Serving, _) if live.at("/spec/replicas") == 0 => {
@@ -107,6 +107,7 @@ pub async fn diagnose(api: &Api, check: &Check, live: Option<&Value>) -> Verdict
             "the cluster doesn't serve {} yet, so its controller isn't installed",
             check.id.kind
         ))),
+        (None, Kind::Certificate) => certificate::cause_of_absence(api, &check.id).await,
         (None, _) => None,
         (Some(live), kind) if kind.is_workload() || kind == Kind::Job => workload::cause(api, &check.id, live).await,
         (Some(live), Kind::Pod) => pod::cause(api, namespace, live).await,

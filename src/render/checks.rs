@@ -1,5 +1,7 @@
 //! Which readiness rules apply to an object.
 
+use serde_json::Value;
+
 use super::{Object, Role};
 use crate::argocd::{ARGOCD_SECRET, Component, SIGNING_KEY};
 use crate::config::Config;
@@ -51,22 +53,36 @@ pub fn inferred(object: &Object, is_argocd: bool) -> Vec<Check> {
 /// ingress-shim makes a Certificate for each TLS entry that has hosts, named after its Secret.
 fn for_ingress(Object { id, body, .. }: &Object) -> Vec<Check> {
     let mut checks = Vec::new();
-    let issuer_keys = ["cert-manager.io/issuer", "cert-manager.io/cluster-issuer"];
-    if issuer_keys.iter().all(|key| body.annotation(key).is_none()) {
+    let issuer = issuer_of(body);
+    // With this, cert-manager's default issuer is used. These are the words that Go takes for true.
+    let is_acme =
+        ["1", "t", "T", "true", "True", "TRUE"].contains(&body.annotation("kubernetes.io/tls-acme").unwrap_or(""));
+    if issuer.is_none() && !is_acme {
         return checks;
     }
     for entry in body.items("/spec/tls") {
         let (secret, hosts) = (entry.text("/secretName"), entry.items("/hosts"));
         if !secret.is_empty() && !hosts.is_empty() {
             let certificate = ObjectId::new("cert-manager.io/v1", "Certificate", &id.namespace, secret);
+            let mut wanted: Vec<String> = hosts.iter().map(|host| Rule::digest(host.text(""))).collect();
+            wanted.extend(issuer.clone());
             checks.push(Check {
                 id: certificate,
-                rule: Rule::Hosts(hosts.iter().map(Rule::host_digest).collect()),
+                rule: Rule::FromIngress(wanted),
             });
             checks.push(tls(&id.namespace, secret));
         }
     }
     checks
+}
+
+/// The digest of the issuer that an Ingress names.
+fn issuer_of(ingress: &Value) -> Option<String> {
+    if let Some(name) = ingress.annotation("cert-manager.io/cluster-issuer") {
+        return Some(Rule::issuer_digest("ClusterIssuer", name));
+    }
+    let kind = ingress.annotation("cert-manager.io/issuer-kind").unwrap_or("Issuer");
+    Some(Rule::issuer_digest(kind, ingress.annotation("cert-manager.io/issuer")?))
 }
 
 pub fn for_app(id: &ObjectId, wait: AppWait) -> Vec<Check> {

@@ -1,11 +1,9 @@
 //! What has to hold for a bootstrap to be ready. The state keeps these, so that `status` needs no config.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use crate::cluster::Discovery;
-use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -25,8 +23,9 @@ pub enum Rule {
     /// A Secret with a key and a certificate that isn't a temporary one.
     Tls,
     Condition(String),
-    /// A Certificate that is ready for these hosts, each as `host_digest` gives it.
-    Hosts(Vec<String>),
+    /// A Certificate that is ready, with each of these among its hosts and its issuer, as `digest` gives them.
+    #[serde(rename = "hosts")]
+    FromIngress(Vec<String>),
     /// An Application or ApplicationSet, with those below it.
     Apps(Depth),
 }
@@ -51,13 +50,13 @@ impl Rule {
         }
     }
 
-    /// A host name may come from a secret, so the state holds only this.
-    pub fn host_digest(host: &Value) -> String {
-        hex::encode(Sha256::digest(host.text("")))
-            .chars()
-            .rev()
-            .take(8)
-            .collect()
+    /// A name may come from a secret, so the state holds only this.
+    pub fn digest(name: &str) -> String {
+        hex::encode(Sha256::digest(name)).chars().rev().take(8).collect()
+    }
+
+    pub fn issuer_digest(kind: &str, name: &str) -> String {
+        Self::digest(&format!("{kind}/{name}"))
     }
 }
 

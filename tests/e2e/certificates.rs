@@ -61,13 +61,24 @@ fn a_certificate_from_ingress_shim_counts_too() {
         "argo-cd-9.4.3",
         "{server: {ingress: {enabled: true, tls: true, annotations: {cert-manager.io/cluster-issuer: ca}}}}",
     );
-    cluster.behave(|behaviour| behaviour.holds_ingress_shim = true);
-    let mut running = project
-        .edit("argoboot.yaml", "tls: true", "tls: true, hostname: new.example.com")
-        .spawn("up");
-    running.wait_to_say("it isn't for the Ingress's hosts yet");
-    cluster.behave(|behaviour| behaviour.holds_ingress_shim = false);
-    running.finish().exits(0);
+    project.append(
+        "issuer.yaml",
+        &format!("---\n{}", ISSUER.replace("name: ca", "name: default")),
+    );
+    for (old, new) in [
+        ("tls: true", "tls: true, hostname: new.example.com"),
+        ("cluster-issuer: ca", "cluster-issuer: default"),
+        (
+            "new.example.com, annotations: {cert-manager.io/cluster-issuer: default",
+            "acme.example.com, annotations: {kubernetes.io/tls-acme: 'true'",
+        ),
+    ] {
+        cluster.behave(|behaviour| behaviour.holds_ingress_shim = true);
+        let mut running = project.edit("argoboot.yaml", old, new).spawn("up");
+        running.wait_to_say("it isn't for the Ingress's hosts and issuer yet");
+        cluster.behave(|behaviour| behaviour.holds_ingress_shim = false);
+        running.finish().exits(0);
+    }
 }
 
 #[test]

@@ -38,24 +38,21 @@ pub fn reconcile(world: &mut World) {
         );
     }
     for (_, ingress) in world.all("ingresses") {
-        let Some(issuer) = ingress["metadata"]["annotations"]["cert-manager.io/cluster-issuer"].as_str() else {
+        let annotations = &ingress["metadata"]["annotations"];
+        let default = (annotations["kubernetes.io/tls-acme"] == "true").then_some("default");
+        let Some(issuer) = annotations["cert-manager.io/cluster-issuer"].as_str().or(default) else {
             continue;
         };
         let certificates = format!("certificates/{}", text(&ingress, "/metadata/namespace"));
         for entry in items(&ingress, "/spec/tls") {
             let name = format!("{certificates}/{}", text(entry, "/secretName"));
+            let spec = json!({"secretName": entry["secretName"], "dnsNames": entry["hosts"], "issuerRef": {"kind": "ClusterIssuer", "name": issuer}});
             if world.objects.contains_key(&name) {
                 if !world.behaviour.holds_ingress_shim {
-                    world.ensure(
-                        &name,
-                        "",
-                        "cert-manager-ingress-shim",
-                        json!({"spec": {"dnsNames": entry["hosts"]}}),
-                    );
+                    world.ensure(&name, "", "cert-manager-ingress-shim", json!({"spec": spec}));
                 }
                 continue;
             }
-            let spec = json!({"secretName": entry["secretName"], "dnsNames": entry["hosts"], "issuerRef": {"kind": "ClusterIssuer", "name": issuer}});
             let certificate = json!({"apiVersion": API, "kind": "Certificate", "metadata": owned_by(&ingress, text(entry, "/secretName")), "spec": spec});
             drop(
                 world
