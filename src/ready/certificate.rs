@@ -5,6 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::issuance_backoff::IssuanceBackoff;
 use super::other::{message_or_reason, unreadable};
 use super::{Verdict, explanation, pending, pod};
 use crate::cluster::{Api, Detail};
@@ -14,6 +15,8 @@ use crate::state::Rule;
 
 const API: &str = "cert-manager.io/v1";
 const ACME_API: &str = "acme.cert-manager.io/v1";
+/// The default timeout.
+const WORTH_WAITING: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -79,6 +82,12 @@ impl Certificate {
             .is_some_and(|seen| seen < self.metadata.generation.unwrap_or(0));
         if is_stale { None } else { Some(condition) }
     }
+
+    /// Why and when the last attempt failed, unless another has begun.
+    fn failure(&self) -> Option<(&str, Timestamp)> {
+        let issuing = self.current("Issuing").filter(|issuing| issuing.status == "False")?;
+        Some((issuing.explanation(), self.status.last_failure_time?))
+    }
 }
 
 impl Condition {
@@ -105,18 +114,8 @@ fn assess_issuance(certificate: &Certificate) -> Verdict {
         let expiry = certificate.status.not_after.as_ref();
         return Verdict::Ready(expiry.map_or("issued".into(), |time| format!("issued, expires {time}")));
     }
-    if let Some(issuing) = certificate.current("Issuing")
-        && issuing.status == "False"
-        && let Some(time) = next_attempt(&certificate.status)
-        && time > Timestamp::now()
-    {
-        let why = issuing.explanation();
-        let what = if why.contains("rateLimited") {
-            "hit a rate limit"
-        } else {
-            "failed"
-        };
-        return Verdict::Failed(format!("issuing {what}, and the next attempt is at {time}: {why}"));
+    if let Some((why, _)) = certificate.failure() {
+        return pending(format!("issuing failed: {why}"));
     }
     pending(format!("it isn't issued ({})", ready.explanation()))
 }
@@ -144,13 +143,28 @@ pub fn assess_for_ingress(live: &Value, wanted: &[String]) -> Verdict {
     }
 }
 
-/// cert-manager waits an hour after a failure, doubling up to 32.
-fn next_attempt(status: &Status) -> Option<Timestamp> {
-    let doublings = status.failed_issuance_attempts.unwrap_or(0).clamp(1, 6) - 1;
-    status
-        .last_failure_time?
-        .checked_add(SignedDuration::from_hours(1 << doublings))
-        .ok()
+/// cert-manager backs off after a failure, and goes on doing so when the issuer is put right.
+async fn back_off(api: &Api, certificate: &Certificate, id: &ObjectId) -> Option<Verdict> {
+    let (why, failed_at) = certificate.failure()?;
+    let failures = certificate.status.failed_issuance_attempts.unwrap_or(1);
+    let next = failed_at
+        .checked_add(IssuanceBackoff::read(api).await.after(failures))
+        .ok()?;
+    let what = if why.contains("rateLimited") {
+        "hit a rate limit"
+    } else {
+        "failed"
+    };
+    let text = format!(
+        "cert-manager's last attempt {what}, and the next attempt is at {next}\n  \
+         Once the cause is fixed, `cmctl renew -n {} {}` makes it try at once",
+        id.namespace, id.name
+    );
+    Some(if Timestamp::now().duration_until(next) > WORTH_WAITING {
+        Verdict::Failed(text)
+    } else {
+        Verdict::Pending(text)
+    })
 }
 
 /// ingress-shim says only in an event on the Ingress why it makes no Certificate.
@@ -165,11 +179,19 @@ pub async fn cause_of_absence(api: &Api, id: &ObjectId) -> Option<Verdict> {
     Some(pending(format!("{warning}, on the Ingress {}", ingress.name())))
 }
 
-pub async fn cause(api: &Api, namespace: &str, certificate: &Value) -> Option<Verdict> {
-    let issuer = Certificate::deserialize(certificate).ok()?.spec.issuer_ref;
-    if let Some(problem) = issuer_problem(api, namespace, &issuer).await {
-        return Some(pending(problem));
+pub async fn cause(api: &Api, id: &ObjectId, live: &Value) -> Option<Verdict> {
+    let certificate = Certificate::deserialize(live).ok()?;
+    let of_issuer = issuer_problem(api, &id.namespace, &certificate.spec.issuer_ref)
+        .await
+        .map(pending);
+    match back_off(api, &certificate, id).await {
+        Some(verdict) => Some(verdict.because(of_issuer)),
+        None if of_issuer.is_some() => of_issuer,
+        None => stuck_request(api, &id.namespace, live).await,
     }
+}
+
+async fn stuck_request(api: &Api, namespace: &str, certificate: &Value) -> Option<Verdict> {
     let request = owned(api, ObjectId::all(API, "CertificateRequest", namespace), certificate)
         .await
         .pop()?;

@@ -3,6 +3,7 @@
 mod application;
 mod certificate;
 mod crd;
+mod issuance_backoff;
 mod job;
 mod log;
 mod other;
@@ -111,7 +112,7 @@ pub async fn diagnose(api: &Api, check: &Check, live: Option<&Value>) -> Verdict
         (None, _) => None,
         (Some(live), kind) if kind.is_workload() || kind == Kind::Job => workload::cause(api, &check.id, live).await,
         (Some(live), Kind::Pod) => pod::cause(api, namespace, live).await,
-        (Some(live), Kind::Certificate) => certificate::cause(api, namespace, live).await,
+        (Some(live), Kind::Certificate) => certificate::cause(api, &check.id, live).await,
         (Some(_), _) => None,
     };
     verdict.because(cause)

@@ -119,5 +119,6 @@ fn a_stuck_certificate_is_followed_to_its_cause() {
     project
         .run("up")
         .exits(1)
-        .says(&format!("hit a rate limit, and the next attempt is at {next}"));
+        .says(&format!("hit a rate limit, and the next attempt is at {next}"))
+        .says("cmctl renew -n argocd argocd-server");
 }
