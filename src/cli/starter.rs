@@ -12,7 +12,7 @@ const CONFIG: &str = include_str!("../../bootstrap/argoboot.yaml");
 const ROOT_APP: &str = include_str!("../../bootstrap/addons.yaml");
 const ROOT_APP_PATH: &str = "bootstrap/addons.yaml";
 const VALUES: &str = concat!(
-    include_str!("../../templates/values.yaml.tera"),
+    include_str!("../../bootstrap/values.yaml.tera"),
     include_str!("../../bootstrap/probes.yaml"),
     "  ingress:\n    enabled: false\n"
 );
