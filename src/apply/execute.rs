@@ -25,6 +25,10 @@ use crate::ready::{self, Waited};
 use crate::render::{Object, hook};
 use crate::state::{Check, HookEvent, JobOutcome, Lifecycle, Lock, State, secret_location};
 
+/// kube-proxy rewrites its rules at most this often. Until then a connection can go to an old pod's address, where
+/// nothing answers, and Argo CD takes 20 s to give up on it.
+const REROUTING: Duration = Duration::from_secs(1);
+
 /// What a run has really done so far.
 pub struct Ledger {
     pub state: RefCell<State>,
@@ -107,6 +111,10 @@ impl Executor<'_> {
             (Step::Wait(check), _) => return self.wait(check).await,
             (Step::WaitBriefly(check), _) => return self.wait_briefly(check).await,
             (Step::Ripen(crd), _) => return ready::until_ripe(self.api, crd).await,
+            (Step::Reroute(workload), _) if self.has_replaced_pods(workload) => {
+                tokio::time::sleep(REROUTING).await;
+                return Ok(());
+            }
             (_, None) => return Ok(()),
             (_, Some(lock)) => Writer { api: self.api, lock },
         };
@@ -117,7 +125,7 @@ impl Executor<'_> {
             spared: &self.ledger.spared,
         };
         match step {
-            Step::Milestone | Step::Wait(_) | Step::WaitBriefly(_) | Step::Ripen(_) => {}
+            Step::Milestone | Step::Wait(_) | Step::WaitBriefly(_) | Step::Ripen(_) | Step::Reroute(_) => {}
             // The state's own was made for the lock.
             Step::Namespace(name) if *name == bootstrap.namespace => {}
             Step::Namespace(name) => {
@@ -146,6 +154,12 @@ impl Executor<'_> {
             }
         }
         Ok(())
+    }
+
+    fn has_replaced_pods(&self, workload: &ObjectId) -> bool {
+        let written = self.ledger.written.borrow();
+        let sides = self.snapshot.if_whole(workload).zip(written.get(workload));
+        sides.is_some_and(|(before, (_, after))| before.at("/spec/template") != after.at("/spec/template"))
     }
 
     async fn wait(&self, check: &Check) -> Result<()> {

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::graph::{Graph, NodeId};
 use super::patches::Patching;
-use super::tier::{Tier, apps_can_precede};
+use super::tier::{Tier, apps_can_precede, is_called_by_controllers};
 use super::{Action, Change, Effect, Plan, UnitPlan, Warrant};
 use crate::argocd::{Component, PROJECT_CRD};
 use crate::cluster::Discovery;
@@ -28,6 +28,8 @@ pub enum Step<'p> {
     WaitBriefly(Check),
     /// Until objects of a new CRD can be created without delay.
     Ripen(ObjectId),
+    /// If this workload's pods were replaced, until its Service no longer leads to the old ones.
+    Reroute(&'p ObjectId),
     ReplacePod {
         pod: &'p ObjectId,
         set: &'p ObjectId,
@@ -194,7 +196,10 @@ impl<'p> Builder<'p> {
             // The others don't wait for those, or a server that never writes its key would go undiagnosed.
             let reads_key = Tier::KeyReaders.member(unit, &check.id).is_some();
             let after = if reads_key { key_readers } else { workloads };
-            let node = self.graph.add(name, Step::Wait(check.clone()), [after]);
+            let mut node = self.graph.add(name, Step::Wait(check.clone()), [after]);
+            if is_called_by_controllers(unit, &check.id) {
+                node = self.graph.add(name, Step::Reroute(&check.id), [node]);
+            }
             if apps_can_precede(unit, &check.id) {
                 trailing.push(node);
             } else {

@@ -68,3 +68,11 @@ pub(super) fn apps_can_precede(unit: &UnitPlan, id: &ObjectId) -> bool {
     let workload = Tier::Workloads.member(unit, id).or(Tier::KeyReaders.member(unit, id));
     workload.is_some_and(|(_, object)| Component::plays_no_part_in_syncs(&object.body))
 }
+
+/// Whether the unit applies this workload, and Argo CD's controllers reach it through a Service in every comparison.
+pub(super) fn is_called_by_controllers(unit: &UnitPlan, id: &ObjectId) -> bool {
+    let component = Tier::Workloads
+        .member(unit, id)
+        .and_then(|(_, object)| Component::of(&object.body));
+    unit.label == ARGOCD && matches!(component, Some(Component::RepoServer | Component::Redis))
+}
