@@ -314,7 +314,7 @@ pub async fn causes(api: &Api, apps: &Apps, findings: &Findings) -> BTreeMap<Obj
         }
         if cause.is_none() && application.status.health.status == Health::Degraded {
             cause = Some(format!(
-                "`argocd app get {}` names the object",
+                "`argocd app get {}` names the unhealthy object",
                 application.metadata.name
             ));
         }
@@ -328,7 +328,7 @@ pub async fn causes(api: &Api, apps: &Apps, findings: &Findings) -> BTreeMap<Obj
 impl Finding {
     pub fn describe(&self, cause: Option<&String>) -> String {
         match (&self.verdict, cause) {
-            (Verdict::Pending(text), Some(cause)) => format!("{text}: {cause}"),
+            (Verdict::Pending(text), Some(cause)) => extend_headline(cause, &format!("; the app is {text}")),
             (verdict, _) => verdict.text().into(),
         }
     }
