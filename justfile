@@ -10,10 +10,10 @@ test-all:
     tests/corpus/fetch target/corpus
     ARGOBOOT_CORPUS=target/corpus cargo test -- --include-ignored
 
-# This machine's archive, in target/dist
+# This machine's archive, in target/archives
 dist:
-    cargo build --release --locked
-    dist/pack.sh "${CARGO_TARGET_DIR:-target}/release/argoboot" "$(rustc --print host-tuple)" target/dist
+    cargo build --profile dist --locked
+    dist/pack.sh "${CARGO_TARGET_DIR:-target}/dist/argoboot" "$(rustc --print host-tuple)" target/archives
 
 demo:
     cargo run --example demo

@@ -24,8 +24,8 @@ jobs:
       - if: runner.os == 'Linux'
         run: sudo apt-get update && sudo apt-get install -y musl-tools && echo CC=musl-gcc >> "$GITHUB_ENV"
       - run: rustup toolchain install 1.95 --profile minimal --target "$TARGET" && rustup default 1.95
-      - run: cargo build --release --locked --target "$TARGET"
-      - run: dist/pack.sh "target/$TARGET/release/argoboot" "$TARGET" .
+      - run: cargo build --profile dist --locked --target "$TARGET"
+      - run: dist/pack.sh "target/$TARGET/dist/argoboot" "$TARGET" .
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.target }}
