@@ -11,6 +11,8 @@ use crate::masking::Masker;
 use crate::object::ObjectId;
 
 const LAST_LINES: usize = 10;
+/// A kubelet answers this in place of a log, with a status of 200.
+const LOG_IS_GONE: &str = "unable to retrieve container logs";
 const FATAL_WORDS: [&str; 4] = ["fatal", "panic", "unknown flag", "flag provided but not defined"];
 
 /// Lines to go below a diagnosis, without the data of any Secret that the pod can read.
@@ -23,9 +25,9 @@ pub async fn excerpt(
     last_words: &str,
 ) -> String {
     let id = ObjectId::new("v1", "Pod", namespace, pod.name());
-    let text = api
-        .log_tail(&id, container, is_previous)
-        .await
+    let log = api.log_tail(&id, container, is_previous).await;
+    let text = log
+        .filter(|log| !log.is_empty() && !log.starts_with(LOG_IS_GONE))
         .unwrap_or_else(|| last_words.into());
     if text.trim().is_empty() {
         return String::new();

@@ -134,7 +134,7 @@ async fn container_cause(api: &Api, namespace: &str, pod: &Value, container: Con
             pod,
             &name,
             !has_failed,
-            &exit.message.unwrap_or_default(),
+            start_error(&exit.message.unwrap_or_default()),
         )
         .await;
         return Some(pending(format!("container {name} {what} ({}){log}", how.trim())));
@@ -151,7 +151,7 @@ async fn container_cause(api: &Api, namespace: &str, pod: &Value, container: Con
             end_of_chain(&message, &container.image)
         )
     } else {
-        format!("{reason}: {message}")
+        format!("{reason}: {}", start_error(&message))
     };
     Some(if reason == "InvalidImageName" {
         Verdict::Failed(text)
@@ -164,6 +164,14 @@ async fn container_cause(api: &Api, namespace: &str, pod: &Value, container: Con
 fn end_of_chain<'m>(message: &'m str, image: &str) -> &'m str {
     let cause = message.rsplit("\": ").next().unwrap_or(message);
     cause.strip_prefix(&format!("{image}: ")).unwrap_or(cause)
+}
+
+/// Less the layers of the container runtime that it came through.
+fn start_error(message: &str) -> &str {
+    message
+        .rsplit("unable to start container process: ")
+        .next()
+        .unwrap_or(message)
 }
 
 /// A missing Secret for a volume, a failing probe and a quota that stops a pod show only as events.
