@@ -121,12 +121,11 @@ fn assess_issuance(certificate: &Certificate) -> Verdict {
 }
 
 /// Until ingress-shim follows a changed Ingress, its Certificate is Ready for the old hosts, from the old issuer.
-pub fn assess_for_ingress(live: &Value, wanted: &[String]) -> Verdict {
-    let certificate = match Certificate::deserialize(live) {
-        Ok(certificate) => certificate,
-        Err(error) => return unreadable(error),
+pub fn lags_its_ingress(live: &Value, rule: &Rule) -> bool {
+    let (Rule::FromIngress(wanted), Ok(Certificate { metadata, spec, .. })) = (rule, Certificate::deserialize(live))
+    else {
+        return false;
     };
-    let Certificate { metadata, spec, .. } = &certificate;
     let mut present = vec![Rule::issuer_digest(&spec.issuer_ref.kind, &spec.issuer_ref.name)];
     for host in spec.dns_names.iter().chain(&spec.ip_addresses).flatten() {
         present.push(Rule::digest(host.text("")));
@@ -136,11 +135,7 @@ pub fn assess_for_ingress(live: &Value, wanted: &[String]) -> Verdict {
         .iter()
         .flatten()
         .any(|owner| owner.kind == "Ingress");
-    if is_shims && !wanted.iter().all(|digest| present.contains(digest)) {
-        pending("it isn't for the Ingress's hosts and issuer yet")
-    } else {
-        assess_issuance(&certificate)
-    }
+    is_shims && !wanted.iter().all(|digest| present.contains(digest))
 }
 
 /// cert-manager backs off after a failure, and goes on doing so when the issuer is put right.
@@ -167,8 +162,8 @@ async fn back_off(api: &Api, certificate: &Certificate, id: &ObjectId) -> Option
     })
 }
 
-/// ingress-shim says only in an event on the Ingress why it makes no Certificate.
-pub async fn cause_of_absence(api: &Api, id: &ObjectId) -> Option<Verdict> {
+/// ingress-shim says only in an event on the Ingress why it leaves a Certificate unmade, or as it was.
+pub async fn ingress_problem(api: &Api, id: &ObjectId) -> Option<Verdict> {
     let all = ObjectId::all("networking.k8s.io/v1", "Ingress", &id.namespace);
     let ingresses = api.list(&all, "", Detail::Full).await.ok()?;
     let ingress = ingresses.iter().find(|ingress| {
@@ -194,7 +189,9 @@ pub async fn cause(api: &Api, id: &ObjectId, live: &Value) -> Option<Verdict> {
 async fn stuck_request(api: &Api, namespace: &str, certificate: &Value) -> Option<Verdict> {
     let request = owned(api, ObjectId::all(API, "CertificateRequest", namespace), certificate)
         .await
-        .pop()?;
+        .pop()
+        // That one is for the certificate before.
+        .filter(|request| !request.has_condition("Ready"))?;
     let Some(order) = owned(api, ObjectId::all(ACME_API, "Order", namespace), &request)
         .await
         .pop()

@@ -80,7 +80,10 @@ pub fn assess(check: &Check, live: Option<&Value>) -> Verdict {
     }
     match (&check.rule, check.id.known_kind()) {
         (Rule::Keys(keys), _) => secret::assess_keys(live, keys),
-        (Rule::FromIngress(wanted), _) => certificate::assess_for_ingress(live, wanted),
+        (rule @ Rule::FromIngress(_), _) if certificate::lags_its_ingress(live, rule) => {
+            pending("it isn't for the Ingress's hosts and issuer yet")
+        }
+        (Rule::FromIngress(_), _) => certificate::assess(live),
         (Rule::Tls, _) => secret::assess_tls(live),
         (Rule::Condition(name), _) => other::assess_condition(live, name),
         (Rule::Serving, _) if live.at("/spec/replicas") == 0 => {
@@ -108,7 +111,9 @@ pub async fn diagnose(api: &Api, check: &Check, live: Option<&Value>) -> Verdict
             "the cluster doesn't serve {} yet, so its controller isn't installed",
             check.id.kind
         ))),
-        (None, Kind::Certificate) => certificate::cause_of_absence(api, &check.id).await,
+        (_, Kind::Certificate) if live.is_none_or(|live| certificate::lags_its_ingress(live, &check.rule)) => {
+            certificate::ingress_problem(api, &check.id).await
+        }
         (None, _) => None,
         (Some(live), kind) if kind.is_workload() || kind == Kind::Job => workload::cause(api, &check.id, live).await,
         (Some(live), Kind::Pod) => pod::cause(api, namespace, live).await,
