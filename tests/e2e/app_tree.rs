@@ -95,7 +95,12 @@ fn each_wait_reaches_as_far_down_an_app_of_apps_as_it_says() {
     project.run("status").exits(0);
 
     project.edit("argoboot.yaml", "wait: true", "wait: all");
-    assert_not_ready(project, &format!("Synced, Degraded: Job {name}/migrate"));
+    assert_not_ready(
+        project,
+        &format!(
+            "Job {name}/migrate: it failed (Job has reached the specified backoff limit); the app is Synced, Degraded"
+        ),
+    );
     project.edit("argoboot.yaml", "wait: all", "wait: false").up();
     project
         .edit("argoboot.yaml", "wait: false", "wait: al")
