@@ -45,6 +45,7 @@ mod output;
 mod patches;
 mod plain_install;
 mod plan_truth;
+mod redis_password;
 mod refusals;
 mod registries;
 mod released_state;
