@@ -40,6 +40,7 @@ mod logins;
 mod manifest_files;
 mod model;
 mod no_secrets;
+mod on_node;
 mod order;
 mod output;
 mod patches;
