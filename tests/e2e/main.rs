@@ -46,6 +46,7 @@ mod output;
 mod patches;
 mod plain_install;
 mod plan_truth;
+mod real_cert_manager;
 mod redis_password;
 mod refusals;
 mod registries;
