@@ -3,14 +3,15 @@
 use std::time::{Duration, Instant};
 
 use crate::testbed::server::Server;
-use crate::testbed::{ChartRepository, Cluster, GitServer, Project, Runtime, Settings, fixture, proxy, tools};
+use crate::testbed::{ChartRepository, Cluster, GitServer, Project, corpus_chart, fixture, proxy, tools};
 
 pub const LATENCY_MS: u64 = 50;
 /// So that one step's controllers aren't still at work during the next.
 const PAUSE: Duration = Duration::from_millis(1500);
 const REPEATS: usize = 5;
+pub const PROGRAMS: [&str; 6] = ["helm", "kubectl", "terraform", "helmfile", "kustomize", "sops"];
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub struct Sample {
     pub seconds: f64,
     /// Of the largest process.
@@ -28,36 +29,31 @@ pub struct Bench {
 }
 
 impl Bench {
-    /// With real Argo CD. The root ApplicationSet deploys a Deployment from Git to each cluster.
-    pub fn real(latency_ms: u64) -> Self {
-        Self::new(latency_ms, Runtime::Processes, "root-set.yaml")
+    /// On a real node. The root ApplicationSet deploys a Deployment from Git to each cluster.
+    pub fn on_node() -> Self {
+        Self::new(Cluster::on_node(&[&corpus_chart("argo-cd-9.4.3")]), "root-set.yaml")
     }
 
     /// With the stand-in for Argo CD, which generates nothing, and so with a root Application.
     pub fn with_stand_in() -> Self {
-        Self::new(LATENCY_MS, Runtime::StandIns, "root-app.yaml")
+        Self::new(Cluster::without_webhooks(), "root-app.yaml")
     }
 
-    fn new(latency_ms: u64, runtime: Runtime, root: &str) -> Self {
-        let settings = Settings {
-            without_webhooks: true,
-            ..Settings::default()
-        };
-        let cluster = Cluster::new(settings, runtime);
+    fn new(cluster: Cluster, root: &str) -> Self {
         let (repository, git) = (ChartRepository::start(None), GitServer::start());
         repository.add_from_corpus("argo-cd", "9.4.3");
         let read = |name: &str| std::fs::read_to_string(fixture(name)).unwrap();
         git.commit(&[("bootstrap/guestbook.yaml", &read("guestbook.yaml"))]);
 
         let proxies =
-            [cluster.port, repository.port].map(|port| proxy::with_latency(port, Duration::from_millis(latency_ms)));
+            [cluster.port, repository.port].map(|port| proxy::with_latency(port, Duration::from_millis(LATENCY_MS)));
         let repository_url = proxies[1].url.clone();
         let release = format!(
             "argocd: {{version: 9.4.3, repository: '{repository_url}', release: argo-cd, values: [tf-values.yaml]}}"
         );
         let project = Project::new(&format!("cluster: {{name: green}}\n{release}\napps: [root.yaml]\n"));
         project.aim_at(&cluster, &proxies[0].url.replace("http", "https"));
-        project.write("tf-values.yaml", "{}");
+        project.write("tf-values.yaml", "global: {}\n");
         project.write(
             "root.yaml",
             read(root).replace("https://git.invalid/addons.git", &git.url),
@@ -72,10 +68,10 @@ impl Bench {
         }
     }
 
-    /// It restarts each of Argo CD's components but Redis.
+    /// It restarts the server, the repo server and the application controller.
     pub fn change_one_value(&self) {
         self.project
-            .write("tf-values.yaml", "configs: {cm: {timeout.reconciliation: 60s}}");
+            .append("tf-values.yaml", "configs: {cm: {timeout.reconciliation: 60s}}\n");
     }
 
     pub fn time(&self, script: &str) -> Sample {
@@ -93,7 +89,7 @@ impl Bench {
 /// Runs a shell script in which argoboot, its peers and the programs that it calls are on the path.
 pub fn time(project: &Project, script: &str) -> Sample {
     let mut programs = vec![project.binary.clone()];
-    programs.extend(["helm", "kubectl", "terraform", "helmfile", "kustomize", "sops"].map(tools::path));
+    programs.extend(PROGRAMS.map(tools::path));
     let path = std::env::join_paths(programs.iter().map(|program| program.parent().unwrap())).unwrap();
     let mut command = project.command("/usr/bin/time");
     command

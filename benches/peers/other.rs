@@ -15,7 +15,7 @@ pub fn run() {
     row("the same, `--no-secrets`", bench.repeat("argoboot plan --no-secrets"));
     row("the same, `--out`", bench.repeat("argoboot plan --out saved"));
     row("`up --plan`", bench.time("argoboot up --plan saved"));
-    bench.project.write("tf-values.yaml", "{}");
+    bench.project.write("tf-values.yaml", "global: {}\n");
     row("`up`, one value changed", bench.time("argoboot up"));
     bench.change_one_value();
     row(

@@ -25,7 +25,7 @@ const APP: &str = "kubectl -n argocd wait application/root-green --timeout=10m";
 const HEALTHY: &str = "--for=jsonpath='{.status.health.status}'=Healthy";
 const SYNCED: &str = "--for=jsonpath='{.status.sync.status}'=Synced";
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Tool {
     Argoboot,
     Terraform,
