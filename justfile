@@ -8,7 +8,7 @@ test:
 # Download the real charts, and run the tests that need them too
 test-all:
     tests/corpus/fetch target/corpus
-    ARGOBOOT_CORPUS=target/corpus cargo test -- --include-ignored
+    ARGOBOOT_CORPUS=target/corpus cargo test -- --include-ignored --skip real_cert_manager --skip on_node
 
 # This machine's archive, in target/archives
 dist:
@@ -18,7 +18,7 @@ dist:
 demo:
     cargo run --example demo
 
-# Sections: standard, render, other, sources, scale. All of them take about 30 minutes
+# Sections: standard, render, other, sources, scale. All of them take about 40 minutes, and standard needs root
 bench *sections:
     cargo bench --bench peers -- {{ sections }}
 

@@ -16,7 +16,6 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
-      - run: sudo apt-get update && sudo apt-get install -y docker-registry
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
       - uses: Swatinem/rust-cache@v2
       - uses: azure/setup-helm@v4
