@@ -30,7 +30,7 @@ jobs:
           head="$(gh api "repos/$GITHUB_REPOSITORY/commits/$GITHUB_SHA/pulls" --jq '.[0].head.sha')"
           run="$(gh run list --workflow Plan --commit "$head" --status success --json databaseId --jq '.[0].databaseId')"
           gh run download "$run" --name plan-prod
-      - uses: OWNER/argoboot@v0.2.0
+      - uses: OWNER/argoboot@v0.3.0
         with:
           command: up
           args: -e prod --plan prod.plan --rollback-on-failure

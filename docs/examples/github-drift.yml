@@ -19,7 +19,7 @@ jobs:
           role-to-assume: arn:aws:iam::111122223333:role/bootstrap-reader
           aws-region: eu-west-1
       # It fails if anything has drifted, is missing or isn't ready.
-      - uses: OWNER/argoboot@v0.2.0
+      - uses: OWNER/argoboot@v0.3.0
         with:
           command: status
           args: -e prod

@@ -18,7 +18,7 @@ jobs:
         with:
           role-to-assume: arn:aws:iam::111122223333:role/bootstrap-reader
           aws-region: eu-west-1
-      - uses: OWNER/argoboot@v0.2.0
+      - uses: OWNER/argoboot@v0.3.0
         with:
           command: plan
           args: -e prod --no-secrets --out prod.plan

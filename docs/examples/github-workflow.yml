@@ -25,7 +25,7 @@ jobs:
           # The wrapper adds its own text to what `terraform output` prints.
           terraform_wrapper: false
       # OWNER stands for whoever hosts argoboot. With no command, this only installs it.
-      - uses: OWNER/argoboot@v0.2.0
+      - uses: OWNER/argoboot@v0.3.0
       - run: terraform init && terraform apply -auto-approve
       - run: terraform output -json | argoboot up -e prod --tf-outputs -
         shell: bash
