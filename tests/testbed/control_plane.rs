@@ -111,11 +111,11 @@ impl ControlPlane {
 
     pub fn restart_api_server(&mut self) {
         self.api_server = None;
-        self.api_server = Some(self.start_api_server(self.port, self.etcd.port, ""));
+        self.api_server = Some(self.start_api_server(self.port, self.etcd.port));
     }
 
     /// Returns once it is ready.
-    pub fn start_api_server(&self, port: u16, etcd_port: u16, more_flags: &str) -> Daemon {
+    pub fn start_api_server(&self, port: u16, etcd_port: u16) -> Daemon {
         let network = if node::is_isolated() {
             format!(
                 "--advertise-address={} --service-cluster-ip-range={}",
@@ -126,8 +126,10 @@ impl ControlPlane {
             // The service range is loopback too, so that a chart's webhook is never dialled off this machine.
             "--bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=127.77.0.0/16".into()
         };
+        // Without WatchList, as in most supported versions, a new watch starts from the cache as it is. With it, one
+        // waits for a report of progress that this etcd is too old to give.
         let mut flags = format!(
-            "--etcd-servers=http://127.0.0.1:{etcd_port} --secure-port={port} {network} {more_flags}
+            "--etcd-servers=http://127.0.0.1:{etcd_port} --secure-port={port} {network} --feature-gates=WatchList=false
              --tls-cert-file=tls.crt --tls-private-key-file=tls.key --token-auth-file=users.csv --authorization-mode=RBAC
              --service-account-issuer=https://127.0.0.1 --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key
              --audit-policy-file=audit.json --audit-log-path=audit.log --audit-log-mode=blocking --kubelet-preferred-address-types=InternalIP"

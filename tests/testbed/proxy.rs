@@ -26,10 +26,7 @@ pub fn lagging_replica(cluster: &Cluster, lag: Duration) -> (u16, Daemon, Server
         splice(client, etcd, &|| lag * u32::from(shared.load(Ordering::SeqCst)));
     });
     let port = free_port();
-    // As most supported versions have it. With the gate on, the server lets its cache catch up before a new watch.
-    let server = cluster
-        .plane()
-        .start_api_server(port, link.port, "--feature-gates=WatchList=false");
+    let server = cluster.plane().start_api_server(port, link.port);
     is_slow.store(true, Ordering::SeqCst);
     (port, server, link)
 }
