@@ -85,6 +85,9 @@ fn differences(chart: &str, values: Option<&str>, release: &str, namespace: &str
         ),
     );
     assert_eq!(ours.len(), theirs.len(), "{chart} {values:?}");
+    if ours == theirs {
+        return Vec::new();
+    }
     let (theirs, ours) = (leaves(&theirs), leaves(&ours));
     let again = is_random.then(|| {
         std::thread::sleep(std::time::Duration::from_secs(1));

@@ -124,7 +124,7 @@ impl ControlPlane {
             )
         } else {
             // The service range is loopback too, so that a chart's webhook is never dialled off this machine.
-            "--bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=127.77.0.0/16".into()
+            "--enable-priority-and-fairness=false --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=127.77.0.0/16".into()
         };
         // Without WatchList, as in most supported versions, a new watch starts from the cache as it is. With it, one
         // waits for a report of progress that this etcd is too old to give.

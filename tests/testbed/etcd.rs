@@ -26,7 +26,7 @@ impl Etcd {
         );
         let flags = format!(
             "--data-dir=etcd --unsafe-no-fsync --listen-client-urls={clients} --advertise-client-urls={clients} --listen-peer-urls={peers}
-             --initial-advertise-peer-urls={peers} --initial-cluster=default={peers} --heartbeat-interval=20 --election-timeout=100"
+             --initial-advertise-peer-urls={peers} --initial-cluster=default={peers} --election-timeout=500"
         );
         Self {
             port,

@@ -1,8 +1,10 @@
 //! From a pod's first container to a command that runs here.
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 
+use reqwest::blocking::Client;
 use serde_json::{Value, json};
 
 use super::super::kube::{items, text};
@@ -47,6 +49,12 @@ const FIXED_VARIABLES: [(&str, &str); 10] = [
     ("no_proxy", "127.0.0.1,localhost"),
     ("GIT_CONFIG_NOSYSTEM", "1"),
 ];
+
+/// argocd-server redirects to its own certificate, which a kubelet doesn't check.
+static PROBER: LazyLock<Client> = LazyLock::new(|| {
+    let builder = Client::builder().no_proxy().pool_max_idle_per_host(0);
+    builder.tls_danger_accept_invalid_certs(true).build().unwrap()
+});
 
 pub struct Launch {
     pub ports: Vec<Port>,
@@ -149,13 +157,7 @@ impl Launch {
         let Some(port) = find_port(&self.ports, &probe["port"]) else {
             return true;
         };
-        // argocd-server redirects to its own certificate, which a kubelet doesn't check.
-        let client = reqwest::blocking::Client::builder()
-            .no_proxy()
-            .tls_danger_accept_invalid_certs(true)
-            .build()
-            .unwrap();
-        let request = client.get(format!("http://127.0.0.1:{port}{}", text(probe, "/path")));
+        let request = PROBER.get(format!("http://127.0.0.1:{port}{}", text(probe, "/path")));
         request
             .timeout(Duration::from_secs(1))
             .send()

@@ -21,7 +21,7 @@ use network::Network;
 
 pub use launch::program_of;
 
-const POLL: Duration = Duration::from_millis(20);
+const POLL: Duration = Duration::from_millis(50);
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 
 pub struct Pods {
