@@ -24,9 +24,14 @@ pub fn run() {
                 case[2], case[3]
             ),
         ];
-        let [ours, theirs] = scripts.map(|script| {
-            median((0..RUNS).map(|_| time(&project, &format!("exec {script} >/dev/null")))).seconds * 1000.0
-        });
+        // In turns, so that a slow minute of the machine's costs both the same.
+        let mut samples = [Vec::new(), Vec::new()];
+        for _ in 0..RUNS {
+            for (script, samples) in scripts.iter().zip(&mut samples) {
+                samples.push(time(&project, &format!("exec {script} >/dev/null")));
+            }
+        }
+        let [ours, theirs] = samples.map(|samples| median(samples).seconds * 1000.0);
         println!(
             "| {} | {ours:.0} ms | {theirs:.0} ms | {:.1}x |",
             case[0].trim_start_matches("charts/").trim_end_matches(".tgz"),
