@@ -22,6 +22,7 @@ use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 use tower_http::decompression::DecompressionLayer;
 
+use super::one_dial::OneDial;
 use crate::tls::{self, Identity, Trust};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -104,7 +105,9 @@ impl Connection {
         if let Some(name) = config.tls_server_name.clone().filter(|name| !name.is_empty()) {
             https = https.with_server_name_resolver(FixedServerNameResolver::new(name.try_into()?));
         }
-        let mut connector = TimeoutConnector::new(https.enable_all_versions().wrap_connector(dialer));
+        let (https, gate) = (https.enable_all_versions().wrap_connector(dialer), OneDial::default());
+        let dial = move |uri: Uri| gate.clone().dial(https.clone().oneshot(uri));
+        let mut connector = TimeoutConnector::new(tower::service_fn(dial));
         connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
         let client = Client::builder(TokioExecutor::new())
             .timer(TokioTimer::new())

@@ -7,6 +7,7 @@ mod connection;
 mod credentials;
 mod discovery;
 mod error;
+mod one_dial;
 pub mod providers;
 mod transport;
 mod watch;

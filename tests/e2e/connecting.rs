@@ -79,6 +79,22 @@ fn proxies_are_used_as_kubectl_uses_them() {
 }
 
 #[test]
+fn a_burst_of_requests_shares_one_handshake() {
+    let (cluster, (server, tunnels)) = (Cluster::start(), proxy::counting());
+    let mut project = Project::on(&cluster, &format!("{NO_ARGOCD}\nmanifests: [maps.yaml]\n"));
+    let maps: Vec<String> = (0..20)
+        .map(|n| format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: map, namespace: ns{n}}}}}\n"))
+        .collect();
+    project.write("maps.yaml", maps.join("---\n"));
+    // So far away that every first request starts before a handshake ends.
+    let far = proxy::with_latency(cluster.port, std::time::Duration::from_millis(300));
+    project.aim_at(&cluster, &far.url.replace("http", "https"));
+    project.set("NO_PROXY", "").set("HTTPS_PROXY", &server.url);
+    project.run("status").exits(2);
+    assert_eq!(tunnels.load(Ordering::SeqCst), 1);
+}
+
+#[test]
 fn each_way_for_a_plugin_to_fail_has_its_own_message() {
     let cluster = Cluster::start();
     let project = Project::on(&cluster, NO_ARGOCD);
