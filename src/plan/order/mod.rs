@@ -1,18 +1,20 @@
 //! Infers what has to come before what.
 
+mod argocd_start;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
+use self::argocd_start::is_signing_key;
 use super::graph::{Graph, NodeId};
 use super::patches::Patching;
 use super::tier::{Tier, apps_can_precede, is_called_by_controllers};
 use super::{Action, Change, Effect, Plan, UnitPlan, Warrant};
-use crate::argocd::{Component, PROJECT_CRD};
 use crate::cluster::Discovery;
 use crate::config::ARGOCD;
 use crate::object::{Kind, ObjectId};
-use crate::render::{Object, Role, checks, hook};
+use crate::render::{Object, Role, hook};
 use crate::state::{Check, Entry, HookEvent, State, Unit, UnitId};
 
 pub enum Step<'p> {
@@ -116,10 +118,6 @@ pub(super) fn reliance(units: &[UnitPlan], next: &State, discovery: &Discovery) 
 /// Whether a check may depend on the root apps, so that nothing may wait behind it.
 fn is_late(unit: &UnitPlan, check: &Check) -> bool {
     check.comes_last() || unit.id == UnitId::Manifests
-}
-
-fn is_signing_key(check: &Check) -> bool {
-    *check == checks::signing_key(&check.id.namespace)
 }
 
 /// What is waited for after everything else, beside the tree of apps.
@@ -260,38 +258,6 @@ impl<'p> Builder<'p> {
                 prune,
             },
         );
-        Ok(())
-    }
-
-    /// The step that Argo CD's controllers and Dex follow, if there is one.
-    fn add_wait_for_key(&mut self, unit: &UnitPlan, waits: bool, support: NodeId, workloads: NodeId) -> Option<NodeId> {
-        let key = unit.checks.iter().find(|check| is_signing_key(check))?.clone();
-        let are_new = Tier::KeyReaders
-            .members(unit)
-            .any(|(change, _)| change.action == Action::Create);
-        let (step, after) = match (waits, are_new) {
-            (true, true) => (Step::Wait(key), workloads),
-            // On an upgrade the key is there, so all the workloads roll out together.
-            (true, false) if Tier::KeyReaders.is_in(unit) => (Step::Wait(key), support),
-            (false, true) => (Step::WaitBriefly(key), workloads),
-            _ => return None,
-        };
-        Some(self.graph.add(&unit.label, step, [after]))
-    }
-
-    /// argocd-server creates the default project as it starts, and doesn't serve until that is done.
-    fn delay_new_server(&mut self, unit: &UnitPlan) -> Result<()> {
-        let crd = ObjectId::crd(PROJECT_CRD);
-        let is_new = unit.with(Action::Create).any(|change| change.id == crd);
-        let is_server =
-            |object: &Object| object.id.is(Kind::Deployment) && Component::of(&object.body) == Some(Component::Server);
-        let server = Tier::Workloads.members(unit).find(|(_, object)| is_server(object));
-        if let Some((change, _)) = server.filter(|_| is_new)
-            && let Some((&server, &established)) = self.providers.get(&change.id).zip(self.providers.get(&crd))
-        {
-            let ripe = self.graph.add(&unit.label, Step::Ripen(crd), [established]);
-            self.graph.require(server, ripe)?;
-        }
         Ok(())
     }
 
