@@ -14,7 +14,7 @@ use crate::json::Fields;
 use crate::live::{Snapshot, sets, stuck_pods::pods_of};
 use crate::object::{Kind, ObjectId};
 use crate::plan::rollback::Undo;
-use crate::plan::{Plan, Warrant, consent};
+use crate::plan::{Consent, Plan, Warrant, consent};
 
 pub type Undos = BTreeMap<ObjectId, Undo>;
 
@@ -32,9 +32,18 @@ pub async fn survey(api: &Api, plan: &Plan, before: &Snapshot) -> Result<Undos> 
 }
 
 /// Leaves in place what can't be undone without the risk that an ApplicationSet deletes an app, and so its workloads.
-pub async fn spare_generated_apps(api: &Api, plan: &Plan, before: &Snapshot, undos: &mut Undos) -> Result<()> {
+pub async fn spare_generated_apps(
+    api: &Api,
+    plan: &Plan,
+    before: &Snapshot,
+    consent: &Consent,
+    undos: &mut Undos,
+) -> Result<()> {
     let mut suspects = Vec::new();
-    for (_, change) in plan.undoable().filter(|(_, change)| undos.contains_key(&change.id)) {
+    for (_, change) in plan
+        .undoable()
+        .filter(|(_, change)| undos.contains_key(&change.id) && !consent.allows(&change.id))
+    {
         if change.id.is(Kind::ApplicationSet) || consent::clusters::is_affected(change, before)? {
             suspects.push(&change.id);
         }

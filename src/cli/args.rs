@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::{down, examples, init, plan, render, status, up};
+use crate::plan::Allowance;
 
 /// Takes a new Kubernetes cluster to a working Argo CD.
 #[derive(Parser)]
@@ -124,6 +125,14 @@ pub struct IntentFlags {
     /// Terraform's state, for the addresses in the `removed` blocks [default: terraform.tfstate]
     #[arg(long, value_name = "PATH", requires = "adopt")]
     pub tf_state: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct ConsentFlags {
+    /// Confirm what could take workloads down or lose data: all of it, or only for this object. Repeatable
+    #[arg(long, value_name = "KIND/NAMESPACE/NAME", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = Allowance::EVERYTHING)]
+    pub allow_destroy: Vec<Allowance>,
 }
 
 pub fn parse_duration(text: &str) -> Result<Duration, String> {

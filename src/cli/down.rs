@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::args::{Where, parse_duration};
+use super::args::{ConsentFlags, Where, parse_duration};
 use super::{Context, Exit, Reply};
 use crate::commands::down::Down;
 use crate::config::Config;
+use crate::plan::Consent;
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -17,9 +18,8 @@ pub struct Flags {
     /// Don't ask first
     #[arg(short, long)]
     yes: bool,
-    /// With --yes: go on even if volumes are deleted
-    #[arg(long)]
-    allow_destroy: bool,
+    #[command(flatten)]
+    consent: ConsentFlags,
     /// First have Argo CD delete what the root apps deployed
     #[arg(long)]
     cascade: bool,
@@ -45,7 +45,7 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
         config,
         cascades: flags.cascade,
         is_confirmed: flags.yes,
-        allows_destroy: flags.allow_destroy,
+        consent: Consent::new(&flags.consent.allow_destroy),
         ask: &*ask,
     }
     .run()

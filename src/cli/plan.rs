@@ -5,13 +5,18 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::args::{IntentFlags, parse_duration};
+use super::args::{ConsentFlags, IntentFlags, parse_duration};
 use super::environments::{Reach, for_each};
 use super::{Context, Exit, Reply};
 use crate::config::Scope;
+use crate::plan::Consent;
 use crate::{commands, ui};
 
+const CONSENT_HELP: &str =
+    "With --out: confirm this plan's destructive changes now, or this object's, so that `up --plan` doesn't ask";
+
 #[derive(clap::Args)]
+#[command(mut_arg("allow_destroy", |flag| flag.requires("out").help(CONSENT_HELP)))]
 pub struct Flags {
     /// Exit with 2 if there are changes
     #[arg(long)]
@@ -22,9 +27,8 @@ pub struct Flags {
     /// Save the plan, for `up --plan`
     #[arg(long, value_name = "FILE", conflicts_with = "all_envs")]
     out: Option<PathBuf>,
-    /// With --out: confirm this plan's destructive changes now, so that `up --plan` doesn't ask
-    #[arg(long, requires = "out")]
-    allow_destroy: bool,
+    #[command(flatten)]
+    consent: ConsentFlags,
     /// Give up after this long
     #[arg(long, default_value = "10m", value_parser = parse_duration, value_name = "TIME")]
     timeout: Duration,
@@ -41,9 +45,9 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
         let (mut report, saved) =
             commands::plan::run(&session, config, twin.as_ref(), &options, flags.out.is_some()).await?;
         if let Some((mut saved, path)) = saved.zip(flags.out.as_ref()) {
-            saved.has_consent = flags.allow_destroy;
+            saved.confirm(&Consent::new(&flags.consent.allow_destroy));
             saved.write(path)?;
-            let consent = if saved.has_consent && !saved.dangers.is_empty() {
+            let consent = if saved.is_confirmed() {
                 ", without asking for confirmation"
             } else {
                 ""

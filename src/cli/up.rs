@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::args::{IntentFlags, parse_duration};
+use super::args::{ConsentFlags, IntentFlags, parse_duration};
 use super::environments::{Reach, for_each};
 use super::{Context, Exit, Reply};
 use crate::commands::SavedPlan;
 use crate::commands::report::Outcome;
 use crate::commands::up::Up;
 use crate::config::Scope;
+use crate::plan::Consent;
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -22,9 +23,8 @@ pub struct Flags {
     /// Return once everything is applied. Still waits for hooks, `needs`, and briefly for Argo CD's signing key
     #[arg(long)]
     no_wait: bool,
-    /// Go on, without asking, with what could take workloads down or lose data
-    #[arg(long)]
-    allow_destroy: bool,
+    #[command(flatten)]
+    consent: ConsentFlags,
     /// On a failure or at the timeout, undo this run's changes. That gets a timeout of its own
     #[arg(long, conflicts_with = "no_wait")]
     rollback_on_failure: bool,
@@ -51,7 +51,7 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
             config,
             options: &options,
             waits: !flags.no_wait,
-            allows_destroy: flags.allow_destroy,
+            consent: Consent::new(&flags.consent.allow_destroy),
             rollback_time: Some(flags.timeout).filter(|_| flags.rollback_on_failure),
             saved: saved.as_ref(),
             ask: &*ask,

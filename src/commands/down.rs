@@ -13,7 +13,7 @@ use crate::config::Config;
 use crate::error::with_hint;
 use crate::live::{Dependents, Snapshot, Syncing, Wanted, detail_for, recovery};
 use crate::object::ObjectId;
-use crate::plan::{Action, Facts, Intent, Plan, UnitPlan, consent, teardown};
+use crate::plan::{Action, Consent, Danger, Facts, Intent, Plan, UnitPlan, consent, danger, teardown};
 use crate::state::{Lock, State, Unit};
 
 pub struct Down<'d> {
@@ -24,7 +24,7 @@ pub struct Down<'d> {
     pub config: Option<&'d Config>,
     pub cascades: bool,
     pub is_confirmed: bool,
-    pub allows_destroy: bool,
+    pub consent: Consent,
     pub ask: &'d Asker,
 }
 
@@ -75,8 +75,9 @@ impl Down<'_> {
         let (lock, _) = Lock::acquire(&api, &plan.bootstrap).await?;
         let lock = held.get_or_init(|| lock);
         // Another run may have come and gone while the question stood.
+        let agreed = plan.dangers;
         let (plan, snapshot, _) = self.make_plan(&api).await?;
-        if let Some(danger) = plan.dangers.iter().find(|danger| !planned.dangers.contains(danger)) {
+        if let Some(danger) = plan.dangers.iter().find(|danger| !agreed.contains(danger)) {
             bail!(with_hint(
                 format!("the cluster has changed meanwhile: {danger}"),
                 "run it again"
@@ -162,8 +163,9 @@ impl Down<'_> {
         for change in plan.changes().filter(|change| change.patching().is_some()) {
             points.push(format!("{} loses the fields that its patch added", change.id));
         }
-        points.extend(plan.dangers.iter().cloned());
-        let may_lose_data = !plan.dangers.is_empty() && !self.allows_destroy;
+        points.extend(removal.dangers.iter().cloned());
+        let lacking = self.consent.lacking(&plan.dangers);
+        let may_lose_data = !lacking.is_empty();
         if self.is_confirmed && !may_lose_data {
             return Ok(());
         }
@@ -173,9 +175,13 @@ impl Down<'_> {
             None if may_lose_data => bail!(with_hint(
                 format!(
                     "this would lose data, so nothing was changed:\n  {}",
-                    plan.dangers.join("\n  ")
+                    lacking
+                        .iter()
+                        .map(Danger::to_string)
+                        .collect::<Vec<String>>()
+                        .join("\n  ")
                 ),
-                "if you mean it, pass --yes and --allow-destroy"
+                format!("if you mean it, pass --yes {}", danger::flags_for(&lacking))
             )),
             None => bail!(with_hint(
                 format!("`down` asks first, and there is no terminal to ask at. {what}"),
@@ -223,6 +229,6 @@ fn describe(api: &Api, plan: &Plan, spared: &Spared) -> Removed {
             .flat_map(UnitPlan::due_hooks)
             .map(|hook| hook.id.clone())
             .collect(),
-        dangers: plan.dangers.clone(),
+        dangers: plan.dangers.iter().map(Danger::to_string).collect(),
     }
 }

@@ -14,7 +14,7 @@ use crate::config::Config;
 use crate::migrate::terraform;
 use crate::object::{Kind, ObjectId};
 use crate::plan::diff::{self, FieldChange};
-use crate::plan::{self, Action, Change, Facts, NotMade, Plan, Unknowns};
+use crate::plan::{self, Action, Change, Danger, Facts, NotMade, Plan, Unknowns};
 use crate::progress::Pending;
 use crate::render::hook;
 use crate::state::secret_location::SecretLocation;
@@ -45,7 +45,9 @@ pub struct Report {
     pub objects: Vec<ObjectReport>,
     pub hooks: Vec<HookReport>,
     pub not_made: Vec<NotMade>,
+    /// The messages of `harms`.
     pub dangers: Vec<String>,
+    pub harms: Vec<Danger>,
     /// Why `up` would need `--rename`.
     pub mismatch: Option<String>,
     pub notes: Vec<String>,
@@ -95,6 +97,7 @@ impl Report {
             hooks,
             not_made,
             dangers,
+            harms: Vec::new(),
             notes,
             pending,
             mismatch: None,
@@ -116,7 +119,8 @@ impl Report {
             result,
             server: api.endpoint.server.clone(),
             changed: plan.changes_cluster(),
-            dangers: plan.dangers.clone(),
+            dangers: plan.dangers.iter().map(Danger::to_string).collect(),
+            harms: plan.dangers.clone(),
             mismatch: plan.mismatch.clone(),
             notes: notes(&api.discovery(), plan, facts.snapshot, result),
             argocd: Login::of(plan, config, facts.snapshot),

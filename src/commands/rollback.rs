@@ -17,7 +17,7 @@ use crate::cluster::Api;
 use crate::live::{HeadStart, Snapshot};
 use crate::object::ObjectId;
 use crate::plan::rollback::{Undo, restored_entry};
-use crate::plan::{Action, Facts, Plan};
+use crate::plan::{Action, Consent, Facts, Plan};
 use crate::state::{Entry, Lifecycle, Lock, State, UnitId};
 
 #[derive(Default, Serialize)]
@@ -38,7 +38,7 @@ pub struct Failed<'f> {
     pub survey: Survey,
     /// The state as the run has left it.
     pub state: State,
-    pub allows_destroy: bool,
+    pub consent: &'f Consent,
 }
 
 impl Failed<'_> {
@@ -76,9 +76,7 @@ impl Failed<'_> {
             bail!("another run has changed the state since, so nothing was undone")
         };
         let mut undos = rollback::survey(api, &self.plan, &self.survey.snapshot).await?;
-        if !self.allows_destroy {
-            rollback::spare_generated_apps(api, &self.plan, &self.survey.snapshot, &mut undos).await?;
-        }
+        rollback::spare_generated_apps(api, &self.plan, &self.survey.snapshot, self.consent, &mut undos).await?;
         let meanwhile = self.plan.state_during_rollback(&self.survey.previous);
         let version = bootstrap.write(api, lock, &meanwhile, Some(&stored.version)).await?;
         ensure!(version.is_some(), "someone changed the state, so nothing was undone");

@@ -16,7 +16,7 @@ use crate::error::with_hint;
 use crate::json::Fields;
 use crate::masking::Masker;
 use crate::object::ObjectId;
-use crate::plan::{Action, Intent, Plan};
+use crate::plan::{Action, Consent, Danger, Intent, Plan};
 use crate::strategic_merge;
 
 const MAX_DIFFERENCES_SHOWN: usize = 20;
@@ -37,9 +37,9 @@ pub struct SavedPlan {
     changes: Vec<Reviewed>,
     /// What is written beside the objects.
     side_effects: BTreeSet<String>,
-    pub dangers: Vec<String>,
-    /// Whether those dangers have had a yes.
-    pub has_consent: bool,
+    dangers: Vec<Danger>,
+    /// Those that have had a yes.
+    confirmed: Vec<Danger>,
 }
 
 async fn cluster_uid(api: &Api) -> Result<Option<String>> {
@@ -71,6 +71,21 @@ fn side_effects(plan: &Plan) -> BTreeSet<String> {
     );
     effects.extend(plan.overruled.iter().map(|id| format!("stopping {id}")));
     effects
+}
+
+/// A name may have a secret in it.
+fn masked(danger: &Danger, masker: &Masker) -> Danger {
+    let mut masked = danger.clone();
+    for text in [&mut masked.id.namespace, &mut masked.id.name, &mut masked.message] {
+        *text = masker.mask(text);
+    }
+    masked
+}
+
+fn is_among(danger: &Danger, saved: &[Danger], masker: &Masker) -> bool {
+    saved
+        .iter()
+        .any(|known| masked(known, masker) == masked(danger, masker))
 }
 
 /// The writes and the hooks.
@@ -162,8 +177,8 @@ impl SavedPlan {
             upgrades: options.upgrades,
             changes,
             side_effects: side_effects(plan),
-            dangers: plan.dangers.iter().map(|danger| masker.mask(danger)).collect(),
-            has_consent: false,
+            dangers: plan.dangers.iter().map(|danger| masked(danger, masker)).collect(),
+            confirmed: Vec::new(),
         })
     }
 
@@ -252,9 +267,25 @@ impl SavedPlan {
         differences
     }
 
-    pub(super) fn has_danger(&self, danger: &str, masker: &Masker) -> bool {
-        self.dangers
+    pub(super) fn has_danger(&self, danger: &Danger, masker: &Masker) -> bool {
+        is_among(danger, &self.dangers, masker)
+    }
+
+    pub(super) fn confirms(&self, danger: &Danger, masker: &Masker) -> bool {
+        is_among(danger, &self.confirmed, masker)
+    }
+
+    pub fn confirm(&mut self, consent: &Consent) {
+        self.confirmed = self
+            .dangers
             .iter()
-            .any(|known| masker.mask(known) == masker.mask(danger))
+            .filter(|danger| consent.covers(danger))
+            .cloned()
+            .collect();
+    }
+
+    /// Whether it has dangers, and all have had a yes.
+    pub fn is_confirmed(&self) -> bool {
+        !self.dangers.is_empty() && self.confirmed == self.dangers
     }
 }

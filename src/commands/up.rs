@@ -23,7 +23,7 @@ use crate::config::Config;
 use crate::error::{hint_of, problem, with_hint};
 use crate::live::{self, Snapshot};
 use crate::object::ObjectId;
-use crate::plan::Plan;
+use crate::plan::{Consent, Danger, Plan, danger};
 use crate::render::cluster_view;
 use crate::state::{Bootstrap, Lock, State};
 
@@ -36,7 +36,7 @@ pub struct Up<'u> {
     pub config: &'u Config,
     pub options: &'u Options,
     pub waits: bool,
-    pub allows_destroy: bool,
+    pub consent: Consent,
     /// How long a rollback may take, if there is to be one on failure.
     pub rollback_time: Option<Duration>,
     /// The only plan that may be carried out.
@@ -123,7 +123,7 @@ impl Up<'_> {
                 plan,
                 survey,
                 state,
-                allows_destroy: self.allows_destroy,
+                consent: &self.consent,
             }
             .roll_back(&session)
             .await,
@@ -202,7 +202,7 @@ impl Up<'_> {
 
     /// Plans until a plan holds under the lock, with the inventory saved. A plan that writes nothing takes no lock.
     async fn settle_plan(&self, api: &Arc<Api>, run: &Run) -> Result<(Plan, Survey)> {
-        let mut agreed: BTreeSet<String> = BTreeSet::new();
+        let mut agreed = self.consent.clone();
         let mut stopped: BTreeSet<ObjectId> = BTreeSet::new();
         let mut unchecked = self.saved;
         loop {
@@ -213,9 +213,11 @@ impl Up<'_> {
                 (plan, forbidden) = survey.try_out(api, plan, Extent::Everything).await?;
                 let report = Report::of(api, &plan, survey.facts(), self.config, self.options, Outcome::Planned)?;
                 saved.refuse_if_stale(api, &plan, &report, &self.config.masker).await?;
-                if saved.has_consent {
-                    agreed.extend(plan.dangers.iter().cloned());
-                }
+                let confirmed = plan
+                    .dangers
+                    .iter()
+                    .filter(|danger| saved.confirms(danger, &self.config.masker));
+                agreed.give(confirmed.cloned());
             }
             if !plan.writes() {
                 return Ok((plan, survey));
@@ -277,39 +279,35 @@ impl Up<'_> {
         }
     }
 
-    async fn get_consent(&self, plan: &Plan, agreed: &mut BTreeSet<String>) -> Result<()> {
-        let new: Vec<String> = plan
-            .dangers
-            .iter()
-            .filter(|danger| !agreed.contains(*danger))
-            .cloned()
-            .collect();
-        let is_unreviewed = |danger: &&String| {
+    async fn get_consent(&self, plan: &Plan, consent: &mut Consent) -> Result<()> {
+        let is_unreviewed = |danger: &&Danger| {
             self.saved
                 .is_some_and(|saved| !saved.has_danger(danger, &self.config.masker))
         };
-        if let Some(danger) = new.iter().find(is_unreviewed) {
+        if let Some(danger) = plan.dangers.iter().find(is_unreviewed) {
             bail!("the saved plan is stale, since this now needs confirmation: {danger}");
         }
-        if !new.is_empty() && !self.allows_destroy {
-            match (self.ask)(
-                new.clone(),
-                "This could take workloads down or lose data. Go on?".into(),
-            )
-            .await
-            {
-                Some(true) => {}
-                Some(false) => bail!("stopped before any change"),
-                None => bail!(with_hint(
-                    format!(
-                        "this could take workloads down or lose data, so nothing was changed:\n  {}",
-                        new.join("\n  ")
-                    ),
-                    "if you mean it, pass --allow-destroy"
-                )),
-            }
+        let new = consent.lacking(&plan.dangers);
+        if new.is_empty() {
+            return Ok(());
         }
-        agreed.extend(new);
+        let points: Vec<String> = new.iter().map(Danger::to_string).collect();
+        match (self.ask)(
+            points.clone(),
+            "This could take workloads down or lose data. Go on?".into(),
+        )
+        .await
+        {
+            Some(true) => consent.give(new),
+            Some(false) => bail!("stopped before any change"),
+            None => bail!(with_hint(
+                format!(
+                    "this could take workloads down or lose data, so nothing was changed:\n  {}",
+                    points.join("\n  ")
+                ),
+                format!("if you mean it, pass {}", danger::flags_for(&new))
+            )),
+        }
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use serde_json::Value;
 
-use super::prune::Loss;
+use super::prune::losses_need_content;
 use super::{Change, Effect, Facts, Plan, Retirement, ceded, consent, dropped, namespaces};
 use crate::argocd::Input;
 use crate::cluster::Detail;
@@ -52,7 +52,7 @@ impl Plan {
         }
         for change in self.changes() {
             let is_judged = match &change.effect {
-                Effect::Delete(_) => Loss::needs_content(&change.id),
+                Effect::Delete(_) => losses_need_content(&change.id),
                 Effect::Apply(object, _) => {
                     consent::is_judged(&change.id)
                         || !object.ignored.is_empty()

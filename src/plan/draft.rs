@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail};
 
 use super::decide::{self, Circumstances};
-use super::{Action, Change, Facts, Plan, UnitPlan, hooks, order, password, patches, prune, redis_hook};
+use super::{Action, Change, Danger, Facts, Harm, Plan, UnitPlan, hooks, order, password, patches, prune, redis_hook};
 use crate::argocd::{ARGOCD_SECRET, SETTINGS};
 use crate::config::{ARGOCD, Config};
 use crate::error::with_hint;
@@ -24,7 +24,7 @@ struct Drafter<'d> {
     wanted: BTreeSet<ObjectId>,
     /// The objects that exist and aren't ours, each with words for whose it is.
     conflicts: Vec<String>,
-    dangers: Vec<String>,
+    dangers: Vec<Danger>,
 }
 
 /// A unit's plan, and what the state is to hold of it.
@@ -264,10 +264,11 @@ impl Drafter<'_> {
             && occasion == Occasion::Repair
             && plan.with(Action::Update).next().is_some()
         {
-            self.dangers.push(format!(
+            let message = format!(
                 "{} was deleted, so the values that {} generates change",
                 seed.id, plan.label
-            ));
+            );
+            self.dangers.push(Danger::new(&seed.id, Harm::Passwords, message));
         }
         Ok(())
     }

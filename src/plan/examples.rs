@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Action, Change, Effect, Facts, Intent, Plan, UnitPlan};
+use super::{Action, Change, Effect, Facts, Intent, Plan, UnitPlan, Warrant};
 use crate::argocd::Home;
 use crate::cluster::Detail;
 use crate::live::Snapshot;
@@ -94,6 +94,8 @@ pub fn change(action: Action, body: &Value) -> Change {
     let mut change = Change::new(&ObjectId::of(body), action, "");
     if action.applies() {
         change.effect = Effect::Apply(Box::new(Object::new(body.clone(), "a test")), Probe::Fields);
+    } else if action == Action::Prune {
+        change.effect = Effect::Delete(Warrant::for_teardown("default", &change.id, None, false));
     }
     change
 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::prune::deletes_volumes;
-use super::{Action, Change, Plan, diff};
+use super::{Action, Change, Danger, Harm, Plan, diff};
 use crate::error::with_hint;
 use crate::live::Snapshot;
 use crate::object::{Kind, ObjectId};
@@ -29,8 +29,8 @@ impl Plan {
             {
                 (change.action, change.reason) = (Action::Recreate, format!("{fields} is immutable"));
             }
-            self.dangers
-                .push(format!("{id} is deleted and recreated, because {fields} is immutable"));
+            let message = format!("{id} is deleted and recreated, because {fields} is immutable");
+            self.dangers.push(Danger::new(id, Harm::Recreation, message));
         }
         Ok(self)
     }

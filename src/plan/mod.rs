@@ -5,6 +5,7 @@ mod ceded;
 mod complete;
 pub mod conflicts;
 pub mod consent;
+pub mod danger;
 mod decide;
 pub mod diff;
 mod draft;
@@ -30,6 +31,7 @@ mod tier;
 mod unknowns;
 
 pub use complete::{Adoption, Surroundings};
+pub use danger::{Allowance, Consent, Danger, Harm};
 pub use decide::drift;
 pub use draft::draft;
 pub use model::{Action, Change, Effect, Facts, Intent, NotMade, Plan, Removal, Retirement, UnitPlan};

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Warrant;
 use super::patches::Patching;
 use super::reservations::Succession;
+use super::{Danger, Warrant};
 use crate::argocd::Input;
 use crate::live::Snapshot;
 use crate::masking::Masker;
@@ -134,7 +134,7 @@ pub struct Plan {
     /// Those that must be made, and that the config doesn't list as objects.
     pub namespaces: BTreeSet<String>,
     /// What could take workloads down, and so needs a yes.
-    pub dangers: Vec<String>,
+    pub dangers: Vec<Danger>,
     /// Why the config seems meant for another cluster, which only `--rename` gets past.
     pub mismatch: Option<String>,
     pub notes: Vec<String>,

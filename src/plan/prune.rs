@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{Action, Change, Effect, Facts, Removal, UnitPlan};
+use super::{Action, Change, Effect, Facts, Harm, Removal, UnitPlan};
 use crate::argocd::marked_by;
 use crate::json::Fields;
 use crate::live::{Syncing, ownership};
@@ -21,58 +21,38 @@ pub struct Warrant {
     /// Whether Argo CD's marks on it are no obstacle.
     allows_marks: bool,
     /// The losses that were known when the plan was made, and so were agreed to.
-    accepted: Vec<Loss>,
+    accepted: Vec<Harm>,
 }
 
-/// What deleting an object can cost. The worst comes first.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Loss {
-    Volumes,
-    Deployed,
-    State,
-    Address,
-    /// Whatever a controller does before it lets the object go.
-    Finalizer,
+/// What deleting an object can cost, with words for it. The worst comes first.
+const LOSSES: [(Harm, &str); 5] = [
+    (Harm::Volumes, "and its retention policy deletes its volumes"),
+    (Harm::Deployed, "which can delete what it deployed"),
+    (Harm::Stateful, "and it may hold data"),
+    (Harm::Address, "and its load balancer's address is lost"),
+    (Harm::Finalizer, "and its finalizer may delete what it stands for"),
+];
+
+/// Whether telling its losses takes more than the object's metadata.
+pub fn losses_need_content(id: &ObjectId) -> bool {
+    matches!(id.known_kind(), Kind::StatefulSet | Kind::Service | Kind::Ingress) || id.is_custom()
 }
 
-impl Loss {
-    const ALL: [Self; 5] = [
-        Self::Volumes,
-        Self::Deployed,
-        Self::State,
-        Self::Address,
-        Self::Finalizer,
-    ];
+pub fn has_address(id: &ObjectId, live: &Value) -> bool {
+    (id.is(Kind::Service) && live.text("/spec/type") == "LoadBalancer")
+        || !live.items("/status/loadBalancer/ingress").is_empty()
+        || !live.items("/status/addresses").is_empty()
+}
 
-    /// Whether telling them takes more than the object's metadata.
-    pub fn needs_content(id: &ObjectId) -> bool {
-        matches!(id.known_kind(), Kind::StatefulSet | Kind::Service | Kind::Ingress) || id.is_custom()
-    }
-
-    pub fn all_of(id: &ObjectId, live: &Value) -> Vec<Self> {
-        let applies = |loss: &Self| match loss {
-            Self::Volumes => deletes_volumes(live),
-            Self::Deployed => id.known_kind().is_argocd_resource(),
-            Self::State => id.is(Kind::StatefulSet),
-            Self::Address => {
-                (id.is(Kind::Service) && live.text("/spec/type") == "LoadBalancer")
-                    || !live.items("/status/loadBalancer/ingress").is_empty()
-                    || !live.items("/status/addresses").is_empty()
-            }
-            Self::Finalizer => !live.items("/metadata/finalizers").is_empty(),
-        };
-        Self::ALL.into_iter().filter(applies).collect()
-    }
-
-    pub fn words(self) -> &'static str {
-        match self {
-            Self::Volumes => "and its retention policy deletes its volumes",
-            Self::Deployed => "which can delete what it deployed",
-            Self::State => "and it may hold data",
-            Self::Address => "and its load balancer's address is lost",
-            Self::Finalizer => "and its finalizer may delete what it stands for",
-        }
-    }
+pub fn losses(id: &ObjectId, live: &Value) -> Vec<(Harm, &'static str)> {
+    let applies = |(harm, _): &(Harm, &str)| match harm {
+        Harm::Volumes => deletes_volumes(live),
+        Harm::Deployed => id.known_kind().is_argocd_resource(),
+        Harm::Stateful => id.is(Kind::StatefulSet),
+        Harm::Address => has_address(id, live),
+        _ => !live.items("/metadata/finalizers").is_empty(),
+    };
+    LOSSES.into_iter().filter(applies).collect()
 }
 
 /// Why an object is ours to delete.
@@ -110,7 +90,7 @@ impl Warrant {
             id: id.clone(),
             claim,
             allows_marks: true,
-            accepted: Loss::ALL.into_iter().filter(|loss| *loss != Loss::Volumes).collect(),
+            accepted: vec![Harm::Deployed, Harm::Stateful, Harm::Address, Harm::Finalizer],
         }
     }
 
@@ -129,14 +109,15 @@ impl Warrant {
 
     /// For once the whole object has been read, and its losses are among the plan's dangers.
     pub(super) fn accept_losses_of(&mut self, live: &Value) {
-        self.accepted.extend(Loss::all_of(&self.id, live));
+        self.accepted
+            .extend(losses(&self.id, live).into_iter().map(|(harm, _)| harm));
     }
 
     /// Why the object, as it is, must stay.
     pub fn objection(&self, live: &Value) -> Option<&'static str> {
-        let is_agreed = Loss::all_of(&self.id, live)
+        let is_agreed = losses(&self.id, live)
             .iter()
-            .all(|loss| self.accepted.contains(loss));
+            .all(|(harm, _)| self.accepted.contains(harm));
         let of_loss = "it has changed since the plan, and deleting it could lose more than was agreed to";
         self.objection_of_owner(live).or(Some(of_loss).filter(|_| !is_agreed))
     }

@@ -6,8 +6,7 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::consent::clusters::at_risk_without;
-use super::prune::{self, Loss};
-use super::{Action, Change, Effect, Facts, Plan, UnitPlan, Warrant, patches};
+use super::{Action, Change, Effect, Facts, Harm, Plan, UnitPlan, Warrant, consent, patches, prune};
 use crate::argocd::{Apps, set_id};
 use crate::error::with_hint;
 use crate::json::Fields;
@@ -35,17 +34,8 @@ pub fn plan(facts: Facts<'_>, dependents: &Dependents) -> Result<Plan> {
                 }
                 continue;
             }
-            if prune::deletes_volumes(live) {
-                dangers.push(format!("{id} is removed, {}", Loss::Volumes.words()));
-            } else if let Some(claim) = dependents
-                .holders
-                .get(live.uid())
-                .filter(|holder| holder.is(Kind::VolumeClaim) && !id.known_kind().is_workload())
-            {
-                dangers.push(format!("{id} is removed, and {claim}, which it owns, goes with it"));
-            } else if dependents.is_unknown && id.is_custom() && !id.known_kind().is_argocd_resource() {
-                dangers.push(format!("{id} is removed, and argoboot can't tell what it owns"));
-            }
+            let found = consent::of_deleting(id, live, dependents);
+            dangers.extend(found.into_iter().filter(|danger| danger.harm == Harm::Volumes));
             warrant.accept_losses_of(live);
             plan.changes.push(Change {
                 effect: Effect::Delete(warrant),

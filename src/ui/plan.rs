@@ -39,12 +39,9 @@ fn gather<'r>(report: &'r Report, describe: impl Fn(&FieldChange) -> Option<Stri
 /// What `up` won't do without a flag or a yes.
 pub(super) fn warnings(report: &Report) -> String {
     let mut text = String::new();
-    for danger in &report.dangers {
-        text += &format!(
-            "{} {}\n",
-            style("needs confirmation or --allow-destroy:").red(),
-            printable(danger)
-        );
+    for danger in &report.harms {
+        let need = format!("needs confirmation or {}:", printable(&danger.flag()));
+        text += &format!("{} {}\n", style(need).red(), printable(&danger.message));
     }
     if let Some(mismatch) = &report.mismatch {
         text += &format!("{} {}\n", style("needs --rename:").red(), printable(mismatch));

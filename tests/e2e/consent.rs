@@ -249,3 +249,29 @@ fn a_file_that_has_become_empty() {
     project.write("files/a.yaml", "").write("files/b.yaml", "");
     assert_needs_consent(&cluster.audit, &project, "is now empty");
 }
+
+#[test]
+fn a_flag_confirms_one_object_and_a_refusal_prints_the_rest() {
+    let cluster = Cluster::start();
+    let project = Project::on(&cluster, &format!("{NO_ARGOCD}manifests: [all.yaml]\n"));
+    let frozen = |value: &str| {
+        ["a", "b"]
+            .map(|name| config_map(name, &format!("{{k: {value}}}\nimmutable: true")))
+            .concat()
+    };
+    project.write("all.yaml", frozen("one")).up();
+    project.write("all.yaml", frozen("two"));
+    let [a, b] = ["a", "b"].map(|name| format!("--allow-destroy=ConfigMap/argocd/{name}"));
+    let harm = project.run("plan -o json").exits(0).json()["harms"][0].take();
+    assert_eq!([&harm["name"], &harm["harm"]], ["a", "recreation"]);
+
+    cluster.audit.assert_only_dry_runs(|| {
+        project.run("up").exits(1).says(&format!("pass {a} {b}"));
+        project.run(&format!("up {a}")).exits(1).says(&b).never_says(&a);
+        project.run("up --allow-destroy=").exits(1).says("KIND/NAMESPACE/NAME");
+        project.run(&format!("plan --out saved {a}")).exits(0);
+        project.run("up --plan saved").exits(1).says(&b).never_says(&a);
+    });
+    project.run(&format!("up --plan saved {b}")).exits(0);
+    assert_eq!(cluster.get("configmaps/argocd/a")["data"]["k"], "two");
+}

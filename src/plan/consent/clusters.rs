@@ -10,7 +10,7 @@ use crate::argocd::{Apps, IN_CLUSTER, application_id, set_id};
 use crate::json::Fields;
 use crate::live::Snapshot;
 use crate::object::{Kind, ObjectId};
-use crate::plan::{Action, Change, Plan, diff};
+use crate::plan::{Action, Change, Danger, Harm, Plan, diff};
 use crate::render::Object;
 
 fn parameters(secret: &Value) -> Parameters {
@@ -79,16 +79,16 @@ pub fn is_affected(change: &Change, snapshot: &Snapshot) -> Result<bool> {
     Ok(sides.into_iter().flatten().any(is_cluster_secret))
 }
 
-pub(super) fn dangers(plan: &Plan, snapshot: &Snapshot, sets: &[Value]) -> Result<Vec<String>> {
+pub(super) fn dangers(plan: &Plan, snapshot: &Snapshot, sets: &[Value]) -> Result<Vec<Danger>> {
     let (mut added, mut removed, mut dangers) = (Vec::new(), Vec::new(), Vec::new());
-    let mut judge =
-        |what: String, transition: Transition, always_asks: bool| match at_risk(sets, &transition, &snapshot.apps) {
-            Some(effect) => dangers.push(format!(
-                "{what}, so these ApplicationSets may delete their Applications for it: {effect}"
-            )),
-            None if always_asks => dangers.push(what),
-            None => {}
-        };
+    let mut judge = |id: &ObjectId, what: String, transition: Transition, always_asks: bool| {
+        if let Some(effect) = at_risk(sets, &transition, &snapshot.apps) {
+            let message = format!("{what}, so these ApplicationSets may delete their Applications for it: {effect}");
+            dangers.push(Danger::new(id, Harm::Applications, message));
+        } else if always_asks {
+            dangers.push(Danger::new(id, Harm::Cluster, what));
+        }
+    };
     for change in plan.changes() {
         if !is_affected(change, snapshot)? {
             continue;
@@ -101,13 +101,14 @@ pub(super) fn dangers(plan: &Plan, snapshot: &Snapshot, sets: &[Value]) -> Resul
                     Some(parameters(&after_write(object, live, change.action))),
                 );
                 judge(
+                    &change.id,
                     format!("the cluster {} changes", change.id.name),
                     Transition { before, after },
                     false,
                 );
             }
             (Some(live), None) => removed.push((&change.id, parameters(live))),
-            (None, Some(object)) => added.push(parameters(&object.body)),
+            (None, Some(object)) => added.push((&change.id, parameters(&object.body))),
             (None, None) => {}
         }
     }
@@ -115,13 +116,14 @@ pub(super) fn dangers(plan: &Plan, snapshot: &Snapshot, sets: &[Value]) -> Resul
     for (id, before) in removed {
         let successor = ["name", "server"]
             .iter()
-            .find_map(|key| added.iter().position(|new| field(new, key) == field(&before, key)));
+            .find_map(|key| added.iter().position(|(_, new)| field(new, key) == field(&before, key)));
         let after = successor
-            .map(|index| added.remove(index))
+            .map(|index| added.remove(index).1)
             .or(Some(implicit()).filter(|_| is_local(&before)));
         let what = format!("the cluster {} is removed or renamed", id.name);
         // Somebody else's secret goes only because ours replaces it.
         judge(
+            id,
             what,
             Transition {
                 before: Some(before),
@@ -130,7 +132,7 @@ pub(super) fn dangers(plan: &Plan, snapshot: &Snapshot, sets: &[Value]) -> Resul
             plan.next.entry(id).is_some(),
         );
     }
-    for after in added {
+    for (id, after) in added {
         let before = Some(implicit()).filter(|_| is_local(&after));
         let verb = if before.is_some() {
             "takes the place of in-cluster"
@@ -138,6 +140,7 @@ pub(super) fn dangers(plan: &Plan, snapshot: &Snapshot, sets: &[Value]) -> Resul
             "is added"
         };
         judge(
+            id,
             format!("the cluster {} {verb}", field(&after, "name")),
             Transition {
                 before,

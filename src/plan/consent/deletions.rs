@@ -1,49 +1,61 @@
 //! The deletions that may lose something.
 
 use anyhow::Result;
+use serde_json::Value;
 
 use super::first_few;
 use crate::json::Fields;
 use crate::live::Dependents;
 use crate::object::{Kind, ObjectId};
-use crate::plan::prune::Loss;
+use crate::plan::prune::{losses, losses_need_content};
 use crate::plan::reservations::Succession;
-use crate::plan::{Action, Change, Facts, Plan, UnitPlan};
+use crate::plan::{Action, Danger, Facts, Harm, Plan, UnitPlan, Warrant};
 use crate::state::{State, UnitId};
 
-pub fn dangers(plan: &Plan, facts: Facts<'_>, dependents: &Dependents) -> Result<Vec<String>> {
+pub fn dangers(plan: &Plan, facts: Facts<'_>, dependents: &Dependents) -> Result<Vec<Danger>> {
     let mut dangers = Vec::new();
     for unit in &plan.units {
         dangers.extend(of_whole_unit(plan, unit, facts));
-        for Change { id, .. } in unit.with(Action::Prune) {
-            let live = if Loss::needs_content(id) {
+        for Warrant { id, .. } in unit.warrants() {
+            let live = if losses_need_content(id) {
                 facts.snapshot.whole(id)?
             } else {
                 facts.snapshot.metadata(id)?
             };
-            let Some(live) = live else { continue };
-            if let Some(loss) = Loss::all_of(id, live).first() {
-                dangers.push(format!("{id} is removed, {}", loss.words()));
-            } else if let Some(holder) = dependents
-                .holders
-                .get(live.uid())
-                .filter(|_| !id.known_kind().is_workload())
-            {
-                dangers.push(format!("{id} is removed, and {holder}, which it owns, goes with it"));
-            } else if dependents.is_unknown && id.is_custom() {
-                dangers.push(format!("{id} is removed, and argoboot can't tell what it owns"));
+            if let Some(live) = live {
+                dangers.extend(of_deleting(id, live, dependents));
             }
         }
     }
     for Succession { taker, holder, what } in plan.successions.iter().filter(|it| plan.deletes(&it.holder)) {
-        dangers.push(format!(
-            "{holder} is deleted before {taker} is ready, which takes its {what}"
-        ));
+        let message = format!("{holder} is deleted before {taker} is ready, which takes its {what}");
+        dangers.push(Danger::new(holder, Harm::Displacement, message));
     }
     Ok(dangers)
 }
 
-fn of_whole_unit(plan: &Plan, unit: &UnitPlan, facts: Facts<'_>) -> Option<String> {
+/// The worst of the object's own losses, and that of what it owns.
+pub fn of_deleting(id: &ObjectId, live: &Value, dependents: &Dependents) -> Vec<Danger> {
+    let mut dangers = Vec::new();
+    let mut add = |harm: Harm, words: &str| dangers.push(Danger::new(id, harm, format!("{id} is removed, {words}")));
+    if let Some((harm, words)) = losses(id, live).first() {
+        add(*harm, words);
+    }
+    let kind = id.known_kind();
+    if let Some(holder) = dependents.holders.get(live.uid()).filter(|_| !kind.is_workload()) {
+        let harm = if holder.is(Kind::VolumeClaim) {
+            Harm::Volumes
+        } else {
+            Harm::Dependents
+        };
+        add(harm, &format!("and {holder}, which it owns, goes with it"));
+    } else if dependents.is_unknown && id.is_custom() && !kind.is_argocd_resource() {
+        add(Harm::Volumes, "and argoboot can't tell what it owns");
+    }
+    dangers
+}
+
+fn of_whole_unit(plan: &Plan, unit: &UnitPlan, facts: Facts<'_>) -> Option<Danger> {
     let mut pruned: Vec<&ObjectId> = unit.with(Action::Prune).map(|change| &change.id).collect();
     let newly_empty = |id: &UnitId| {
         let mut now = plan.next.empty_files.get(id).cloned().unwrap_or_default();
@@ -82,5 +94,8 @@ fn of_whole_unit(plan: &Plan, unit: &UnitPlan, facts: Facts<'_>) -> Option<Strin
         return None;
     }
     let names = first_few(pruned.iter().map(ToString::to_string).collect());
-    Some(format!("{cause}, so these are deleted: {names}"))
+    Some(Danger::of_unit(
+        &unit.id,
+        format!("{cause}, so these are deleted: {names}"),
+    ))
 }

@@ -10,15 +10,16 @@ mod updates;
 use anyhow::Result;
 use serde_json::Value;
 
+pub(super) use deletions::of_deleting;
 pub use identity::mismatch as identity_mismatch;
 pub(super) use identity::refuse_unnamed_guest;
 pub(super) use updates::is_judged;
 
-use super::{Facts, Plan, Surroundings};
+use super::{Danger, Facts, Plan, Surroundings};
 use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
 
-pub(super) fn dangers(plan: &Plan, facts: Facts<'_>, surroundings: &Surroundings) -> Result<Vec<String>> {
+pub(super) fn dangers(plan: &Plan, facts: Facts<'_>, surroundings: &Surroundings) -> Result<Vec<Danger>> {
     let mut dangers = deletions::dangers(plan, facts, &surroundings.dependents)?;
     dangers.extend(updates::dangers(plan, facts.snapshot)?);
     dangers.extend(clusters::dangers(plan, facts.snapshot, &surroundings.sets)?);
@@ -51,7 +52,7 @@ mod tests {
     use crate::plan::{Action, Change, UnitPlan};
     use crate::state::UnitId;
 
-    fn judge(example: &Example, change: Change) -> Result<Vec<String>> {
+    fn judge(example: &Example, change: Change) -> Result<Vec<Danger>> {
         let plan = example.plan(vec![UnitPlan {
             changes: vec![change],
             ..UnitPlan::empty(&UnitId::Clusters, "clusters")
@@ -126,7 +127,9 @@ mod tests {
             )?;
             assert_eq!(found.len(), usize::from(expected.is_some()), "{before}: {found:?}");
             assert!(
-                found.concat().contains(expected.unwrap_or_default()),
+                found
+                    .iter()
+                    .all(|danger| danger.message.contains(expected.unwrap_or_default())),
                 "{before}: {found:?}"
             );
         }

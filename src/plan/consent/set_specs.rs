@@ -8,10 +8,10 @@ use super::clusters::describe_set;
 use super::generators::{deciding_expressions, reads};
 use crate::argocd::{Apps, application_id, set_id};
 use crate::json::{Fields, without_zeros};
-use crate::plan::{Change, Plan};
+use crate::plan::{Change, Danger, Harm, Plan};
 
 /// `sets` are the live ones that can delete.
-pub fn dangers(plan: &Plan, sets: &[Value], apps: &Apps) -> Vec<String> {
+pub fn dangers(plan: &Plan, sets: &[Value], apps: &Apps) -> Vec<Danger> {
     let mut dangers = Vec::new();
     for live in sets {
         let id = set_id(live.text("/metadata/namespace"), live.name());
@@ -19,9 +19,10 @@ pub fn dangers(plan: &Plan, sets: &[Value], apps: &Apps) -> Vec<String> {
         let is_empty = apps.children(&id).is_empty() && apps.refusal(&application_id(&id.namespace, "")).is_none();
         if wanted.is_some_and(|wanted| !is_empty && !generates_at_least(live, &wanted.body)) {
             let set = describe_set(live, apps, |_| false);
-            dangers.push(format!(
+            let message = format!(
                 "the generators or the name template of an ApplicationSet change, so it may delete Applications: {set}"
-            ));
+            );
+            dangers.push(Danger::new(&id, Harm::Applications, message));
         }
     }
     dangers

@@ -9,8 +9,8 @@ use crate::json::Fields;
 use crate::live::Snapshot;
 use crate::object::{Kind, ObjectId};
 use crate::plan::patches::Patching;
-use crate::plan::prune::Loss;
-use crate::plan::{Action, Change, Plan, diff};
+use crate::plan::prune::has_address;
+use crate::plan::{Action, Change, Danger, Harm, Plan, diff};
 use crate::render::Object;
 
 /// A load balancer is made anew, at another address, when one of these changes.
@@ -40,43 +40,42 @@ fn decides_address(pointer: &str) -> bool {
     ADDRESS_FIELDS.iter().any(|field| pointer.starts_with(field))
 }
 
-pub fn dangers(plan: &Plan, snapshot: &Snapshot) -> Result<Vec<String>> {
+pub fn dangers(plan: &Plan, snapshot: &Snapshot) -> Result<Vec<Danger>> {
     let mut dangers = Vec::new();
     for change in plan.changes().filter(|change| is_judged(&change.id)) {
         let Some(object) = change.object() else { continue };
-        if let Some(live) = snapshot.whole(&change.id)?
-            && let Some(harm) = harm(object, live, change.action == Action::Adopt)
-        {
-            dangers.push(format!("{} {harm}", change.id));
+        if let Some(live) = snapshot.whole(&change.id)? {
+            dangers.extend(harm(object, live, change.action == Action::Adopt));
         }
     }
     for Patching { before, after, .. } in plan.changes().filter_map(Change::patching) {
         let id = &after.id;
         if id.known_kind().is_app() || is_cluster_secret(before) || is_cluster_secret(&after.body) {
-            dangers.push(format!(
-                "{id} is patched, and argoboot can't tell what Argo CD deletes because of that"
-            ));
-        } else if let Some(harm) = harm(after, before, false) {
-            dangers.push(format!("{id} {harm}"));
+            let message = format!("{id} is patched, and argoboot can't tell what Argo CD deletes because of that");
+            dangers.push(Danger::new(id, Harm::Applications, message));
+        } else {
+            dangers.extend(harm(after, before, false));
         }
     }
     Ok(dangers)
 }
 
-fn harm(object: &Object, live: &Value, adopts: bool) -> Option<String> {
-    match object.id.known_kind() {
-        _ if Loss::all_of(&object.id, live).contains(&Loss::Address) => {
+fn harm(object: &Object, live: &Value, adopts: bool) -> Option<Danger> {
+    let id = &object.id;
+    let (harm, words) = match id.known_kind() {
+        _ if has_address(id, live) => {
             let changes = diff::fields(object, live, adopts);
             let change = changes.iter().find(|change| decides_address(&change.pointer))?;
-            Some(format!(
-                "loses its load balancer's address, because {} changes",
-                change.path
-            ))
+            (
+                Harm::Address,
+                format!("loses its load balancer's address, because {} changes", change.path),
+            )
         }
-        Kind::StatefulSet => deleted_claims(object, live, adopts),
-        Kind::Crd => dropped_from_crd(&object.body, live),
-        _ => None,
-    }
+        Kind::StatefulSet => (Harm::Volumes, deleted_claims(object, live, adopts)?),
+        Kind::Crd => (Harm::Fields, dropped_from_crd(&object.body, live)?),
+        _ => return None,
+    };
+    Some(Danger::new(id, harm, format!("{id} {words}")))
 }
 
 fn deleted_claims(object: &Object, live: &Value, adopts: bool) -> Option<String> {
