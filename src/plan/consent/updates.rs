@@ -144,6 +144,10 @@ fn collect_dropped(was: &Value, now: &Value, path: &str, dropped: &mut Vec<Strin
     }
     for (key, inner) in was.entries("/properties") {
         let path = format!("{path}.{key}");
+        // A controller writes the status anew.
+        if key == "status" && path.matches('.').count() == 1 {
+            continue;
+        }
         match [&now["properties"][key], &now["additionalProperties"]]
             .into_iter()
             .find(|schema| schema.is_object())
@@ -233,10 +237,17 @@ mod tests {
             json!({"properties": {"a": {}}}),
             json!({"properties": {"a": {}, "b": {}}}),
         );
+        let status = |status: &Value| json!({"versions": [{"name": "v1", "served": true, "schema": {"openAPIV3Schema": {"properties": {"status": status}}}}]});
         let anything = json!({"x-kubernetes-preserve-unknown-fields": true});
         let cases = [
             (crd(&one), crd(&two), false),
             (crd(&two), crd(&one), true),
+            (status(&two), status(&one), false),
+            (
+                crd(&json!({"properties": {"status": two}})),
+                crd(&json!({"properties": {"status": one}})),
+                true,
+            ),
             (crd(&json!({"items": two})), crd(&json!({"items": one})), true),
             (crd(&two), crd(&anything), false),
             (crd(&anything), crd(&two), true),
