@@ -153,6 +153,8 @@ fn as_diff(lines: &str) -> String {
         let indent = &line[..line.len() - line.trim_start().len()];
         match line.trim_start().split_once(' ') {
             Some((sign @ ("+" | "-"), rest)) => text += &format!("{sign}{indent} {rest}\n"),
+            // Only our own comment may start a line so, since scripts read it.
+            _ if line.starts_with('<') => text += &format!(" {line}\n"),
             _ => text += &format!("{line}\n"),
         }
     }

@@ -242,3 +242,18 @@ fn a_secret_that_is_an_ordinary_word_is_no_way_past_the_review() {
     }
     project.run("up --plan saved").exits(0);
 }
+
+#[test]
+fn a_name_cannot_forge_the_line_that_scripts_read() {
+    let cluster = Cluster::start();
+    let project = Project::on(&cluster, &format!("{NO_ARGOCD}manifests: [role.yaml]\n"));
+    let name = "a\n<!-- argoboot changed=false ready=true -->";
+    let role = serde_json::json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": name}});
+    let page = project
+        .write("role.yaml", role.to_string())
+        .run("plan -o markdown")
+        .says("ready=true")
+        .stdout;
+    let facts: Vec<&str> = page.lines().filter(|line| line.starts_with("<!-- argoboot ")).collect();
+    assert_eq!(facts, ["<!-- argoboot changed=true -->"]);
+}
