@@ -43,7 +43,11 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
             context.options(&flags.intent),
         );
         if let Some(saved) = &saved {
-            (options.intent, options.upgrades) = (saved.intent, saved.upgrades);
+            // Whatever a flag adds to the saved plan makes that stale.
+            options.intent.adopts |= saved.intent.adopts;
+            options.intent.reclaims |= saved.intent.reclaims;
+            options.intent.renames |= saved.intent.renames;
+            options.upgrades |= saved.upgrades;
         }
         let ask = context.asker(Some(config));
         let up = Up {

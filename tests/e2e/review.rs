@@ -257,3 +257,13 @@ fn a_name_cannot_forge_the_line_that_scripts_read() {
     let facts: Vec<&str> = page.lines().filter(|line| line.starts_with("<!-- argoboot ")).collect();
     assert_eq!(facts, ["<!-- argoboot changed=true -->"]);
 }
+
+#[test]
+fn a_saved_plan_takes_rename_from_the_command_line() {
+    let cluster = Cluster::start();
+    let project = Project::on(&cluster, &format!("{NO_ARGOCD}environments: {{a: {{}}, b: {{}}}}\n"));
+    project.run("up -e a").exits(0);
+    project.run("plan -e b --out saved").exits(0);
+    project.run("up -e b --plan saved").exits(1).says("pass --rename");
+    project.run("up -e b --plan saved --rename").exits(0);
+}
