@@ -4,13 +4,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
 use super::args::{Common, Format, IntentFlags, Where};
 use super::{Body, Exit, Reply};
 use crate::cluster::Target;
 use crate::commands::Options;
+use crate::commands::session::{Ended, stopped};
 use crate::commands::{Asker, Session};
 use crate::config::{ARGOCD, Config, ConfigFile, Inputs, Scope};
 use crate::error::with_hint;
@@ -56,6 +57,17 @@ impl<'c> Context<'c> {
             )
         );
         ConfigFile::read(self.path())
+    }
+
+    /// Ends the reading of a config, and so the programs that it runs, at the timeout or on a signal.
+    pub async fn loading<T>(&self, timeout: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+        match self.session(None, &self.progress, timeout, false).bounded(work).await? {
+            Ended::Finished(value) => Ok(value),
+            Ended::TimedOut(_) => {
+                bail!("timed out while reading the config: one of its commands or URLs hasn't answered")
+            }
+            Ended::Signalled(word) => Err(stopped(word)),
+        }
     }
 
     /// The config again with the other stand-ins, if it has stand-ins for its secrets.

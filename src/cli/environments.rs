@@ -1,5 +1,7 @@
 //! Runs a command for the chosen environment or, with `--all-envs`, for all of them at once.
 
+use std::time::Duration;
+
 use anyhow::{Result, anyhow, bail, ensure};
 use futures::future::join_all;
 
@@ -24,17 +26,17 @@ pub async fn for_each(
     context: &Context<'_>,
     scope: Scope,
     reach: Reach,
+    timeout: Duration,
     command: impl AsyncFn(&Config, &Progress) -> Result<Reply> + Sync,
 ) -> Result<Reply> {
     let file = context.config_file()?;
+    let resolve = async |name: Option<&str>| {
+        context
+            .loading(timeout, file.resolve(name, &context.inputs, scope))
+            .await
+    };
     if !context.common.all_envs {
-        return command(
-            &file
-                .resolve(context.common.env.as_deref(), &context.inputs, scope)
-                .await?,
-            &context.progress,
-        )
-        .await;
+        return command(&resolve(context.common.env.as_deref()).await?, &context.progress).await;
     }
     let names = file.environment_names();
     ensure!(!names.is_empty(), "{} has no `environments`", context.path().display());
@@ -42,7 +44,7 @@ pub async fn for_each(
         if reach == Reach::Cluster {
             file.require_own_cluster(name)?;
         }
-        file.resolve(Some(name), &context.inputs, scope).await
+        resolve(Some(name)).await
     }));
     let configs: Vec<Result<Config>> = configs.await;
 

@@ -37,37 +37,43 @@ pub struct Flags {
 }
 
 pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
-    for_each(context, Scope::Everything, Reach::Cluster, async |config, progress| {
-        // A plan can follow the making of an EKS cluster just as `up` does.
-        let session = context.session(Some(config), progress, flags.timeout, config.spec.cluster.eks.is_some());
-        let twin = context.twin_of(config).await?;
-        let options = context.options(&flags.intent);
-        let (mut report, saved) =
-            commands::plan::run(&session, config, twin.as_ref(), &options, flags.out.is_some()).await?;
-        if let Some((mut saved, path)) = saved.zip(flags.out.as_ref()) {
-            saved.confirm(&Consent::new(&flags.consent.allow_destroy));
-            saved.write(path)?;
-            let consent = if saved.is_confirmed() {
-                ", without asking for confirmation"
+    for_each(
+        context,
+        Scope::Everything,
+        Reach::Cluster,
+        flags.timeout,
+        async |config, progress| {
+            // A plan can follow the making of an EKS cluster just as `up` does.
+            let session = context.session(Some(config), progress, flags.timeout, config.spec.cluster.eks.is_some());
+            let twin = context.loading(flags.timeout, context.twin_of(config)).await?;
+            let options = context.options(&flags.intent);
+            let (mut report, saved) =
+                commands::plan::run(&session, config, twin.as_ref(), &options, flags.out.is_some()).await?;
+            if let Some((mut saved, path)) = saved.zip(flags.out.as_ref()) {
+                saved.confirm(&Consent::new(&flags.consent.allow_destroy));
+                saved.write(path)?;
+                let consent = if saved.is_confirmed() {
+                    ", without asking for confirmation"
+                } else {
+                    ""
+                };
+                report
+                    .notes
+                    .push(format!("`up --plan {}` will apply this plan{consent}", path.display()));
+            }
+            let exit = if report.changed && flags.detailed_exitcode {
+                Exit::NotReady
             } else {
-                ""
+                Exit::Done
             };
-            report
-                .notes
-                .push(format!("`up --plan {}` will apply this plan{consent}", path.display()));
-        }
-        let exit = if report.changed && flags.detailed_exitcode {
-            Exit::NotReady
-        } else {
-            Exit::Done
-        };
-        let gist = if report.changed {
-            "changes pending"
-        } else {
-            "no changes"
-        };
-        let reply = context.reply(exit, gist, &report, || ui::plan_text(&report, context.common.verbose));
-        Ok(context.or_page(reply, || ui::Page::of_plan(&report, context.common.verbose)))
-    })
+            let gist = if report.changed {
+                "changes pending"
+            } else {
+                "no changes"
+            };
+            let reply = context.reply(exit, gist, &report, || ui::plan_text(&report, context.common.verbose));
+            Ok(context.or_page(reply, || ui::Page::of_plan(&report, context.common.verbose)))
+        },
+    )
     .await
 }

@@ -1,5 +1,7 @@
 //! `argoboot render`
 
+use std::time::Duration;
+
 use anyhow::Result;
 
 use super::args::Format;
@@ -8,6 +10,9 @@ use super::{Body, Context, Exit, Reply};
 use crate::commands::render;
 use crate::config::Scope;
 use crate::ui::objects;
+
+/// It has no `--timeout`, since each download and program has a limit of its own.
+const TIME_LIMIT: Duration = Duration::from_secs(86_400);
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -26,19 +31,26 @@ pub struct Flags {
 }
 
 pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
-    for_each(context, Scope::Everything, Reach::Offline, async |config, progress| {
-        let chosen = render::run(config, &flags.kube_version, &flags.only, progress).await?;
-        let gist = format!("{} objects", chosen.len());
-        let masker = Some(&config.masker).filter(|_| !flags.show_secrets);
-        let body = match context.common.output {
-            Format::Text | Format::Markdown => Body::Text(objects::as_yaml(chosen, masker)),
-            Format::Json => Body::Json(objects::as_list(chosen, masker)),
-        };
-        Ok(Reply {
-            exit: Exit::Done,
-            body,
-            gist,
-        })
-    })
+    for_each(
+        context,
+        Scope::Everything,
+        Reach::Offline,
+        TIME_LIMIT,
+        async |config, progress| {
+            let work = render::run(config, &flags.kube_version, &flags.only, progress);
+            let chosen = context.session(None, progress, TIME_LIMIT, false).in_time(work).await?;
+            let gist = format!("{} objects", chosen.len());
+            let masker = Some(&config.masker).filter(|_| !flags.show_secrets);
+            let body = match context.common.output {
+                Format::Text | Format::Markdown => Body::Text(objects::as_yaml(chosen, masker)),
+                Format::Json => Body::Json(objects::as_list(chosen, masker)),
+            };
+            Ok(Reply {
+                exit: Exit::Done,
+                body,
+                gist,
+            })
+        },
+    )
     .await
 }

@@ -24,11 +24,22 @@ pub struct Flags {
     timeout: Option<Duration>,
 }
 
+impl Flags {
+    fn timeout(&self) -> Duration {
+        self.timeout
+            .unwrap_or(Duration::from_secs(if self.wait { 600 } else { 30 }))
+    }
+}
+
 pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
     if context.has_config(&flags.place) {
-        for_each(context, Scope::Target, Reach::Cluster, async |config, progress| {
-            check(flags, context, Some(config), progress).await
-        })
+        for_each(
+            context,
+            Scope::Target,
+            Reach::Cluster,
+            flags.timeout(),
+            async |config, progress| check(flags, context, Some(config), progress).await,
+        )
         .await
     } else {
         check(flags, context, None, &context.progress).await
@@ -36,12 +47,9 @@ pub async fn run(flags: &Flags, context: &Context<'_>) -> Result<Reply> {
 }
 
 async fn check(flags: &Flags, context: &Context<'_>, config: Option<&Config>, progress: &Progress) -> Result<Reply> {
-    let timeout = flags
-        .timeout
-        .unwrap_or(Duration::from_secs(if flags.wait { 600 } else { 30 }));
     let (namespace, name) = flags.place.locate(config);
     let status = status::run(
-        &context.session(config, progress, timeout, flags.wait),
+        &context.session(config, progress, flags.timeout(), flags.wait),
         namespace,
         name,
         flags.wait,

@@ -4,7 +4,7 @@ use sha2::{Digest, Sha256};
 
 use crate::convergence::assert_settled;
 use crate::testbed::server::{Reply, Server};
-use crate::testbed::{Cluster, Project};
+use crate::testbed::{Cluster, Project, eventually};
 use crate::{NO_ARGOCD, assert_needs_consent, config_map, rendered};
 
 #[test]
@@ -110,4 +110,25 @@ fn a_commands_output_is_applied_and_its_failure_or_silence_deletes_nothing() {
         .run("render")
         .exits(1)
         .says("a secret in its arguments");
+}
+
+#[test]
+fn a_command_that_hangs_ends_with_the_run() {
+    for (arguments, message) in [
+        ("plan --timeout 2s", "timed out"),
+        ("up", "terminated"),
+        ("render", "terminated"),
+    ] {
+        let project = Project::new(&format!("{NO_ARGOCD}manifests: [{{command: [./hang]}}]"));
+        project.script("hang", "echo $$ > new; /bin/mv new pid; exec /bin/sleep 60");
+        let running = project.spawn(arguments);
+        let pid = eventually("the command", || std::fs::read_to_string(project.path("pid")).ok());
+        if message == "terminated" {
+            running.signal("TERM");
+        }
+        running.finish().exits(1).says(message);
+        let is_asleep = || std::fs::read(format!("/proc/{}/cmdline", pid.trim())).is_ok_and(|line| !line.is_empty());
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        assert!(!is_asleep(), "{arguments}");
+    }
 }
