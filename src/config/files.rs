@@ -53,15 +53,25 @@ impl Reader<'_> {
         self.text(Source::read(path)?).await
     }
 
-    /// `name` is what errors call the folder.
-    pub async fn kustomization(self, folder: &Path, name: &str) -> Result<Documents> {
+    /// What it builds, and then its files that are blank, which Kustomize passes over. `name` is what errors call it.
+    pub async fn kustomization(self, folder: &Path, name: &str) -> Result<Vec<Documents>> {
         let text = kustomize::build(folder, self.kustomize_options, &[]).await;
         let source = Source::secret(
             &format!("{name} (as built)"),
             text.with_context(|| format!("can't build {name}"))?,
         );
         let nodes = sops::open_each(source.parse()?, &source, self.masker).await?;
-        Ok(Documents { source, nodes })
+        let mut all = vec![Documents { source, nodes }];
+        let says_nothing = |line: &str| line.is_empty() || line == "---" || line.starts_with('#');
+        for path in kustomize::resource_files(folder) {
+            if std::fs::read_to_string(&path).is_ok_and(|text| text.lines().map(str::trim).all(says_nothing)) {
+                all.push(Documents {
+                    source: Source::read(&path)?,
+                    nodes: Vec::new(),
+                });
+            }
+        }
+        Ok(all)
     }
 
     async fn text(self, source: Arc<Source>) -> Result<Documents> {
@@ -123,10 +133,10 @@ impl Reader<'_> {
             if path.is_dir() {
                 self.kustomization(path, &path.display().to_string()).await
             } else {
-                self.file(path).await
+                Ok(vec![self.file(path).await?])
             }
         });
-        try_join_all(reads).await
+        Ok(try_join_all(reads).await?.into_iter().flatten().collect())
     }
 }
 

@@ -1,5 +1,6 @@
 //! Builds with the `kustomize` program, or else with the one inside kubectl.
 
+use std::collections::BTreeSet;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -7,8 +8,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 
-use super::source::read_text;
+use super::source::{Source, read_text};
 use crate::error::with_hint;
+use crate::json::Fields;
 use crate::program;
 
 const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
@@ -19,6 +21,25 @@ pub fn file_in(folder: &Path) -> Option<PathBuf> {
         .iter()
         .map(|name| folder.join(name))
         .find(|path| path.is_file())
+}
+
+/// The local files that the kustomization in `folder`, or a base of it, lists as resources.
+pub fn resource_files(folder: &Path) -> BTreeSet<PathBuf> {
+    let (mut found, mut pending) = (BTreeSet::new(), vec![folder.to_owned()]);
+    while let Some(path) = pending.pop() {
+        // A remote base is no path here.
+        let Ok(path) = path.canonicalize() else { continue };
+        if found.insert(path.clone())
+            && let Some(file) = file_in(&path)
+            && let Ok(kustomization) = Source::read(&file).and_then(|source| source.first_value())
+        {
+            for key in ["/resources", "/bases", "/components"] {
+                pending.extend(kustomization.items(key).iter().map(|entry| path.join(entry.text(""))));
+            }
+        }
+    }
+    found.retain(|path| path.is_file());
+    found
 }
 
 /// `input` is what `/dev/stdin` gives.

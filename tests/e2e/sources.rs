@@ -132,3 +132,30 @@ fn a_command_that_hangs_ends_with_the_run() {
         assert!(!is_asleep(), "{arguments}");
     }
 }
+
+#[test]
+fn a_file_that_is_emptied_under_kustomize_needs_a_yes() {
+    let cluster = Cluster::start();
+    let mut project = Project::on(&cluster, &format!("{NO_ARGOCD}manifests: [overlay]"));
+    project
+        .with_programs(&["kustomize"])
+        .write("overlay/kustomization.yaml", "resources: [../base]")
+        .write("base/kustomization.yaml", "resources: [a.yaml, b.yaml, c.yaml]");
+    for name in ["a", "b", "c"] {
+        project.write(&format!("base/{name}.yaml"), config_map(name, "{}"));
+    }
+    project.up();
+    project
+        .edit("base/kustomization.yaml", ", c.yaml", "")
+        .up()
+        .says("1 pruned");
+    assert_needs_consent(
+        &cluster.audit,
+        project.write("base/b.yaml", "\n"),
+        "b.yaml is now empty",
+    );
+    project
+        .run("up --allow-destroy=Section/manifests")
+        .exits(0)
+        .says("1 pruned");
+}

@@ -223,7 +223,7 @@ impl Found {
             let objects: &mut Vec<Documents> = &mut resolved.contents.objects;
             let is_detected = !is_set("helm") && !is_set("directory");
             if is_set("kustomize") || (is_detected && kustomize::file_in(folder).is_some()) {
-                objects.push(overlay::build(checkout.root()?, folder, &source, &variables, reader).await?);
+                objects.extend(overlay::build(checkout.root()?, folder, &source, &variables, reader).await?);
                 return Ok(());
             } else if !is_set("helm") && (is_set("directory") || !folder.join("Chart.yaml").is_file()) {
                 objects.extend(directory::read(folder, &source.directory.unwrap_or_default(), reader).await?);

@@ -18,7 +18,7 @@ pub(super) async fn build(
     source: &AppSource,
     variables: &Variables,
     reader: Reader<'_>,
-) -> Result<Documents> {
+) -> Result<Vec<Documents>> {
     let Some(settings) = &source.kustomize else {
         return reader.kustomization(folder, &source.path).await;
     };
