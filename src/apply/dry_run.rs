@@ -3,16 +3,14 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use futures::future::try_join_all;
 use serde_json::Value;
 
 use crate::cluster::{Api, ApiError, Detail, ErrorKind};
 use crate::object::{Kind, ObjectId};
-use crate::plan::conflicts::{self, Conflicts};
-use crate::plan::immutable::Recreations;
 use crate::plan::patches::Patching;
-use crate::plan::{Change, Facts, Plan, UnitPlan, dropped, order, reservations};
+use crate::plan::{Change, Facts, Findings, Plan, Rejection, UnitPlan, conflicts, dropped, order, reservations};
 use crate::render::Object;
 use crate::{field_set, strategic_merge};
 
@@ -28,17 +26,7 @@ pub enum Extent {
     Everything,
 }
 
-#[derive(Default)]
-pub struct Findings {
-    pub recreations: Recreations,
-    pub conflicts: Conflicts,
-    /// What this identity may not write, with the server's words.
-    pub forbidden: Vec<(ObjectId, String)>,
-    /// What the server refuses now, and may accept once the earlier steps are done.
-    pub doubts: Vec<String>,
-}
-
-/// Fails on what can't be applied at all. The objects in `skipped` aren't as they will be applied.
+/// The objects in `skipped` aren't as they will be applied.
 pub async fn check(
     api: &Api,
     plan: &Plan,
@@ -69,6 +57,7 @@ pub async fn check(
         findings.recreations.extend(found.recreations);
         findings.conflicts.extend(found.conflicts);
         findings.forbidden.extend(found.forbidden);
+        findings.rejections.extend(found.rejections);
         findings.doubts.extend(found.doubts);
     }
     Ok(findings)
@@ -189,6 +178,13 @@ fn doubt(object: &Object, error: &ApiError) -> String {
 }
 
 fn reject(object: &Object, error: &ApiError) -> Result<Findings> {
-    let (Object { id, source, .. }, reason) = (object, object.scrub(&error.message));
-    bail!("{source}: the API server rejects {id}, so nothing was changed: {reason}")
+    let rejection = Rejection {
+        id: object.id.clone(),
+        source: object.source.clone(),
+        reason: object.scrub(&error.message),
+    };
+    Ok(Findings {
+        rejections: vec![rejection],
+        ..Findings::default()
+    })
 }

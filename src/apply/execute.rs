@@ -19,7 +19,7 @@ use crate::live::{Snapshot, detail_for};
 use crate::object::{Kind, ObjectId};
 use crate::plan::order::{self, Step};
 use crate::plan::patches::Patching;
-use crate::plan::{Action, Change, Effect, Plan, UnitPlan, Warrant};
+use crate::plan::{Action, Agreed, Change, Effect, UnitPlan, Warrant};
 use crate::ready::tree::Tree;
 use crate::ready::{self, Waited};
 use crate::render::{Object, hook};
@@ -41,7 +41,7 @@ pub struct Ledger {
 
 pub struct Executor<'e> {
     pub api: &'e Api,
-    pub plan: &'e Plan,
+    pub plan: &'e Agreed,
     pub snapshot: &'e Snapshot,
     /// None for a plan that writes nothing.
     pub lock: Option<&'e Lock>,

@@ -14,6 +14,7 @@ const SETTINGS: [&str; 5] = [
     "argocd-gpg-keys-cm",
 ];
 
+#[derive(Clone)]
 pub enum Input {
     App(ObjectId),
     Project(String),

@@ -13,7 +13,9 @@ use crate::config::Config;
 use crate::error::with_hint;
 use crate::live::{Dependents, Snapshot, Syncing, Wanted, detail_for, recovery};
 use crate::object::ObjectId;
-use crate::plan::{Action, Consent, Danger, Facts, Intent, Plan, UnitPlan, consent, danger, teardown};
+use crate::plan::{
+    Action, Checked, Consent, Danger, Facts, Findings, Intent, Plan, Surroundings, UnitPlan, consent, danger, teardown,
+};
 use crate::state::{Lock, State, Unit};
 
 pub struct Down<'d> {
@@ -75,9 +77,9 @@ impl Down<'_> {
         let (lock, _) = Lock::acquire(&api, &plan.bootstrap).await?;
         let lock = held.get_or_init(|| lock);
         // Another run may have come and gone while the question stood.
-        let agreed = plan.dangers;
+        let agreed = plan.dangers().to_vec();
         let (plan, snapshot, _) = self.make_plan(&api).await?;
-        if let Some(danger) = plan.dangers.iter().find(|danger| !agreed.contains(danger)) {
+        if let Some(danger) = plan.dangers().iter().find(|danger| !agreed.contains(danger)) {
             bail!(with_hint(
                 format!("the cluster has changed meanwhile: {danger}"),
                 "run it again"
@@ -89,7 +91,7 @@ impl Down<'_> {
     }
 
     /// Also returns whether there is a state.
-    async fn make_plan(&self, api: &Api) -> Result<(Plan, Snapshot, bool)> {
+    async fn make_plan(&self, api: &Api) -> Result<(Checked, Snapshot, bool)> {
         let (bootstrap, stored) = self.session.locate(api, self.namespace, self.name).await?;
         let (has_stored_state, mut state) = (
             stored.is_some(),
@@ -144,11 +146,18 @@ impl Down<'_> {
             overlay,
             masker: api.progress().masker(),
         };
-        let plan = teardown::plan(facts, &dependents)?;
-        Ok((plan, snapshot, has_stored_state))
+        let draft = teardown::draft(facts, &dependents)?;
+        let mut whole = snapshot.clone();
+        whole.read_objects(api, draft.wanted_of_hooks()).await?;
+        let facts = Facts {
+            snapshot: &whole,
+            ..facts
+        };
+        let plan = draft.check(facts, &Surroundings::default(), Findings::default())?;
+        Ok((plan, whole, has_stored_state))
     }
 
-    async fn confirm(&self, plan: &Plan, removal: &Removed) -> Result<()> {
+    async fn confirm(&self, plan: &Checked, removal: &Removed) -> Result<()> {
         let (count, Removed { name, server, .. }) = (removal.removed.len(), removal);
         let what = format!("This removes {count} objects of the bootstrap `{name}` from {server}");
         let workloads = if self.cascades {
@@ -164,7 +173,7 @@ impl Down<'_> {
             points.push(format!("{} loses the fields that its patch added", change.id));
         }
         points.extend(removal.dangers.iter().cloned());
-        let lacking = self.consent.lacking(&plan.dangers);
+        let lacking = self.consent.lacking(plan.dangers());
         let may_lose_data = !lacking.is_empty();
         if self.is_confirmed && !may_lose_data {
             return Ok(());
@@ -207,7 +216,7 @@ async fn leaves_a_controller(api: &Api, plan: &Plan) -> Result<bool> {
     Ok(!deletes_one && plan.next.argocd().is_none())
 }
 
-fn describe(api: &Api, plan: &Plan, spared: &Spared) -> Removed {
+fn describe(api: &Api, plan: &Checked, spared: &Spared) -> Removed {
     let (mut removed, mut kept) = (Vec::new(), Vec::new());
     for change in plan.changes() {
         if change.action == Action::Prune && !spared.borrow().contains_key(&change.id) {
@@ -229,6 +238,6 @@ fn describe(api: &Api, plan: &Plan, spared: &Spared) -> Removed {
             .flat_map(UnitPlan::due_hooks)
             .map(|hook| hook.id.clone())
             .collect(),
-        dangers: plan.dangers.iter().map(Danger::to_string).collect(),
+        dangers: plan.dangers().iter().map(Danger::to_string).collect(),
     }
 }

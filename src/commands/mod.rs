@@ -19,3 +19,6 @@ pub mod up;
 pub use planning::Options;
 pub use saved_plan::SavedPlan;
 pub use session::{Asker, Session};
+
+/// For an error that comes before the first write.
+const NOTHING_CHANGED: &str = "nothing was changed";

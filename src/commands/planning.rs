@@ -7,7 +7,7 @@ use anyhow::Result;
 use futures::future::try_join_all;
 
 use super::Session;
-use crate::apply::dry_run::{self, Extent, Findings};
+use crate::apply::dry_run::{self, Extent};
 use crate::argocd::spoke::{self, Accesses, Unregistered};
 use crate::argocd::{ARGOCD_SECRET, Home};
 use crate::cluster::{Api, Detail};
@@ -17,7 +17,9 @@ use crate::live::{Dependents, HeadStart, Snapshot, Wanted, autoscalers, recovery
 use crate::masking::Masker;
 use crate::migrate::adopt;
 use crate::object::ObjectId;
-use crate::plan::{self, Action, Facts, Intent, Plan, Surroundings, Unknowns, immutable};
+use crate::plan::{
+    self, Action, Adoption, Checked, Draft, Facts, Intent, Plan, Surroundings, Unknowns, consent, immutable,
+};
 use crate::render::{self, Against, ConfiguredRelease, Desired, Memory, Object, cluster_view, sections};
 use crate::state::{Bootstrap, State, UnitId, secret_location};
 
@@ -42,13 +44,14 @@ pub struct Survey {
     pub warnings: Vec<String>,
     /// Empty unless the plan was made with a twin.
     pub unknowns: Unknowns,
+    surroundings: Surroundings,
     is_twin: bool,
     intent: Intent,
     overlay: Option<String>,
     masker: Masker,
 }
 
-pub async fn make_plan(session: &Session, api: &Api, config: &Config, options: &Options) -> Result<(Plan, Survey)> {
+pub async fn make_plan(session: &Session, api: &Api, config: &Config, options: &Options) -> Result<(Draft, Survey)> {
     make_plan_with_twin(session, api, config, None, options).await
 }
 
@@ -59,7 +62,7 @@ pub async fn make_plan_with_twin(
     config: &Config,
     twin: Option<&Config>,
     options: &Options,
-) -> Result<(Plan, Survey)> {
+) -> Result<(Draft, Survey)> {
     let releases = ConfiguredRelease::all(config)?;
     let mut head_start = if config.installs_argocd() {
         HeadStart::new(api, &Bootstrap::of(config))
@@ -104,8 +107,10 @@ pub async fn make_plan_with_twin(
     if !draft.writes() && !options.intent.adopts {
         return Ok((draft, survey));
     }
-    let surroundings = survey.read_surroundings(api, &draft).await?;
-    Ok((draft.complete(config, survey.facts(), surroundings)?, survey))
+    let adoption = survey.read_surroundings(api, &draft).await?;
+    let draft = draft.complete(survey.facts(), adoption, &survey.surroundings)?;
+    consent::refuse_unnamed_guest(&draft, config)?;
+    Ok((draft, survey))
 }
 
 impl Survey {
@@ -139,6 +144,7 @@ impl Survey {
             unregistered,
             warnings: Vec::new(),
             unknowns: Unknowns::default(),
+            surroundings: Surroundings::default(),
             is_twin: false,
             intent: options.intent,
             overlay: config.chosen_environment.clone(),
@@ -226,7 +232,7 @@ impl Survey {
         Ok(has_found)
     }
 
-    async fn add_stuck_pods(&mut self, api: &Api, mut draft: Plan) -> Result<Plan> {
+    async fn add_stuck_pods(&mut self, api: &Api, mut draft: Draft) -> Result<Draft> {
         let sets = draft.unready_sets(&self.snapshot);
         let lists = try_join_all(sets.iter().map(|(id, live)| stuck_pods::pods_of(api, id, live))).await?;
         let sets: Vec<ObjectId> = sets.into_iter().map(|(id, _)| id).collect();
@@ -242,7 +248,7 @@ impl Survey {
         Ok(draft)
     }
 
-    async fn read_surroundings(&mut self, api: &Api, draft: &Plan) -> Result<Surroundings> {
+    async fn read_surroundings(&mut self, api: &Api, draft: &Plan) -> Result<Adoption> {
         let (wanted, needs_sets) = (draft.wanted(self.facts())?, draft.may_affect_sets(self.facts())?);
         // With no namespace there is no Argo CD, and so no set.
         let needs_sets = needs_sets && !self.snapshot.is_absent(&ObjectId::namespace(&self.bootstrap.namespace));
@@ -268,47 +274,33 @@ impl Survey {
             autoscalers::read(api, &rescaled_namespaces)
         )?;
         sets::read_applications(api, &sets, &mut self.snapshot.apps).await?;
-        Ok(Surroundings {
-            adoption,
+        self.surroundings = Surroundings {
             sets,
             dependents,
             autoscalers,
-        })
+        };
+        Ok(adoption)
     }
 
-    /// Asks the API server about each change, which may turn some into recreations. Also returns what this identity may
-    /// not write, with the server's words.
-    pub async fn try_out(
-        &mut self,
-        api: &Api,
-        mut plan: Plan,
-        extent: Extent,
-    ) -> Result<(Plan, Vec<(ObjectId, String)>)> {
+    /// Asks the API server about each change, which may turn some into recreations, and then judges them.
+    pub async fn check(&mut self, api: &Api, draft: Draft, extent: Extent) -> Result<Checked> {
         // Both finish, so that the secrets in the live objects are known before any rejection is printed.
         let (details, findings) = tokio::join!(
-            self.read_details(api, &plan, extent == Extent::Everything),
-            dry_run::check(api, &plan, self.facts(), extent, &self.unknowns.unfilled)
+            self.read_details(api, &draft, extent == Extent::Everything),
+            dry_run::check(api, &draft, self.facts(), extent, &self.unknowns.unfilled)
         );
         self.snapshot = details?;
-        let Findings {
-            mut recreations,
-            conflicts,
-            forbidden,
-            doubts,
-        } = findings?;
+        let mut findings = findings?;
         if extent == Extent::Everything {
-            plan.notes.extend(doubts);
-            let foreseen = immutable::foresee(&plan, &self.snapshot)?.into_iter();
-            recreations.extend(foreseen.filter(|(id, _)| forbidden.iter().any(|(other, _)| other == id)));
+            let foreseen = immutable::foresee(&draft, &self.snapshot)?.into_iter();
+            let is_forbidden = |id: &ObjectId| findings.forbidden.iter().any(|(other, _)| other == id);
+            findings.recreations.extend(foreseen.filter(|(id, _)| is_forbidden(id)));
+        } else {
+            findings.doubts.clear();
         }
-        self.snapshot
-            .read(
-                api,
-                recreations.iter().map(|(id, _)| (id.clone(), Detail::Full)).collect(),
-            )
-            .await?;
-        let plan = plan.with_conflicts(&conflicts);
-        Ok((plan.with_recreations(&recreations, &self.snapshot)?, forbidden))
+        let recreated = findings.recreations.iter().map(|(id, _)| (id.clone(), Detail::Full));
+        self.snapshot.read(api, recreated.collect()).await?;
+        draft.check(self.facts(), &self.surroundings, findings)
     }
 
     /// The content of the objects that change. `up` shows no diff, so it reads only what names the cause of drift, and

@@ -12,16 +12,13 @@ use super::rollback::RolledBack;
 use crate::cluster::Api;
 use crate::config::Config;
 use crate::migrate::terraform;
-use crate::object::{Kind, ObjectId};
+use crate::object::ObjectId;
 use crate::plan::diff::{self, FieldChange};
-use crate::plan::{self, Action, Change, Danger, Facts, NotMade, Plan, Unknowns};
+use crate::plan::review::Diff;
+use crate::plan::{self, Action, Change, Checked, Danger, Facts, NotMade, Unknowns};
 use crate::progress::Pending;
 use crate::render::hook;
-use crate::state::secret_location::SecretLocation;
-use crate::state::{HookEvent, Lifecycle, ReleaseRecord, State, UnitId};
-
-/// Past this, a CRD's changes are counted and not listed.
-const MAX_CRD_FIELDS: usize = 8;
+use crate::state::{HookEvent, ReleaseRecord, State, UnitId};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -109,7 +106,7 @@ impl Report {
 
     pub fn of(
         api: &Api,
-        plan: &Plan,
+        plan: &Checked,
         facts: Facts<'_>,
         config: &Config,
         options: &Options,
@@ -119,8 +116,8 @@ impl Report {
             result,
             server: api.endpoint.server.clone(),
             changed: plan.changes_cluster(),
-            dangers: plan.dangers.iter().map(Danger::to_string).collect(),
-            harms: plan.dangers.clone(),
+            dangers: plan.dangers().iter().map(Danger::to_string).collect(),
+            harms: plan.dangers().to_vec(),
             mismatch: plan.mismatch.clone(),
             notes: notes(&api.discovery(), plan, facts.snapshot, result),
             argocd: Login::of(plan, config, facts.snapshot),
@@ -129,23 +126,11 @@ impl Report {
         };
         for name in &plan.namespaces {
             let change = Change::new(&ObjectId::namespace(name), Action::Create, "");
-            report.objects.push(object(plan, facts, "namespaces", &change, result));
+            report.objects.push(object(plan, "namespaces", &change, result));
         }
         for unit in &plan.units {
             for change in &unit.changes {
-                report.objects.push(object(plan, facts, &unit.label, change, result));
-            }
-            for warrant in unit.removal.iter().flat_map(|removal| &removal.leftovers) {
-                let is_due = unit.due_hooks().any(|hook| hook.id == warrant.id);
-                if !is_due
-                    && facts
-                        .snapshot
-                        .metadata(&warrant.id)?
-                        .is_some_and(|live| warrant.objection(live).is_none())
-                {
-                    let change = Change::new(&warrant.id, Action::Prune, "a hook left it behind");
-                    report.objects.push(object(plan, facts, &unit.label, &change, result));
-                }
+                report.objects.push(object(plan, &unit.label, change, result));
             }
             for event in &unit.events {
                 for (hook, _) in hook::for_event(&unit.hooks, *event) {
@@ -218,64 +203,25 @@ impl Report {
     }
 }
 
-fn object(plan: &Plan, facts: Facts<'_>, unit: &str, change: &Change, result: Outcome) -> ObjectReport {
-    let mut fields = Vec::new();
-    let patched = change.patching().map(|patching| (&patching.after, &patching.before));
-    if let Some((object, live)) = patched.or(change.object().zip(facts.snapshot.if_whole(&change.id)))
-        && (result == Outcome::Planned || change.action == Action::Repair)
-    {
-        let anywhere = [SecretLocation::anywhere()];
-        let old_secrets = match facts.previous.entry(&change.id) {
-            Some(entry) if !matches!(entry.life, Lifecycle::Recovered) => &entry.secrets[..],
-            None if patched.is_some() => facts
-                .previous
-                .patch(&change.id)
-                .map_or(&[][..], |record| &record.secrets),
-            // What is adopted was somebody else's, and has to be seen to be reviewed.
-            None if change.action == Action::Adopt => &[],
-            // The record of where its secrets are went with the state.
-            _ => &anywhere,
-        };
-        fields = diff::fields(object, live, change.action == Action::Adopt);
-        if change.action == Action::Adopt {
-            diff::drop_formalities(
-                &mut fields,
-                object,
-                live,
-                plan.declared.get(&change.id).map(String::as_str),
-            );
-        }
-        for field in &mut fields {
-            field.hide_secrets(&change.id, old_secrets, facts.masker);
-        }
-    }
-    let managers: BTreeSet<&str> = fields.iter().filter_map(|field| field.manager.as_deref()).collect();
-    let reason = match change.action {
-        Action::Repair if !fields.is_empty() && patched.is_none() => {
-            let paths: Vec<&str> = fields.iter().take(3).map(|field| field.path.as_str()).collect();
-            let who = Some(managers.into_iter().collect::<Vec<&str>>().join(", ")).filter(|who| !who.is_empty());
-            format!(
-                "{}: {}{}",
-                plan::drift(who.as_deref()),
-                paths.join(", "),
-                if fields.len() > 3 { ", ..." } else { "" }
-            )
-        }
-        _ => change.reason.clone(),
-    };
-    let total = fields.len();
-    if change.id.is(Kind::Crd) {
-        let is_small =
-            |field: &FieldChange| crate::json::count_nodes(&field.before) + crate::json::count_nodes(&field.after) < 20;
-        fields.retain(|field| is_small(field) && (total <= MAX_CRD_FIELDS || field.path.starts_with("metadata")));
+fn object(plan: &Checked, unit: &str, change: &Change, result: Outcome) -> ObjectReport {
+    let is_shown = result == Outcome::Planned || change.action == Action::Repair;
+    let review = plan.review(&change.id).filter(|_| is_shown);
+    let Diff { fields, omitted } = review.map(|review| review.shown.clone()).unwrap_or_default();
+    let mut reason = change.reason.clone();
+    if change.action == Action::Repair && !fields.is_empty() && change.patching().is_none() {
+        let managers: BTreeSet<&str> = fields.iter().filter_map(|field| field.manager.as_deref()).collect();
+        let who = Some(Vec::from_iter(managers).join(", ")).filter(|who| !who.is_empty());
+        let paths: Vec<&str> = fields.iter().take(3).map(|field| field.path.as_str()).collect();
+        let more = if fields.len() > 3 { ", ..." } else { "" };
+        reason = format!("{}: {}{more}", plan::drift(who.as_deref()), paths.join(", "));
     }
     ObjectReport {
         unit: unit.into(),
         id: change.id.clone(),
         action: change.action,
         reason,
-        omitted: total - fields.len(),
-        unknown: Vec::new(),
         fields,
+        omitted,
+        unknown: Vec::new(),
     }
 }

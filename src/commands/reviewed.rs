@@ -16,11 +16,22 @@ const MAX_OLD_VALUE: usize = 200;
 
 /// One change, as a plan has it now.
 pub struct Planned<'p> {
-    pub id: &'p ObjectId,
+    pub id: ObjectId,
     pub action: Action,
     /// What is sent, if anything is.
     pub body: Option<Value>,
     pub fields: &'p [FieldChange],
+}
+
+impl Planned<'_> {
+    pub fn new(id: &ObjectId, action: Action, body: Option<Value>) -> Self {
+        Self {
+            id: id.clone(),
+            action,
+            body,
+            fields: &[],
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -17,7 +17,7 @@ use crate::cluster::Api;
 use crate::live::{HeadStart, Snapshot};
 use crate::object::ObjectId;
 use crate::plan::rollback::{Undo, restored_entry};
-use crate::plan::{Action, Consent, Facts, Plan};
+use crate::plan::{Action, Agreed, Consent, Facts};
 use crate::state::{Entry, Lifecycle, Lock, State, UnitId};
 
 #[derive(Default, Serialize)]
@@ -33,7 +33,7 @@ pub struct RolledBack {
 /// A run that has failed.
 pub struct Failed<'f> {
     pub api: &'f Arc<Api>,
-    pub plan: Plan,
+    pub plan: Agreed,
     /// With each object that the plan changes as it was, whole.
     pub survey: Survey,
     /// The state as the run has left it.
@@ -111,7 +111,7 @@ impl Failed<'_> {
             Ledger::empty(),
         );
         ledger.state.replace(state.clone());
-        let plan = self.plan.waiting_for(facts, state);
+        let plan = self.plan.waiting_for(facts, state)?;
         let executor = Executor {
             api,
             plan: &plan,

@@ -9,14 +9,13 @@ use serde_json::{Value, json};
 
 use super::Options;
 use super::planning::Survey;
-use super::report::Report;
 use super::reviewed::{Planned, Reviewed};
 use crate::cluster::{Api, Detail};
 use crate::error::with_hint;
 use crate::json::Fields;
 use crate::masking::Masker;
 use crate::object::ObjectId;
-use crate::plan::{Action, Consent, Danger, Intent, Plan};
+use crate::plan::{Action, Checked, Consent, Danger, Intent, Plan};
 use crate::strategic_merge;
 
 const MAX_DIFFERENCES_SHOWN: usize = 20;
@@ -89,81 +88,52 @@ fn is_among(danger: &Danger, saved: &[Danger], masker: &Masker) -> bool {
 }
 
 /// The writes and the hooks.
-fn planned<'p>(plan: &'p Plan, report: &'p Report) -> BTreeMap<&'p ObjectId, Planned<'p>> {
+fn planned(plan: &Checked) -> BTreeMap<ObjectId, Planned<'_>> {
     let mut all = BTreeMap::new();
-    for object in report
-        .objects
-        .iter()
-        .filter(|object| object.action.writes() || object.action == Action::Unknown)
-    {
-        all.insert(
-            &object.id,
-            Planned {
-                id: &object.id,
-                action: object.action,
-                body: None,
-                fields: &object.fields,
-            },
-        );
+    for id in plan.namespaces.iter().map(|name| ObjectId::namespace(name)) {
+        all.insert(id.clone(), Planned::new(&id, Action::Create, None));
     }
-    for change in plan.changes() {
-        if let Some(planned) = all.get_mut(&change.id) {
-            let patches = change
-                .patching()
-                .map(|patching| strategic_merge::joined(&patching.bodies));
-            planned.body = change.object().map(|object| object.body.clone()).or(patches);
+    for change in plan
+        .changes()
+        .filter(|change| change.action.writes() || change.action == Action::Unknown)
+    {
+        let patches = change
+            .patching()
+            .map(|patching| strategic_merge::joined(&patching.bodies));
+        let body = change.object().map(|object| object.body.clone()).or(patches);
+        let mut planned = Planned::new(&change.id, change.action, body);
+        if let Some(review) = plan.review(&change.id) {
+            planned.fields = &review.foreseen.fields;
         }
+        all.insert(change.id.clone(), planned);
     }
     for hook in plan.units.iter().flat_map(|unit| unit.due_hooks()) {
         all.insert(
-            &hook.id,
-            Planned {
-                id: &hook.id,
-                action: Action::Create,
-                body: Some(hook.body.clone()),
-                fields: &[],
-            },
+            hook.id.clone(),
+            Planned::new(&hook.id, Action::Create, Some(hook.body.clone())),
         );
     }
     // Taking the lock makes Argo CD's namespace, so only what the config says of it counts.
     if let Some(home) = all.remove(&ObjectId::namespace(&plan.bootstrap.namespace))
         && home.body.is_some()
     {
-        all.insert(
-            home.id,
-            Planned {
-                action: Action::Create,
-                fields: &[],
-                ..home
-            },
-        );
+        all.insert(home.id.clone(), Planned::new(&home.id, Action::Create, home.body));
     }
     all
 }
 
 impl SavedPlan {
-    pub(super) async fn of(
-        api: &Api,
-        plan: &Plan,
-        survey: &Survey,
-        report: &Report,
-        options: &Options,
-    ) -> Result<Self> {
-        let (masker, mut all) = (survey.facts().masker, planned(plan, report));
+    pub(super) async fn of(api: &Api, plan: &Checked, survey: &Survey, options: &Options) -> Result<Self> {
+        let (masker, mut all) = (survey.facts().masker, planned(plan));
         for unit in plan.units.iter().filter(|unit| survey.unknowns.touches(unit)) {
             for hook in &unit.hooks {
-                let body = Some(hook.body.clone());
-                all.entry(&hook.id).or_insert(Planned {
-                    id: &hook.id,
-                    action: Action::Unknown,
-                    body,
-                    fields: &[],
-                });
+                let optional = Planned::new(&hook.id, Action::Unknown, Some(hook.body.clone()));
+                all.entry(hook.id.clone()).or_insert(optional);
             }
         }
         let (mut changes, whole) = (Vec::new(), [String::new()]);
         for planned in all.values() {
-            let fields = survey.unknowns.of(planned.id);
+            let fields = survey.unknowns.of(&planned.id);
             // Then it is its very presence that is unknown.
             let is_whole = planned.action == Action::Unknown && planned.body.is_none() && fields.is_empty();
             changes.push(Reviewed::new(planned, if is_whole { &whole } else { fields }, masker));
@@ -177,7 +147,7 @@ impl SavedPlan {
             upgrades: options.upgrades,
             changes,
             side_effects: side_effects(plan),
-            dangers: plan.dangers.iter().map(|danger| masked(danger, masker)).collect(),
+            dangers: plan.dangers().iter().map(|danger| masked(danger, masker)).collect(),
             confirmed: Vec::new(),
         })
     }
@@ -211,8 +181,7 @@ impl SavedPlan {
         std::fs::write(path, format!("{document:#}\n")).with_context(|| format!("can't write {}", path.display()))
     }
 
-    /// `report` is that of `plan`, with its fields.
-    pub(super) async fn refuse_if_stale(&self, api: &Api, plan: &Plan, report: &Report, masker: &Masker) -> Result<()> {
+    pub(super) async fn refuse_if_stale(&self, api: &Api, plan: &Checked, masker: &Masker) -> Result<()> {
         let is_same_cluster = match self.cluster_uid.as_ref().zip(cluster_uid(api).await?) {
             Some((was, is)) => *was == is,
             None => self.server == api.endpoint.server,
@@ -222,7 +191,7 @@ impl SavedPlan {
         } else if self.target != target(plan) {
             vec![format!("it is for {}, and this is {}", self.target, target(plan))]
         } else {
-            self.differences(plan, report, masker)
+            self.differences(plan, masker)
         };
         if differences.is_empty() {
             return Ok(());
@@ -240,15 +209,15 @@ impl SavedPlan {
         ))
     }
 
-    fn differences(&self, plan: &Plan, report: &Report, masker: &Masker) -> Vec<String> {
-        let (mut differences, mut now) = (Vec::new(), planned(plan, report));
-        for danger in plan.dangers.iter().filter(|danger| !self.has_danger(danger, masker)) {
+    fn differences(&self, plan: &Checked, masker: &Masker) -> Vec<String> {
+        let (mut differences, mut now) = (Vec::new(), planned(plan));
+        for danger in plan.dangers().iter().filter(|danger| !self.has_danger(danger, masker)) {
             differences.push(format!("this now needs confirmation: {danger}"));
         }
         for reviewed in &self.changes {
             let found = now.remove(&reviewed.id).or_else(|| {
-                let id = now.keys().copied().find(|id| reviewed.is_for(id, masker))?;
-                now.remove(id)
+                let id = now.keys().find(|id| reviewed.is_for(id, masker))?.clone();
+                now.remove(&id)
             });
             let difference = match found {
                 Some(planned) => reviewed.difference(&planned, masker),

@@ -14,7 +14,7 @@ use super::planning::{Survey, make_plan};
 use super::report::{Outcome, Report};
 use super::rollback::{Failed, RolledBack};
 use super::session::{Ended, stopped};
-use super::{Asker, Options, SavedPlan, Session};
+use super::{Asker, NOTHING_CHANGED, Options, SavedPlan, Session};
 use crate::apply::dry_run::Extent;
 use crate::apply::{Executor, Ledger, Writer, prepare, reclaim};
 use crate::argocd::Home;
@@ -23,7 +23,7 @@ use crate::config::Config;
 use crate::error::{hint_of, problem, with_hint};
 use crate::live::{self, Snapshot};
 use crate::object::ObjectId;
-use crate::plan::{Consent, Danger, Plan, danger};
+use crate::plan::{Agreed, Checked, Consent, Danger, Plan, danger};
 use crate::render::cluster_view;
 use crate::state::{Bootstrap, Lock, State};
 
@@ -51,7 +51,7 @@ struct Run {
     report: RefCell<Option<Report>>,
     ledger: Ledger,
     /// Set once the run begins to carry it out.
-    plan: OnceCell<(Plan, Survey)>,
+    plan: OnceCell<(Agreed, Survey)>,
     /// Where the state is and at which version, while it has changes to save.
     unsaved: RefCell<Option<(Bootstrap, String)>>,
     is_released: Cell<bool>,
@@ -201,42 +201,42 @@ impl Up<'_> {
     }
 
     /// Plans until a plan holds under the lock, with the inventory saved. A plan that writes nothing takes no lock.
-    async fn settle_plan(&self, api: &Arc<Api>, run: &Run) -> Result<(Plan, Survey)> {
+    async fn settle_plan(&self, api: &Arc<Api>, run: &Run) -> Result<(Agreed, Survey)> {
         let mut agreed = self.consent.clone();
         let mut stopped: BTreeSet<ObjectId> = BTreeSet::new();
         let mut unchecked = self.saved;
         loop {
-            let (mut plan, mut survey) = make_plan(self.session, api, self.config, self.options).await?;
+            let (draft, mut survey) = make_plan(self.session, api, self.config, self.options).await?;
             survey.show_warnings(api);
-            let mut forbidden = Vec::new();
-            if let Some(saved) = unchecked {
-                (plan, forbidden) = survey.try_out(api, plan, Extent::Everything).await?;
-                let report = Report::of(api, &plan, survey.facts(), self.config, self.options, Outcome::Planned)?;
-                saved.refuse_if_stale(api, &plan, &report, &self.config.masker).await?;
-                let confirmed = plan
-                    .dangers
-                    .iter()
-                    .filter(|danger| saved.confirms(danger, &self.config.masker));
-                agreed.give(confirmed.cloned());
-            }
-            if !plan.writes() {
-                return Ok((plan, survey));
-            }
-            if let Some(mismatch) = &plan.mismatch {
+            if let Some(mismatch) = &draft.mismatch {
                 bail!(with_hint(
                     mismatch,
                     "check the context and -e; if you mean it, pass --rename"
                 ));
             }
-            self.get_consent(&plan, &mut agreed).await?;
-            let (plan, forbidden) = match unchecked {
-                Some(_) => (plan, forbidden),
-                None => survey.try_out(api, plan, Extent::ForUp).await?,
+            let extent = if unchecked.is_some() {
+                Extent::Everything
+            } else {
+                Extent::ForUp
             };
-            if let Some((id, reason)) = forbidden.first() {
+            let plan = survey.check(api, draft, extent).await?;
+            plan.refuse_if_rejected(NOTHING_CHANGED)?;
+            if let Some(saved) = unchecked {
+                saved.refuse_if_stale(api, &plan, &self.config.masker).await?;
+                let confirmed = plan
+                    .dangers()
+                    .iter()
+                    .filter(|danger| saved.confirms(danger, &self.config.masker));
+                agreed.give(confirmed.cloned());
+            }
+            if let Some((id, reason)) = plan.forbidden().first() {
                 bail!("can't apply {id}: {reason}");
             }
             self.get_consent(&plan, &mut agreed).await?;
+            let plan = plan.agree(&agreed)?;
+            if !plan.writes() {
+                return Ok((plan, survey));
+            }
 
             let had_lock = run.lock.get().is_some();
             let Some(lock) = run.take_lock(api, &survey).await? else {
@@ -279,15 +279,15 @@ impl Up<'_> {
         }
     }
 
-    async fn get_consent(&self, plan: &Plan, consent: &mut Consent) -> Result<()> {
+    async fn get_consent(&self, plan: &Checked, consent: &mut Consent) -> Result<()> {
         let is_unreviewed = |danger: &&Danger| {
             self.saved
                 .is_some_and(|saved| !saved.has_danger(danger, &self.config.masker))
         };
-        if let Some(danger) = plan.dangers.iter().find(is_unreviewed) {
+        if let Some(danger) = plan.dangers().iter().find(is_unreviewed) {
             bail!("the saved plan is stale, since this now needs confirmation: {danger}");
         }
-        let new = consent.lacking(&plan.dangers);
+        let new = consent.lacking(plan.dangers());
         if new.is_empty() {
             return Ok(());
         }

@@ -1,4 +1,4 @@
-//! Makes a plan of a draft that writes, with what only such a draft needs to have read.
+//! Adds to a draft that writes what only such a draft needs to have read.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,10 +6,9 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::prune::losses_need_content;
-use super::{Change, Effect, Facts, Plan, Retirement, ceded, consent, dropped, namespaces};
+use super::{Change, Draft, Effect, Facts, Plan, Retirement, ceded, consent, dropped, namespaces};
 use crate::argocd::Input;
 use crate::cluster::Detail;
-use crate::config::Config;
 use crate::live::{Dependents, Wanted};
 use crate::object::{Kind, ObjectId};
 use crate::state::UnitId;
@@ -26,7 +25,6 @@ pub struct Adoption {
 
 #[derive(Default)]
 pub struct Surroundings {
-    pub adoption: Adoption,
     /// The ApplicationSets that can delete Applications, if a cluster secret or a set changes.
     pub sets: Vec<Value>,
     /// Of the objects that are pruned.
@@ -36,19 +34,20 @@ pub struct Surroundings {
 }
 
 impl Plan {
-    /// What the snapshot has to hold for `complete`.
+    /// What the hooks of a release that goes may have left behind.
+    pub fn wanted_of_hooks(&self) -> Wanted {
+        let removals = self.units.iter().filter_map(|unit| unit.removal.as_ref());
+        let leftovers = removals.flat_map(|removal| &removal.leftovers);
+        leftovers
+            .map(|warrant| (warrant.id.clone(), Detail::Metadata))
+            .collect()
+    }
+
+    /// What the snapshot has to hold for `complete` and `check`.
     pub fn wanted(&self, facts: Facts<'_>) -> Result<Wanted> {
-        let mut wanted = Wanted::new();
+        let mut wanted = self.wanted_of_hooks();
         for name in namespaces::in_doubt(self, facts).keys() {
             wanted.push((ObjectId::namespace(name), Detail::Metadata));
-        }
-        for removal in self.units.iter().filter_map(|unit| unit.removal.as_ref()) {
-            wanted.extend(
-                removal
-                    .leftovers
-                    .iter()
-                    .map(|warrant| (warrant.id.clone(), Detail::Metadata)),
-            );
         }
         for change in self.changes() {
             let is_judged = match &change.effect {
@@ -86,40 +85,27 @@ impl Plan {
             .map(|warrant| warrant.id.namespace.clone())
             .collect()
     }
+}
 
-    pub fn complete(mut self, config: &Config, facts: Facts<'_>, mut surroundings: Surroundings) -> Result<Self> {
-        self.next.check_size()?;
-        let Adoption {
-            replaced,
-            retired,
-            declared,
-            mut notes,
-        } = std::mem::take(&mut surroundings.adoption);
-        for (id, change) in replaced {
-            if let Some(unit) = self.units.iter_mut().find(|unit| unit.id == id) {
+impl Draft {
+    pub fn complete(mut self, facts: Facts<'_>, adoption: Adoption, surroundings: &Surroundings) -> Result<Self> {
+        let plan = &mut self.plan;
+        plan.next.check_size()?;
+        for (id, change) in adoption.replaced {
+            if let Some(unit) = plan.units.iter_mut().find(|unit| unit.id == id) {
                 unit.changes.push(change);
             }
         }
-        notes.append(&mut self.notes);
-        self.keep_ceded_values(facts.snapshot, surroundings.autoscalers.as_deref())?;
-        self.successions = self.find_successions(facts.snapshot)?;
-        notes.extend(dropped::untraceable_note(&self, facts.snapshot));
-        let namespaces = namespaces::to_make(&self, facts)?;
-        consent::refuse_unnamed_guest(&self, config)?;
-        let mismatch = consent::identity_mismatch(facts.previous, config).filter(|_| !self.intent.renames);
-        let mut dangers = consent::dangers(&self, facts, &surroundings)?;
-        dangers.append(&mut self.dangers);
-        for change in self.units.iter_mut().flat_map(|unit| &mut unit.changes) {
-            if let Effect::Delete(warrant) = &mut change.effect
-                && let Some(live) = facts.snapshot.metadata(&change.id)?
-            {
-                warrant.accept_losses_of(live);
-            }
-        }
+        (plan.retired, plan.declared) = (adoption.retired, adoption.declared);
+        plan.notes.splice(..0, adoption.notes);
+        plan.keep_ceded_values(facts.snapshot, surroundings.autoscalers.as_deref())?;
+        plan.successions = plan.find_successions(facts.snapshot)?;
+        plan.notes.extend(dropped::untraceable_note(plan, facts.snapshot));
+        plan.namespaces = namespaces::to_make(plan, facts)?;
 
         let (mut overruled, mut changed_inputs) = (BTreeSet::new(), Vec::new());
-        for change in self.changes().filter(|change| change.action.writes()) {
-            if self.intent.reclaims && change.action.applies() && change.patching().is_none() {
+        for change in plan.changes().filter(|change| change.action.writes()) {
+            if plan.intent.reclaims && change.action.applies() && change.patching().is_none() {
                 overruled.extend(facts.snapshot.syncing(&change.id)?.application());
             }
             let sides = [
@@ -127,19 +113,10 @@ impl Plan {
                 change.object().map(|object| &object.body),
             ];
             for side in sides.into_iter().flatten() {
-                changed_inputs.extend(Input::of(&change.id, side, &self.bootstrap.namespace));
+                changed_inputs.extend(Input::of(&change.id, side, &plan.bootstrap.namespace));
             }
         }
-        Ok(Self {
-            namespaces,
-            dangers,
-            mismatch,
-            notes,
-            retired,
-            declared,
-            overruled,
-            changed_inputs,
-            ..self
-        })
+        (plan.overruled, plan.changed_inputs) = (overruled, changed_inputs);
+        Ok(self)
     }
 }

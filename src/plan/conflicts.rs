@@ -63,7 +63,7 @@ fn suspects(mut wanted: &Value, mut live: &Value, held: &Value, field: &str) -> 
 }
 
 impl Plan {
-    pub fn with_conflicts(mut self, conflicts: &Conflicts) -> Self {
+    pub(super) fn claim_conflicts(&mut self, conflicts: &Conflicts) {
         for change in self.units.iter_mut().flat_map(|unit| &mut unit.changes) {
             if let Effect::Apply(object, _) = &mut change.effect
                 && let Some((_, fields)) = conflicts.iter().find(|(id, _)| *id == change.id)
@@ -71,6 +71,5 @@ impl Plan {
                 field_set::unite(object.claimed_fields.get_or_insert_with(|| json!({})), fields);
             }
         }
-        self
     }
 }

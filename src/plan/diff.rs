@@ -13,7 +13,7 @@ use crate::object::{COPIES, Kind, LAST_APPLIED, MANAGER, OVERLAY_ANNOTATION, OWN
 use crate::render::Object;
 use crate::state::secret_location::SecretLocation;
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct FieldChange {
     pub path: String,
     #[serde(skip)]

@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail};
 
 use super::decide::{self, Circumstances};
-use super::{Action, Change, Danger, Facts, Harm, Plan, UnitPlan, hooks, order, password, patches, prune, redis_hook};
+use super::{
+    Action, Change, Danger, Draft, Facts, Harm, Plan, UnitPlan, consent, hooks, order, password, patches, prune,
+    redis_hook,
+};
 use crate::argocd::{ARGOCD_SECRET, SETTINGS};
 use crate::config::{ARGOCD, Config};
 use crate::error::with_hint;
@@ -34,7 +37,7 @@ struct Decided {
 }
 
 /// `unregistered` names the other clusters that lack Argo CD's service account.
-pub fn draft(config: &Config, desired: Desired, facts: Facts<'_>, unregistered: Vec<String>) -> Result<Plan> {
+pub fn draft(config: &Config, desired: Desired, facts: Facts<'_>, unregistered: Vec<String>) -> Result<Draft> {
     let wanted = wanted(&desired, facts.previous);
     let (patched, patches) = patches::plan(&desired.patches, &wanted, facts)?;
     let mut drafter = Drafter {
@@ -96,11 +99,14 @@ pub fn draft(config: &Config, desired: Desired, facts: Facts<'_>, unregistered: 
     let plan = Plan {
         changes_state,
         unregistered,
-        dangers: drafter.dangers,
+        mismatch: consent::identity_mismatch(facts.previous, config).filter(|_| !facts.intent.renames),
         ..Plan::new(facts, next, units)
     };
     order::graph(&plan, &desired.discovery, true)?;
-    Ok(plan)
+    Ok(Draft {
+        plan,
+        dangers: drafter.dangers,
+    })
 }
 
 fn wanted(desired: &Desired, previous: &State) -> BTreeSet<ObjectId> {

@@ -13,7 +13,8 @@ pub type Recreations = Vec<(ObjectId, String)>;
 
 impl Plan {
     /// The snapshot has to hold each of the objects whole.
-    pub fn with_recreations(mut self, recreations: &Recreations, snapshot: &Snapshot) -> Result<Self> {
+    pub(super) fn recreate(&mut self, recreations: &Recreations, snapshot: &Snapshot) -> Result<Vec<Danger>> {
+        let mut dangers = Vec::new();
         for (id, fields) in recreations {
             if id.known_kind().holds_data() || snapshot.whole(id)?.is_some_and(deletes_volumes) {
                 let message = format!(
@@ -30,9 +31,9 @@ impl Plan {
                 (change.action, change.reason) = (Action::Recreate, format!("{fields} is immutable"));
             }
             let message = format!("{id} is deleted and recreated, because {fields} is immutable");
-            self.dangers.push(Danger::new(id, Harm::Recreation, message));
+            dangers.push(Danger::new(id, Harm::Recreation, message));
         }
-        Ok(self)
+        Ok(dangers)
     }
 }
 

@@ -24,7 +24,9 @@ pub mod patches;
 mod prune;
 mod redis_hook;
 pub mod reservations;
+pub mod review;
 pub mod rollback;
+mod stages;
 mod stuck_pods;
 pub mod teardown;
 mod tier;
@@ -34,8 +36,9 @@ pub use complete::{Adoption, Surroundings};
 pub use danger::{Allowance, Consent, Danger, Harm};
 pub use decide::drift;
 pub use draft::draft;
-pub use model::{Action, Change, Effect, Facts, Intent, NotMade, Plan, Removal, Retirement, UnitPlan};
+pub use model::{Action, Change, Effect, Facts, Intent, NotMade, Plan, Purpose, Removal, Retirement, UnitPlan};
 pub use prune::Warrant;
+pub use stages::{Agreed, Checked, Draft, Findings, Rejection};
 pub use unknowns::Unknowns;
 
 /// At most `limit` of the names, and how many more there are.

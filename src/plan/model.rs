@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::Warrant;
 use super::patches::Patching;
 use super::reservations::Succession;
-use super::{Danger, Warrant};
 use crate::argocd::Input;
 use crate::live::Snapshot;
 use crate::masking::Masker;
@@ -123,7 +123,15 @@ pub struct Retirement {
     pub records: Vec<Value>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// To make the cluster match the config.
+    Converge,
+    TearDown,
+}
+
 pub struct Plan {
+    pub purpose: Purpose,
     pub bootstrap: Bootstrap,
     pub intent: Intent,
     /// The state to save before any object is written.
@@ -133,8 +141,6 @@ pub struct Plan {
     pub units: Vec<UnitPlan>,
     /// Those that must be made, and that the config doesn't list as objects.
     pub namespaces: BTreeSet<String>,
-    /// What could take workloads down, and so needs a yes.
-    pub dangers: Vec<Danger>,
     /// Why the config seems meant for another cluster, which only `--rename` gets past.
     pub mismatch: Option<String>,
     pub notes: Vec<String>,
@@ -243,13 +249,13 @@ impl UnitPlan {
 impl Plan {
     pub(super) fn new(facts: Facts<'_>, next: State, units: Vec<UnitPlan>) -> Self {
         Self {
+            purpose: Purpose::Converge,
             bootstrap: facts.bootstrap.clone(),
             intent: facts.intent,
             next,
             changes_state: true,
             units,
             namespaces: BTreeSet::new(),
-            dangers: Vec::new(),
             mismatch: None,
             notes: Vec::new(),
             retired: Vec::new(),

@@ -1,10 +1,13 @@
 //! What undoes a run: from the objects as they were before it, and as they are now.
 
+use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::patches::{Patching, footprint};
 use super::prune::deletes_volumes;
-use super::{Action, Change, Effect, Facts, Plan, UnitPlan, Warrant, patch_undo};
+use super::{
+    Action, Agreed, Change, Consent, Draft, Effect, Facts, Findings, Plan, Surroundings, UnitPlan, Warrant, patch_undo,
+};
 use crate::json::{Fields, map_at, without_zeros};
 use crate::live::ownership::{self, is_replaced_by_adoption};
 use crate::object::{Kind, OWNER_LABEL, ObjectId};
@@ -174,7 +177,7 @@ impl Plan {
     }
 
     /// A plan that writes nothing, and waits for what `state` has.
-    pub fn waiting_for(self, facts: Facts<'_>, state: State) -> Self {
+    pub fn waiting_for(&self, facts: Facts<'_>, state: State) -> Result<Agreed> {
         let mut units = Vec::new();
         for (id, unit) in &state.units {
             let mut plan = UnitPlan::empty(id, &state.label(id));
@@ -183,11 +186,13 @@ impl Plan {
             }
             units.push(plan);
         }
-        Self {
-            changed_inputs: self.changed_inputs,
+        let plan = Self {
+            changed_inputs: self.changed_inputs.clone(),
             changes_state: false,
             ..Self::new(facts, state, units)
-        }
+        };
+        let checked = Draft::of(plan).check(facts, &Surroundings::default(), Findings::default())?;
+        checked.agree(&Consent::default())
     }
 }
 

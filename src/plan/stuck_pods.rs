@@ -3,11 +3,11 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{Action, Change, Effect, Plan, diff};
+use super::{Action, Change, Draft, Effect, diff};
 use crate::live::{Snapshot, stuck_pods};
 use crate::object::{Kind, ObjectId};
 
-impl Plan {
+impl Draft {
     /// The StatefulSets whose pods `with_stuck_pods` needs.
     pub fn unready_sets<'s>(&self, snapshot: &'s Snapshot) -> Vec<(ObjectId, &'s Value)> {
         let mut sets = Vec::new();
@@ -26,7 +26,7 @@ impl Plan {
         let Some(live) = snapshot.whole(set)? else {
             return Ok(self);
         };
-        for unit in &mut self.units {
+        for unit in &mut self.plan.units {
             let Some(change) = unit.changes.iter().find(|change| change.id == *set) else {
                 continue;
             };

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::consent::clusters::at_risk_without;
-use super::{Action, Change, Effect, Facts, Harm, Plan, UnitPlan, Warrant, consent, patches, prune};
+use super::{Action, Change, Draft, Effect, Facts, Harm, Plan, Purpose, UnitPlan, Warrant, consent, patches, prune};
 use crate::argocd::{Apps, set_id};
 use crate::error::with_hint;
 use crate::json::Fields;
@@ -14,7 +14,7 @@ use crate::live::{Dependents, Snapshot, ownership};
 use crate::object::{Kind, ObjectId};
 
 /// It deletes whatever is in the inventory, still ours, and not of a kind that is kept.
-pub fn plan(facts: Facts<'_>, dependents: &Dependents) -> Result<Plan> {
+pub fn draft(facts: Facts<'_>, dependents: &Dependents) -> Result<Draft> {
     let (mut units, mut dangers) = (Vec::new(), Vec::new());
     for (id, unit) in &facts.previous.units {
         let mut plan = prune::with_removal(UnitPlan::empty(id, &facts.previous.label(id)), facts, unit)?;
@@ -26,8 +26,7 @@ pub fn plan(facts: Facts<'_>, dependents: &Dependents) -> Result<Plan> {
                 snapshot.metadata(id)?
             };
             let Some(live) = live else { continue };
-            let mut warrant =
-                Warrant::for_teardown(&facts.bootstrap.name, id, entry.uid.clone(), unit.release.is_some());
+            let warrant = Warrant::for_teardown(&facts.bootstrap.name, id, entry.uid.clone(), unit.release.is_some());
             if let Some(reason) = warrant.objection_of_owner(live) {
                 if ownership::is_kept(id, live) {
                     plan.changes.push(Change::new(id, Action::Keep, reason));
@@ -36,7 +35,6 @@ pub fn plan(facts: Facts<'_>, dependents: &Dependents) -> Result<Plan> {
             }
             let found = consent::of_deleting(id, live, dependents);
             dangers.extend(found.into_iter().filter(|danger| danger.harm == Harm::Volumes));
-            warrant.accept_losses_of(live);
             plan.changes.push(Change {
                 effect: Effect::Delete(warrant),
                 ..Change::new(id, Action::Prune, "")
@@ -45,10 +43,11 @@ pub fn plan(facts: Facts<'_>, dependents: &Dependents) -> Result<Plan> {
         units.push(plan);
     }
     units.extend(patches::plan(&[], &BTreeSet::new(), facts)?.0);
-    Ok(Plan {
-        dangers,
+    let plan = Plan {
+        purpose: Purpose::TearDown,
         ..Plan::new(facts, facts.previous.clone(), units)
-    })
+    };
+    Ok(Draft { plan, dangers })
 }
 
 impl Plan {

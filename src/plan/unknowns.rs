@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::{Action, Change, Plan, UnitPlan, diff};
+use super::{Action, Change, Draft, UnitPlan, diff};
 use crate::argocd::password;
 use crate::json::{Fields, child_pointer, visit_scalars};
 use crate::live::Snapshot;
@@ -165,7 +165,8 @@ impl Unknowns {
     }
 
     /// For a plan that has read no secret.
-    pub fn mark(&self, mut plan: Plan, snapshot: &Snapshot) -> Plan {
+    pub fn mark(&self, mut draft: Draft, snapshot: &Snapshot) -> Draft {
+        let plan = &mut draft.plan;
         for unit in &mut plan.units {
             let mut unnamed: Vec<ObjectId> = unit.with(Action::Create).map(|change| change.id.clone()).collect();
             unnamed.retain(|id| self.is_wholly_unknown(id));
@@ -185,6 +186,6 @@ impl Unknowns {
                 ));
             }
         }
-        plan
+        draft
     }
 }

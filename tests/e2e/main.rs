@@ -118,11 +118,11 @@ fn hook_job(name: &str, annotations: &str) -> String {
     )
 }
 
-/// `plan` names the danger, and `up` refuses it and sends no write at all.
+/// `plan` names the danger, and `up` refuses it and changes nothing.
 #[track_caller]
 fn assert_needs_consent(audit: &testbed::Audit, project: &Project, message: &str) {
     project.run("plan").exits(0).says("needs confirmation").says(message);
-    audit.assert_no_writes(|| drop(project.run("up").exits(1).says(message).says("--allow-destroy")));
+    audit.assert_only_dry_runs(|| drop(project.run("up").exits(1).says(message).says("--allow-destroy")));
 }
 
 fn rendered(project: &Project, flags: &str) -> Vec<Value> {

@@ -12,14 +12,18 @@ use serde_json::Value;
 
 pub(super) use deletions::of_deleting;
 pub use identity::mismatch as identity_mismatch;
-pub(super) use identity::refuse_unnamed_guest;
+pub use identity::refuse_unnamed_guest;
 pub(super) use updates::is_judged;
 
-use super::{Danger, Facts, Plan, Surroundings};
+use super::{Danger, Facts, Plan, Purpose, Surroundings};
 use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
 
 pub(super) fn dangers(plan: &Plan, facts: Facts<'_>, surroundings: &Surroundings) -> Result<Vec<Danger>> {
+    // To remove all is what `down` is asked for. Its draft has the dangers beyond that.
+    if plan.purpose == Purpose::TearDown {
+        return Ok(Vec::new());
+    }
     let mut dangers = deletions::dangers(plan, facts, &surroundings.dependents)?;
     dangers.extend(updates::dangers(plan, facts.snapshot)?);
     dangers.extend(clusters::dangers(plan, facts.snapshot, &surroundings.sets)?);

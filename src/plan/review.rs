@@ -1,0 +1,88 @@
+//! The fields that each update changes, with their secrets hidden.
+
+use std::collections::BTreeMap;
+
+use super::diff::{self, FieldChange};
+use super::{Action, Change, Facts, Findings, Plan};
+use crate::json::count_nodes;
+use crate::object::{Kind, ObjectId};
+use crate::state::Lifecycle;
+use crate::state::secret_location::SecretLocation;
+
+/// Past this, a CRD's changes are counted and not listed.
+const MAX_CRD_FIELDS: usize = 8;
+const MAX_CRD_NODES: usize = 20;
+
+#[derive(Clone, Default)]
+pub struct Diff {
+    pub fields: Vec<FieldChange>,
+    /// How many changed fields `fields` leaves out.
+    pub omitted: usize,
+}
+
+pub struct Review {
+    /// With what the dry run adds.
+    pub shown: Diff,
+    /// Worked out with no dry run, and so the same for every identity. A saved plan pins this.
+    pub foreseen: Diff,
+}
+
+pub(super) fn foresee(plan: &Plan, facts: Facts<'_>) -> BTreeMap<ObjectId, Review> {
+    let mut reviews = BTreeMap::new();
+    for change in plan.changes() {
+        if let Some(foreseen) = diff_of(plan, facts, change) {
+            let shown = foreseen.clone();
+            reviews.insert(change.id.clone(), Review { shown, foreseen });
+        }
+    }
+    reviews
+}
+
+pub(super) fn refine(reviews: &mut BTreeMap<ObjectId, Review>, plan: &Plan, facts: Facts<'_>, findings: &Findings) {
+    for change in plan.changes() {
+        if findings.conflicts.iter().any(|(id, _)| *id == change.id)
+            && let Some(review) = reviews.get_mut(&change.id)
+        {
+            review.shown = diff_of(plan, facts, change).unwrap_or_default();
+        }
+    }
+}
+
+fn diff_of(plan: &Plan, facts: Facts<'_>, change: &Change) -> Option<Diff> {
+    let patched = change.patching().map(|patching| (&patching.after, &patching.before));
+    let (object, live) = patched.or(change.object().zip(facts.snapshot.if_whole(&change.id)))?;
+    let mut fields = diff::fields(object, live, change.action == Action::Adopt);
+    if change.action == Action::Adopt {
+        diff::drop_formalities(
+            &mut fields,
+            object,
+            live,
+            plan.declared.get(&change.id).map(String::as_str),
+        );
+    }
+    Some(fit_to_show(fields, facts, change))
+}
+
+fn fit_to_show(mut fields: Vec<FieldChange>, facts: Facts<'_>, change: &Change) -> Diff {
+    let (id, anywhere) = (&change.id, [SecretLocation::anywhere()]);
+    let old_secrets = match facts.previous.entry(id) {
+        Some(entry) if entry.life != Lifecycle::Recovered => &entry.secrets[..],
+        None if change.patching().is_some() => facts.previous.patch(id).map_or(&[][..], |record| &record.secrets),
+        // What is adopted was somebody else's, and has to be seen to be reviewed.
+        None if change.action == Action::Adopt => &[],
+        // The record of where its secrets are went with the state.
+        _ => &anywhere,
+    };
+    for field in &mut fields {
+        field.hide_secrets(id, old_secrets, facts.masker);
+    }
+    let total = fields.len();
+    if id.is(Kind::Crd) {
+        let is_small = |field: &FieldChange| count_nodes(&field.before) + count_nodes(&field.after) < MAX_CRD_NODES;
+        fields.retain(|field| is_small(field) && (total <= MAX_CRD_FIELDS || field.path.starts_with("metadata")));
+    }
+    Diff {
+        omitted: total - fields.len(),
+        fields,
+    }
+}
