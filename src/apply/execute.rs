@@ -39,11 +39,12 @@ pub struct Ledger {
     written: RefCell<BTreeMap<ObjectId, (Detail, Value)>>,
 }
 
+#[derive(Clone, Copy)]
 pub struct Executor<'e> {
     pub api: &'e Api,
     pub plan: &'e Agreed,
     pub snapshot: &'e Snapshot,
-    /// None for a plan that writes nothing.
+    /// None to only wait.
     pub lock: Option<&'e Lock>,
     pub ledger: &'e Ledger,
     /// How long `--no-wait` waits for the signing key.
@@ -51,9 +52,9 @@ pub struct Executor<'e> {
 }
 
 impl Ledger {
-    pub fn empty() -> Self {
+    pub fn of(state: State) -> Self {
         Self {
-            state: RefCell::new(State::empty()),
+            state: RefCell::new(state),
             spared: Spared::default(),
             jobs: RefCell::default(),
             written: RefCell::default(),
@@ -170,7 +171,7 @@ impl Executor<'_> {
             Some((Detail::Full, live)) => Some(live.clone()),
             Some((Detail::Metadata, _)) => None,
             // Our writes can undo the readiness of what we don't write, such as a Certificate made from our Ingress.
-            None if self.lock.is_some() && self.plan.next.entry(&id).is_none() => None,
+            None if self.plan.writes() && self.plan.next.entry(&id).is_none() => None,
             None => self.snapshot.if_whole(&id).cloned(),
         };
         if id.is(Kind::Job) {

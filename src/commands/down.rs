@@ -1,7 +1,5 @@
 //! `down`: removes what `up` made, by the inventory alone.
 
-use std::cell::OnceCell;
-
 use anyhow::{Result, bail};
 use serde::Serialize;
 
@@ -16,7 +14,7 @@ use crate::object::ObjectId;
 use crate::plan::{
     Action, Checked, Consent, Danger, Facts, Findings, Intent, Plan, Surroundings, UnitPlan, consent, danger, teardown,
 };
-use crate::state::{Lock, State, Unit};
+use crate::state::{State, Turn, Unit};
 
 pub struct Down<'d> {
     pub session: &'d Session,
@@ -45,15 +43,15 @@ pub struct Removed {
 
 impl Down<'_> {
     pub async fn run(&self) -> Result<Removed> {
-        let lock = OnceCell::new();
-        let result = self.session.in_time(self.remove(&lock)).await;
-        if let Some(lock) = lock.get() {
-            lock.release().await;
+        let mut turn = None;
+        let result = self.session.in_time(self.remove(&mut turn)).await;
+        if let Some(turn) = &mut turn {
+            turn.release().await;
         }
         result
     }
 
-    async fn remove(&self, held: &OnceCell<Lock>) -> Result<Removed> {
+    async fn remove(&self, turn: &mut Option<Turn>) -> Result<Removed> {
         let api = self.session.connect().await?;
         let (plan, snapshot, has_state) = self.make_plan(&api).await?;
         let spared = Spared::default();
@@ -74,8 +72,9 @@ impl Down<'_> {
         {
             prepare::make_home(&api, &plan.bootstrap).await?;
         }
-        let (lock, _) = Lock::acquire(&api, &plan.bootstrap).await?;
-        let lock = held.get_or_init(|| lock);
+        let turn = turn.insert(Turn::new(plan.bootstrap.clone()));
+        turn.take(&api).await?;
+        let lock = turn.lock()?;
         // Another run may have come and gone while the question stood.
         let agreed = plan.dangers().to_vec();
         let (plan, snapshot, _) = self.make_plan(&api).await?;

@@ -1,5 +1,6 @@
 //! Each command, as the list of its steps.
 
+mod approval;
 pub mod down;
 pub mod login;
 mod notes;

@@ -1,10 +1,10 @@
 //! `up --rollback-on-failure`: lock again, undo, save the old state, and wait.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -18,7 +18,7 @@ use crate::live::{HeadStart, Snapshot};
 use crate::object::ObjectId;
 use crate::plan::rollback::{Undo, restored_entry};
 use crate::plan::{Action, Agreed, Consent, Facts};
-use crate::state::{Entry, Lifecycle, Lock, State, UnitId};
+use crate::state::{Entry, Lifecycle, State, Turn, UnitId};
 
 #[derive(Default, Serialize)]
 pub struct RolledBack {
@@ -33,9 +33,9 @@ pub struct RolledBack {
 /// A run that has failed.
 pub struct Failed<'f> {
     pub api: &'f Arc<Api>,
-    pub plan: Agreed,
+    pub plan: &'f Agreed,
     /// With each object that the plan changes as it was, whole.
-    pub survey: Survey,
+    pub survey: &'f Survey,
     /// The state as the run has left it.
     pub state: State,
     pub consent: &'f Consent,
@@ -43,13 +43,11 @@ pub struct Failed<'f> {
 
 impl Failed<'_> {
     /// `session` has a deadline of its own.
-    pub async fn roll_back(self, session: &Session) -> RolledBack {
+    pub async fn roll_back(self, session: &Session, turn: &mut Turn) -> RolledBack {
         session.progress.info("Rolling back");
-        let (lock, result) = (OnceCell::new(), RefCell::new(RolledBack::default()));
-        let ended = session.bounded(self.undo(&lock, &result)).await;
-        if let Some(lock) = lock.get() {
-            lock.release().await;
-        }
+        let result = RefCell::new(RolledBack::default());
+        let ended = session.bounded(self.undo(turn, &result)).await;
+        turn.release().await;
         let problem = match ended {
             Ok(Ended::Finished(())) => None,
             Ok(Ended::TimedOut(pending)) => {
@@ -68,19 +66,18 @@ impl Failed<'_> {
         }
     }
 
-    async fn undo(self, held: &OnceCell<Lock>, result: &RefCell<RolledBack>) -> Result<()> {
+    async fn undo(self, turn: &mut Turn, result: &RefCell<RolledBack>) -> Result<()> {
         let (api, bootstrap) = (self.api, self.plan.bootstrap.clone());
-        let (lock, _) = Lock::acquire(api, &bootstrap).await?;
-        let lock = held.get_or_init(|| lock);
-        let Some(stored) = bootstrap.read(api).await?.filter(|stored| self.is_ours(&stored.state)) else {
-            bail!("another run has changed the state since, so nothing was undone")
-        };
-        let mut undos = rollback::survey(api, &self.plan, &self.survey.snapshot).await?;
-        rollback::spare_generated_apps(api, &self.plan, &self.survey.snapshot, self.consent, &mut undos).await?;
+        turn.take(api).await?;
+        let mut undos = rollback::survey(api, self.plan, &self.survey.snapshot).await?;
+        rollback::spare_generated_apps(api, self.plan, &self.survey.snapshot, self.consent, &mut undos).await?;
         let meanwhile = self.plan.state_during_rollback(&self.survey.previous);
-        let version = bootstrap.write(api, lock, &meanwhile, Some(&stored.version)).await?;
-        ensure!(version.is_some(), "someone changed the state, so nothing was undone");
+        ensure!(
+            turn.save(&meanwhile).await?,
+            "another run has changed the state since, so nothing was undone"
+        );
 
+        let lock = turn.lock()?;
         let spared = Spared::default();
         let steps = rollback::run(Writer { api, lock }, &undos, &self.survey.snapshot, &spared);
         let restored = tokio::select! { biased; Err(lost) = lock.watch() => return Err(lost), done = steps => done? };
@@ -92,10 +89,9 @@ impl Failed<'_> {
             .collect();
         // With no state, the next run finds what was adopted by its label, and knows that it is running.
         if self.survey.version.is_none() && (state.units.is_empty() || !adopted.is_empty()) {
-            bootstrap.delete(api, lock).await?;
+            turn.delete_state().await?;
         } else {
-            let saved = bootstrap.write(api, lock, &state, version.as_deref()).await?;
-            ensure!(saved.is_some(), "someone changed the state meanwhile");
+            ensure!(turn.save(&state).await?, "someone changed the state meanwhile");
         }
         for entry in adopted.into_iter().filter_map(|id| self.state.entry(id)) {
             state.put(&UnitId::Recovered, entry.clone());
@@ -108,9 +104,8 @@ impl Failed<'_> {
                 snapshot: &snapshot,
                 ..self.survey.facts()
             },
-            Ledger::empty(),
+            Ledger::of(state.clone()),
         );
-        ledger.state.replace(state.clone());
         let plan = self.plan.waiting_for(facts, state)?;
         let executor = Executor {
             api,
@@ -122,17 +117,6 @@ impl Failed<'_> {
         };
         executor.run_steps(true).await?;
         executor.until_ready().await
-    }
-
-    /// Whether `stored` has the same objects, from the same config, as this run saved.
-    fn is_ours(&self, stored: &State) -> bool {
-        let hashes = |state: &State| {
-            let hashed = state
-                .entries()
-                .filter_map(|entry| Some((entry.id.clone(), entry.hash()?.to_owned())));
-            hashed.collect::<BTreeMap<ObjectId, String>>()
-        };
-        hashes(stored) == hashes(&self.state)
     }
 
     fn describe(&self, undos: &Undos, spared: &Spared) -> RolledBack {

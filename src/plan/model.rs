@@ -283,6 +283,11 @@ impl Plan {
             || !self.unregistered.is_empty()
     }
 
+    /// Whether some writes have to come first, after which the plan is made again.
+    pub fn needs_preparing(&self) -> bool {
+        !self.unregistered.is_empty() || !self.overruled.is_empty()
+    }
+
     pub fn writes(&self) -> bool {
         self.changes_state || self.changes_cluster()
     }

@@ -11,6 +11,7 @@ mod patch;
 mod release;
 pub mod secret_location;
 mod store;
+mod turn;
 
 pub use check::{Check, Depth, Rule};
 pub use fingerprint::{Probe, is_our_entry, our_fields, placeholder_keys};
@@ -21,3 +22,4 @@ pub use lock::Lock;
 pub use patch::PatchRecord;
 pub use release::{Answers, ChartPin, HookEvent, ReleaseId, ReleaseRecord, SeedUse, SharedObject};
 pub use store::{Bootstrap, STATE_LABEL, Stored};
+pub use turn::Turn;
