@@ -82,7 +82,18 @@ impl Executor<'_> {
     pub async fn until_ready(&self) -> Result<()> {
         let checks = order::last_checks(self.plan, &self.api.discovery());
         let apps = self.tree_wait().until_ready(&self.snapshot.apps, self.plan.writes());
-        tokio::try_join!(apps, try_join_all(checks.iter().map(|check| self.wait(check))))?;
+        // A later step, such as a hook, may have broken a workload since its own step saw it ready.
+        let mut again = Vec::new();
+        for check in self.plan.units.iter().flat_map(|unit| &unit.checks) {
+            if self.plan.changes_cluster() && check.id.known_kind().is_workload() && !checks.contains(check) {
+                again.push(self.wait_from(check, &check.id, None));
+            }
+        }
+        tokio::try_join!(
+            apps,
+            try_join_all(checks.iter().map(|check| self.wait(check))),
+            try_join_all(again)
+        )?;
         Ok(())
     }
 
@@ -170,8 +181,8 @@ impl Executor<'_> {
         let seen = match self.ledger.written.borrow().get(&id) {
             Some((Detail::Full, live)) => Some(live.clone()),
             Some((Detail::Metadata, _)) => None,
-            // Our writes can undo the readiness of what we don't write, such as a Certificate made from our Ingress.
-            None if self.plan.writes() && self.plan.next.entry(&id).is_none() => None,
+            // A write or a hook can undo the readiness of what we don't write. A CRD is too large to read for that.
+            None if self.plan.changes_cluster() && !id.is(Kind::Crd) => None,
             None => self.snapshot.if_whole(&id).cloned(),
         };
         if id.is(Kind::Job) {

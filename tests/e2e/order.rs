@@ -242,3 +242,25 @@ fn crds_are_upgraded_and_never_pruned_however_large() {
         .says("kept      CustomResourceDefinition widgets.example.com");
     assert_eq!(cluster.get("widgets/c/w")["size"], 1);
 }
+
+#[test]
+fn an_unchanged_workload_that_a_hook_breaks_is_not_ready() {
+    for event in ["pre-upgrade", "post-upgrade"] {
+        let cluster = Cluster::start();
+        let project = Project::on(&cluster, &format!("{NO_ARGOCD}charts: {{c: {{chart: ./c}}}}"));
+        let web = crate::convergence::deployment("", "", "");
+        project.chart("c", "1.0.0", &web).up();
+        project.chart(
+            "c",
+            "1.1.0",
+            &(web + &hook_job("migrate", &format!("helm.sh/hook: {event}"))),
+        );
+        cluster.behave(|behaviour| behaviour.held_pods = vec!["migrate", "web"]);
+        let running = project.spawn("up --timeout 6s");
+        eventually("the hook", || cluster.find("jobs/c/migrate"));
+        let restart = json!({"spec": {"template": {"metadata": {"annotations": {"by": "the hook"}}}}});
+        cluster.patch("deployments/c/web", "hook", restart);
+        cluster.behave(|behaviour| behaviour.held_pods = vec!["web"]);
+        running.finish().exits(2).says("Deployment c/web");
+    }
+}
