@@ -8,11 +8,11 @@ use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::orphan::{self, ArgoCd};
+use super::remove::Remover;
 use super::writer::{Writer, propagation_for};
 use crate::argocd::{Apps, CASCADE_FINALIZER, project_id};
 use crate::cluster::Detail;
 use crate::json::Fields;
-use crate::live::Snapshot;
 use crate::object::{Kind, ObjectId};
 use crate::plan::Plan;
 use crate::plan::cascade::{self, Cascade, Fate, KEEP_ANNOTATION, SYNC_OPTIONS, Step, TEARDOWN_LABEL, is_exempt};
@@ -21,7 +21,12 @@ use crate::ready;
 /// Argo CD goes by its cache, and gives no sign of when that has the annotation.
 const CACHE_DELAY: Duration = Duration::from_secs(1);
 
-pub async fn run(writer: Writer<'_>, plan: &Plan, snapshot: &Snapshot, roots: &[ObjectId]) -> Result<()> {
+pub async fn run(remover: Remover<'_>, plan: &Plan) -> Result<()> {
+    if !plan.cascades {
+        return Ok(());
+    }
+    let Remover { writer, snapshot, .. } = remover;
+    let roots = &plan.root_apps();
     let apps = Apps::read(writer.api, &snapshot.apps.home, roots).await?;
     let mut own = BTreeSet::new();
     for unit in plan.next.units.values() {

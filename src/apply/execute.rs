@@ -1,6 +1,6 @@
-//! Carries out the plan of `up`, and notes each success.
+//! Carries out a plan, and notes each success.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -8,18 +8,19 @@ use anyhow::{Result, bail};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
+use super::orphan::ArgoCd;
 use super::prepare::{namespace_object, retire};
 use super::refresh::Refresher;
 use super::remove::Remover;
 use super::tree_wait::TreeWait;
-use super::{Spared, Writer, runner, stuck_pods};
+use super::{Spared, Writer, cascade, runner, stuck_pods, teardown};
 use crate::cluster::{Api, Detail, Propagation};
 use crate::json::Fields;
 use crate::live::{Snapshot, detail_for};
 use crate::object::{Kind, ObjectId};
 use crate::plan::order::{self, Step};
 use crate::plan::patches::Patching;
-use crate::plan::{Action, Agreed, Change, Effect, UnitPlan, Warrant};
+use crate::plan::{Action, Agreed, Change, Effect, UnitPlan};
 use crate::ready::tree::Tree;
 use crate::ready::{self, Waited};
 use crate::render::{Object, hook};
@@ -37,6 +38,7 @@ pub struct Ledger {
     pub jobs: RefCell<BTreeMap<ObjectId, JobOutcome>>,
     /// What our writes returned, which is newer than the snapshot.
     written: RefCell<BTreeMap<ObjectId, (Detail, Value)>>,
+    argocd: Cell<ArgoCd>,
 }
 
 #[derive(Clone, Copy)]
@@ -58,6 +60,7 @@ impl Ledger {
             spared: Spared::default(),
             jobs: RefCell::default(),
             written: RefCell::default(),
+            argocd: Cell::new(ArgoCd::Running),
         }
     }
 }
@@ -135,6 +138,7 @@ impl Executor<'_> {
             writer,
             snapshot: self.snapshot,
             spared: &self.ledger.spared,
+            argocd: self.ledger.argocd.get(),
         };
         match step {
             Step::Milestone | Step::Wait(_) | Step::WaitBriefly(_) | Step::Ripen(_) | Step::Reroute(_) => {}
@@ -155,15 +159,15 @@ impl Executor<'_> {
                     self.ledger.spared.borrow_mut().insert((*pod).clone(), reason);
                 }
             }
-            Step::Prune(unit) => self.prune(remover, unit).await?,
-            Step::Displace(warrant) => remover.delete_all([*warrant], Propagation::Background).await?,
-            Step::RemoveReleases => {
-                let leaving: Vec<&UnitPlan> = self.plan.units.iter().filter(|unit| unit.removal.is_some()).collect();
-                remover.remove_units(leaving.clone()).await?;
-                for unit in leaving {
-                    self.ledger.state.borrow_mut().units.remove(&unit.id);
-                }
+            Step::Prune(warrant) => {
+                remover.prune(warrant).await?;
+                self.ledger.state.borrow_mut().forget(&warrant.id);
             }
+            Step::Remove(warrant) => remover.remove(warrant, Propagation::Background).await?,
+            Step::DeleteHooks(unit, event) => writer.run_hooks(&unit.hooks, *event, |_| false).await?,
+            Step::Forget(unit) => drop(self.ledger.state.borrow_mut().units.remove(unit)),
+            Step::Cascade => cascade::run(remover, self.plan).await?,
+            Step::StopArgoCd => self.ledger.argocd.set(teardown::stop_argocd(remover, self.plan).await?),
         }
         Ok(())
     }
@@ -332,22 +336,6 @@ impl Executor<'_> {
                 *fingerprint = probe.fingerprint(&self.plan.next.key, &live);
                 entry.uid = Some(live.uid().into());
             }
-        }
-        Ok(())
-    }
-
-    async fn prune(&self, remover: Remover<'_>, unit: &UnitPlan) -> Result<()> {
-        // A finalizer may need the project, the Secret or the controller that is about to go too.
-        let (finalised, rest): (Vec<&Warrant>, Vec<&Warrant>) = unit
-            .warrants()
-            .partition(|warrant| warrant.id.is_custom() && !warrant.id.is(Kind::AppProject));
-        for group in [finalised, rest] {
-            let prunes = group.into_iter().map(|warrant| async move {
-                remover.prune(warrant).await?;
-                self.ledger.state.borrow_mut().forget(&warrant.id);
-                anyhow::Ok(())
-            });
-            try_join_all(prunes).await?;
         }
         Ok(())
     }

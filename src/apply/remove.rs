@@ -1,20 +1,19 @@
-//! Deletes what a plan has a warrant for: single objects, and whole units with their delete hooks.
+//! Deletes what a plan has a warrant for.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use futures::future::try_join_all;
 use serde_json::Value;
 
+use super::orphan::{self, ArgoCd};
 use super::writer::{SETTLING, Writer, propagation_for};
 use crate::cluster::{Deletion, Detail, Precondition, Propagation};
 use crate::json::Fields;
 use crate::live::{Seen, Snapshot};
-use crate::object::{Kind, ObjectId};
-use crate::plan::{UnitPlan, Warrant, order, teardown};
+use crate::object::ObjectId;
+use crate::plan::{Warrant, order};
 use crate::retry::Backoff;
-use crate::state::HookEvent;
 
 /// The objects that were to be deleted and weren't, since they had changed by then. Each has why it stays.
 pub type Spared = RefCell<BTreeMap<ObjectId, &'static str>>;
@@ -24,24 +23,7 @@ pub struct Remover<'r> {
     pub writer: Writer<'r>,
     pub snapshot: &'r Snapshot,
     pub spared: &'r Spared,
-}
-
-/// When in its unit's removal an object goes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
-    /// These need their controller to finalise them.
-    Custom,
-    /// One with no server blocks deletes.
-    Webhooks,
-    Rest,
-}
-
-fn stage_of(id: &ObjectId) -> Stage {
-    match id.known_kind() {
-        Kind::Webhooks | Kind::ApiService => Stage::Webhooks,
-        _ if id.is_custom() => Stage::Custom,
-        _ => Stage::Rest,
-    }
+    pub argocd: ArgoCd,
 }
 
 impl Remover<'_> {
@@ -106,18 +88,15 @@ impl Remover<'_> {
         }
     }
 
-    pub async fn delete_all<'w>(
-        &self,
-        warrants: impl IntoIterator<Item = &'w Warrant>,
-        propagation: Propagation,
-    ) -> Result<()> {
-        let deletions = warrants.into_iter().map(|warrant| async move {
-            match self.begin_deleting(warrant, propagation).await? {
-                Some((id, live)) => self.writer.until_gone(&id, live).await,
-                None => Ok(()),
+    /// Returns once it is gone.
+    pub async fn remove(&self, warrant: &Warrant, propagation: Propagation) -> Result<()> {
+        if warrant.goes_alone {
+            if self.reread(warrant).await?.is_some() {
+                orphan::delete_alone(self.writer, &warrant.id, self.argocd, None).await?;
             }
-        });
-        try_join_all(deletions).await?;
+        } else if let Some((id, live)) = self.begin_deleting(warrant, propagation).await? {
+            self.writer.until_gone(&id, live).await?;
+        }
         Ok(())
     }
 
@@ -127,33 +106,5 @@ impl Remover<'_> {
             Some((id, live)) if id.is_custom() => self.writer.until_gone(&id, live).await,
             _ => Ok(()),
         }
-    }
-
-    pub async fn remove_units(&self, units: Vec<&UnitPlan>) -> Result<()> {
-        for wave in teardown::waves(units) {
-            try_join_all(wave.into_iter().map(|unit| self.remove_unit(unit))).await?;
-        }
-        Ok(())
-    }
-
-    async fn remove_unit(&self, unit: &UnitPlan) -> Result<()> {
-        let Some(removal) = &unit.removal else { return Ok(()) };
-        let (store, objects): (Vec<&Warrant>, Vec<&Warrant>) = unit
-            .warrants()
-            .partition(|warrant| Some(&warrant.id) == removal.store.as_ref());
-        if unit.events.contains(&HookEvent::PreDelete) {
-            self.writer
-                .run_hooks(&unit.hooks, HookEvent::PreDelete, |_| false)
-                .await?;
-        }
-        for stage in [Stage::Custom, Stage::Webhooks, Stage::Rest] {
-            let warrants = objects.iter().copied().filter(|warrant| stage_of(&warrant.id) == stage);
-            self.delete_all(warrants, Propagation::Background).await?;
-        }
-        self.writer
-            .run_hooks(&unit.hooks, HookEvent::PostDelete, |_| false)
-            .await?;
-        self.delete_all(&removal.leftovers, Propagation::Background).await?;
-        self.delete_all(store, Propagation::Background).await
     }
 }

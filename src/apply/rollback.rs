@@ -75,6 +75,15 @@ pub async fn run(
         writer,
         snapshot: before,
         spared,
+        argocd: ArgoCd::Running,
+    };
+    let delete_all = async |warrants: Vec<&Warrant>| {
+        try_join_all(
+            warrants
+                .into_iter()
+                .map(|warrant| remover.remove(warrant, Propagation::Background)),
+        )
+        .await
     };
     let removals = |is_wanted: fn(&ObjectId) -> bool| {
         let warrants = undos.values().filter_map(|undo| {
@@ -90,9 +99,7 @@ pub async fn run(
     };
     // A webhook with no server would block all the rest.
     let is_webhook = |id: &ObjectId| id.is(Kind::Webhooks) || id.is(Kind::ApiService);
-    remover
-        .delete_all(removals(is_webhook), Propagation::Background)
-        .await?;
+    delete_all(removals(is_webhook)).await?;
     // An app may have taken over workloads that were there before, so what it deployed stays.
     // Nor may a project wait for its finalizer, since the controller may be what failed.
     for warrant in [
@@ -104,12 +111,7 @@ pub async fn run(
         orphan::delete_alone(writer, &warrant.id, ArgoCd::Running, None).await?;
     }
     // A new object may hold a port or a host that an old one needs back.
-    remover
-        .delete_all(
-            removals(|id| id.is(Kind::Service) || id.is(Kind::Ingress)),
-            Propagation::Background,
-        )
-        .await?;
+    delete_all(removals(|id| id.is(Kind::Service) || id.is(Kind::Ingress))).await?;
 
     let mut restored = BTreeMap::new();
     // New pods have to find the old settings.
@@ -130,12 +132,8 @@ pub async fn run(
         }
     }
     // These need their controller to finalise them.
-    remover
-        .delete_all(removals(ObjectId::is_custom), Propagation::Background)
-        .await?;
-    remover
-        .delete_all(removals(|id| !id.is_custom()), Propagation::Background)
-        .await?;
+    delete_all(removals(ObjectId::is_custom)).await?;
+    delete_all(removals(|id| !id.is_custom())).await?;
     Ok(restored)
 }
 

@@ -1,57 +1,28 @@
-//! Carries out the plan of `down`.
+//! Stops Argo CD, for `down`.
 
 use anyhow::Result;
 use futures::future::try_join_all;
 
 use super::orphan::{self, ArgoCd};
 use super::remove::Remover;
-use super::{Spared, Writer, cascade};
 use crate::argocd::clusters::is_cluster_secret;
 use crate::argocd::{Apps, Component};
 use crate::cluster::{Api, Propagation};
 use crate::config::ARGOCD;
 use crate::live::{Snapshot, sets};
-use crate::object::{Kind, ObjectId};
-use crate::plan::{Change, Plan, UnitPlan, Warrant, teardown};
+use crate::object::Kind;
+use crate::plan::{Plan, UnitPlan, Warrant, teardown};
 use crate::state::UnitId;
 
-pub async fn run(writer: Writer<'_>, plan: &Plan, snapshot: &Snapshot, cascades: bool, spared: &Spared) -> Result<()> {
-    let remover = Remover {
-        writer,
-        snapshot,
-        spared,
-    };
-    if cascades {
-        let roots = still_ours(remover, plan, Kind::is_app).await?;
-        cascade::run(writer, plan, snapshot, &roots).await?;
-    }
-    // A running Argo CD would put back what it syncs, and delete the Applications of each cluster secret that goes.
-    let argocd = stop_argocd(remover, plan).await?;
+/// Returns whether it still runs, as one does that isn't the bootstrap's.
+pub(super) async fn stop_argocd(remover: Remover<'_>, plan: &Plan) -> Result<ArgoCd> {
+    let argocd = delete_workloads(remover, plan).await?;
     if argocd == ArgoCd::Stopped {
-        orphan::release_all(writer, &snapshot.apps.home).await?;
+        orphan::release_all(remover.writer, &remover.snapshot.apps.home).await?;
+    } else if !plan.cascades {
+        refuse_if_selected(remover.writer.api, plan, remover.snapshot).await?;
     }
-    if argocd == ArgoCd::Running && !cascades {
-        refuse_if_selected(writer.api, plan, snapshot).await?;
-    }
-    for is_next in [Kind::is_app, |kind| kind == Kind::AppProject] {
-        let ids = still_ours(remover, plan, is_next).await?;
-        try_join_all(ids.iter().map(|id| orphan::delete_alone(writer, id, argocd, None))).await?;
-    }
-
-    let (sections, releases): (Vec<&UnitPlan>, Vec<&UnitPlan>) = plan
-        .units
-        .iter()
-        .filter(|unit| unit.id != UnitId::Patches)
-        .partition(|unit| UnitId::SECTIONS.contains(&unit.id));
-    remover.remove_units(sections).await?;
-    remover.remove_units(releases).await?;
-    try_join_all(
-        plan.changes()
-            .filter_map(Change::patching)
-            .map(|patching| writer.patch(patching)),
-    )
-    .await?;
-    plan.bootstrap.delete(writer.api, writer.lock).await
+    Ok(argocd)
 }
 
 /// For when Argo CD is left running.
@@ -71,19 +42,8 @@ pub async fn refuse_if_selected(api: &Api, plan: &Plan, snapshot: &Snapshot) -> 
     teardown::refuse_if_selected(plan, snapshot, sets, &apps)
 }
 
-/// The plan's objects of some kinds, less those that are gone or no longer pass the guard.
-async fn still_ours(remover: Remover<'_>, plan: &Plan, is_wanted: fn(Kind) -> bool) -> Result<Vec<ObjectId>> {
-    let warrants = plan
-        .units
-        .iter()
-        .flat_map(UnitPlan::warrants)
-        .filter(|warrant| is_wanted(warrant.id.known_kind()));
-    let found = try_join_all(warrants.map(|warrant| remover.reread(warrant))).await?;
-    Ok(found.iter().flatten().map(ObjectId::of).collect())
-}
-
 /// The application controller goes first and alone. It can't be made anew until its pods are gone, so it can't heal itself.
-async fn stop_argocd(remover: Remover<'_>, plan: &Plan) -> Result<ArgoCd> {
+async fn delete_workloads(remover: Remover<'_>, plan: &Plan) -> Result<ArgoCd> {
     let units = || {
         plan.units
             .iter()
@@ -107,8 +67,14 @@ async fn stop_argocd(remover: Remover<'_>, plan: &Plan) -> Result<ArgoCd> {
             others.push(warrant);
         }
     }
-    remover.delete_all(controllers, Propagation::Foreground).await?;
-    remover.delete_all(others, Propagation::Foreground).await?;
+    for group in [controllers, others] {
+        try_join_all(
+            group
+                .iter()
+                .map(|warrant| remover.remove(warrant, Propagation::Foreground)),
+        )
+        .await?;
+    }
 
     // What Git added to a release that Argo CD syncs isn't in the inventory.
     let running = Apps::read(remover.writer.api, &remover.snapshot.apps.home, &[])

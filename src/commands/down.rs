@@ -1,10 +1,12 @@
 //! `down`: removes what `up` made, by the inventory alone.
 
+use std::time::Duration;
+
 use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::{Asker, Session};
-use crate::apply::{self, Spared, Writer, prepare};
+use crate::apply::{self, Executor, Ledger, Spared, prepare};
 use crate::argocd::{self, Home};
 use crate::cluster::{Api, Detail};
 use crate::config::Config;
@@ -54,8 +56,7 @@ impl Down<'_> {
     async fn remove(&self, turn: &mut Option<Turn>) -> Result<Removed> {
         let api = self.session.connect().await?;
         let (plan, snapshot, has_state) = self.make_plan(&api).await?;
-        let spared = Spared::default();
-        let planned = describe(&api, &plan, &spared);
+        let planned = describe(&api, &plan, &Spared::default());
         if planned.removed.is_empty() && !has_state {
             return Ok(planned);
         }
@@ -74,19 +75,29 @@ impl Down<'_> {
         }
         let turn = turn.insert(Turn::new(plan.bootstrap.clone()));
         turn.take(&api).await?;
-        let lock = turn.lock()?;
+        let mut consent = self.consent.clone();
+        consent.give(plan.dangers().to_vec());
+
         // Another run may have come and gone while the question stood.
-        let agreed = plan.dangers().to_vec();
         let (plan, snapshot, _) = self.make_plan(&api).await?;
-        if let Some(danger) = plan.dangers().iter().find(|danger| !agreed.contains(danger)) {
-            bail!(with_hint(
-                format!("the cluster has changed meanwhile: {danger}"),
-                "run it again"
-            ));
-        }
-        let steps = apply::teardown::run(Writer { api: &api, lock }, &plan, &snapshot, self.cascades, &spared);
-        tokio::select! { biased; lost = lock.watch() => lost?, done = steps => done? }
-        Ok(describe(&api, &plan, &spared))
+        let plan = plan.agree(&consent).map_err(|error| {
+            with_hint(
+                format!("the cluster has changed meanwhile, and {error}"),
+                "run it again",
+            )
+        })?;
+        let ledger = Ledger::of(plan.next.clone());
+        let executor = Executor {
+            api: &api,
+            plan: &plan,
+            snapshot: &snapshot,
+            lock: Some(turn.lock()?),
+            ledger: &ledger,
+            patience: Duration::ZERO,
+        };
+        executor.run_steps(false).await?;
+        turn.delete_state().await?;
+        Ok(describe(&api, &plan, &ledger.spared))
     }
 
     /// Also returns whether there is a state.
@@ -145,7 +156,7 @@ impl Down<'_> {
             overlay,
             masker: api.progress().masker(),
         };
-        let draft = teardown::draft(facts, &dependents)?;
+        let draft = teardown::draft(facts, &dependents, self.cascades)?;
         let mut whole = snapshot.clone();
         whole.read_objects(api, draft.wanted_of_hooks()).await?;
         let facts = Facts {

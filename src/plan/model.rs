@@ -132,6 +132,7 @@ pub enum Purpose {
 
 pub struct Plan {
     pub purpose: Purpose,
+    pub cascades: bool,
     pub bootstrap: Bootstrap,
     pub intent: Intent,
     /// The state to save before any object is written.
@@ -250,6 +251,7 @@ impl Plan {
     pub(super) fn new(facts: Facts<'_>, next: State, units: Vec<UnitPlan>) -> Self {
         Self {
             purpose: Purpose::Converge,
+            cascades: false,
             bootstrap: facts.bootstrap.clone(),
             intent: facts.intent,
             next,

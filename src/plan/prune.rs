@@ -17,6 +17,8 @@ const SOMEBODY_ELSES: &str = "it is no longer managed by argoboot";
 #[derive(Clone)]
 pub struct Warrant {
     pub id: ObjectId,
+    /// Whether it is an object of Argo CD's that takes nothing with it that it made.
+    pub goes_alone: bool,
     claim: Claim,
     /// Whether Argo CD's marks on it are no obstacle.
     allows_marks: bool,
@@ -88,6 +90,7 @@ impl Warrant {
         };
         Self {
             id: id.clone(),
+            goes_alone: id.known_kind().is_argocd_resource(),
             claim,
             allows_marks: true,
             accepted: vec![Harm::Deployed, Harm::Stateful, Harm::Address, Harm::Finalizer],
@@ -101,6 +104,7 @@ impl Warrant {
         );
         Self {
             id: id.clone(),
+            goes_alone: false,
             claim,
             allows_marks,
             accepted: Vec::new(),
@@ -149,6 +153,7 @@ pub(super) fn leaving(facts: Facts<'_>, entry: &Entry, stays: Option<&str>) -> R
     };
     let warrant = Warrant {
         id: id.clone(),
+        goes_alone: false,
         claim: Claim::Ours {
             bootstrap: facts.bootstrap.name.clone(),
             uid: entry.uid.clone(),

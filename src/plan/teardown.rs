@@ -1,4 +1,4 @@
-//! The plan of `down`, and the order in which whole units go.
+//! The plan of `down`.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,7 @@ use crate::live::{Dependents, Snapshot, ownership};
 use crate::object::{Kind, ObjectId};
 
 /// It deletes whatever is in the inventory, still ours, and not of a kind that is kept.
-pub fn draft(facts: Facts<'_>, dependents: &Dependents) -> Result<Draft> {
+pub fn draft(facts: Facts<'_>, dependents: &Dependents, cascades: bool) -> Result<Draft> {
     let (mut units, mut dangers) = (Vec::new(), Vec::new());
     for (id, unit) in &facts.previous.units {
         let mut plan = prune::with_removal(UnitPlan::empty(id, &facts.previous.label(id)), facts, unit)?;
@@ -45,39 +45,26 @@ pub fn draft(facts: Facts<'_>, dependents: &Dependents) -> Result<Draft> {
     units.extend(patches::plan(&[], &BTreeSet::new(), facts)?.0);
     let plan = Plan {
         purpose: Purpose::TearDown,
+        cascades,
         ..Plan::new(facts, facts.previous.clone(), units)
     };
     Ok(Draft { plan, dangers })
 }
 
 impl Plan {
+    /// The Applications and ApplicationSets that it deletes.
+    pub fn root_apps(&self) -> Vec<ObjectId> {
+        let deleted = self
+            .changes()
+            .filter_map(Change::warrant)
+            .map(|warrant| warrant.id.clone());
+        deleted.filter(|id| id.known_kind().is_app()).collect()
+    }
+
     pub fn deletes(&self, id: &ObjectId) -> bool {
         self.changes()
             .any(|change| change.id == *id && change.action == Action::Prune)
     }
-}
-
-/// Groups units so that each goes before those that it relies on.
-pub fn waves<'u>(mut units: Vec<&'u UnitPlan>) -> Vec<Vec<&'u UnitPlan>> {
-    let relies_on = |user: &UnitPlan, unit: &UnitPlan| {
-        user.removal
-            .as_ref()
-            .is_some_and(|removal| removal.relies_on.contains(&unit.id))
-    };
-    let mut waves = Vec::new();
-    while !units.is_empty() {
-        let (held, free): (Vec<&'u UnitPlan>, Vec<&'u UnitPlan>) = units
-            .iter()
-            .partition(|unit| units.iter().any(|user| relies_on(user, unit)));
-        // Two charts can use each other's CRDs, and then they go together.
-        if free.is_empty() {
-            waves.push(held);
-            break;
-        }
-        waves.push(free);
-        units = held;
-    }
-    waves
 }
 
 /// An Argo CD that keeps running deletes its Applications for a cluster whose secret goes. For any other cluster that

@@ -1,6 +1,7 @@
 //! Infers what has to come before what.
 
 mod argocd_start;
+mod removal;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +11,7 @@ use self::argocd_start::is_signing_key;
 use super::graph::{Graph, NodeId};
 use super::patches::Patching;
 use super::tier::{Tier, apps_can_precede, is_called_by_controllers};
-use super::{Action, Change, Effect, Plan, UnitPlan, Warrant};
+use super::{Action, Change, Effect, Plan, Purpose, UnitPlan, Warrant};
 use crate::cluster::Discovery;
 use crate::config::ARGOCD;
 use crate::object::{Kind, ObjectId};
@@ -36,10 +37,16 @@ pub enum Step<'p> {
         pod: &'p ObjectId,
         set: &'p ObjectId,
     },
-    Prune(&'p UnitPlan),
-    /// Deletes an object ahead of its unit's prune, since another needs what it has.
-    Displace(&'p Warrant),
-    RemoveReleases,
+    /// Deletes an object whose unit stays. Only a controller's finalizer is waited for.
+    Prune(&'p Warrant),
+    /// Deletes an object, and waits until it is gone.
+    Remove(&'p Warrant),
+    DeleteHooks(&'p UnitPlan, HookEvent),
+    /// Takes a unit that is gone out of the state.
+    Forget(&'p UnitId),
+    /// Has Argo CD delete what the root apps deployed, if the plan has that.
+    Cascade,
+    StopArgoCd,
 }
 
 /// The steps of a unit that other units can wait for.
@@ -54,6 +61,7 @@ struct Stages {
     usable: NodeId,
     /// Applied, ready and past its last hooks.
     done: NodeId,
+    may_prune: NodeId,
     prune: NodeId,
 }
 
@@ -140,6 +148,10 @@ pub fn graph<'p>(plan: &'p Plan, discovery: &'p Discovery, waits: bool) -> Resul
         providers: BTreeMap::new(),
         users: Vec::new(),
     };
+    if plan.purpose == Purpose::TearDown {
+        builder.add_teardown();
+        return Ok(builder.graph);
+    }
     for name in &plan.namespaces {
         builder.providers.insert(
             ObjectId::namespace(name),
@@ -223,11 +235,12 @@ impl<'p> Builder<'p> {
 
         let before_apps = self.graph.add(name, Step::Milestone, [ready]);
         let apps = self.add_tier(unit, Tier::Apps, opening, before_apps)?;
-        let prune = self.graph.add(
+        let may_prune = self.graph.add(
             name,
-            Step::Prune(unit),
+            Step::Milestone,
             [if Tier::Apps.is_in(unit) { apps } else { webhooks }],
         );
+        let prune = self.add_deletions(name, &Vec::from_iter(unit.warrants()), Step::Prune, may_prune);
         // As under Helm, the last hooks find the release as the upgrade leaves it.
         let late_hooks = hooks(false);
         let has_late_hooks =
@@ -255,6 +268,7 @@ impl<'p> Builder<'p> {
                 before_apps,
                 usable,
                 done,
+                may_prune,
                 prune,
             },
         );
@@ -317,7 +331,7 @@ impl<'p> Builder<'p> {
             if let Some(warrant) = warrants.find(|warrant| warrant.id == succession.holder) {
                 // As late as it can be.
                 let earlier = self.graph.steps()[taker].1.to_vec();
-                let freed = self.graph.add("", Step::Displace(warrant), earlier);
+                let freed = self.graph.add("", Step::Remove(warrant), earlier);
                 self.graph.prefer(taker, freed);
             } else if let Some(&freed) = self.providers.get(&succession.holder) {
                 self.graph.prefer(taker, freed);
@@ -342,17 +356,14 @@ impl<'p> Builder<'p> {
                 }
                 // Argo CD needs a cluster and a repository in order to clean up after an app.
                 if prunes && matches!(id, UnitId::Clusters | UnitId::Repositories) {
-                    self.graph.require(other.prune, apps.prune)?;
+                    self.graph.require(other.may_prune, apps.prune)?;
                 }
             }
         }
-        if self.plan.units.iter().any(|unit| unit.removal.is_some()) {
-            self.graph.add(
-                "",
-                Step::RemoveReleases,
-                self.stages.values().map(|stages| stages.prune),
-            );
-        }
+        let pruned = self
+            .graph
+            .add("", Step::Milestone, self.stages.values().map(|stages| stages.prune));
+        self.add_removals(|_| true, pruned);
         Ok(())
     }
 
@@ -407,9 +418,10 @@ mod tests {
 
     fn unit(number: usize, needs: Vec<UnitId>) -> UnitPlan {
         let name = number.to_string();
-        let changes = KINDS
+        let mut changes: Vec<Change> = KINDS
             .map(|(api_version, kind)| change(Action::Create, &body(api_version, kind, &name)))
             .into();
+        changes.push(change(Action::Prune, &body("v1", "Secret", &name)));
         let events = HookEvent::UPGRADE.into();
         UnitPlan {
             needs,
@@ -425,7 +437,7 @@ mod tests {
         let name = |node: NodeId| match steps[node].0 {
             Step::Apply(change, _) => format!("{} {}", change.id.name, change.id.kind),
             Step::Hooks(unit, event) => format!("{} {event}", unit.label),
-            Step::Prune(unit) => format!("{} prune", unit.label),
+            Step::Prune(warrant) => format!("{} prune", warrant.id.name),
             _ => String::new(),
         };
         let mut waits = BTreeMap::new();
