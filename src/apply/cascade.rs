@@ -1,6 +1,5 @@
 //! `down --cascade`: has Argo CD delete the root apps and all below them.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -8,54 +7,36 @@ use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::orphan::{self, ArgoCd};
-use super::remove::Remover;
 use super::writer::{Writer, propagation_for};
-use crate::argocd::{Apps, CASCADE_FINALIZER, project_id};
+use crate::argocd::{CASCADE_FINALIZER, project_id};
 use crate::cluster::Detail;
 use crate::json::Fields;
 use crate::object::{Kind, ObjectId};
-use crate::plan::Plan;
-use crate::plan::cascade::{self, Cascade, Fate, KEEP_ANNOTATION, SYNC_OPTIONS, Step, TEARDOWN_LABEL, is_exempt};
+use crate::plan::cascade::{Cascade, Fate, KEEP_ANNOTATION, SYNC_OPTIONS, Step, TEARDOWN_LABEL, is_exempt};
 use crate::ready;
+use crate::state::Bootstrap;
 
 /// Argo CD goes by its cache, and gives no sign of when that has the annotation.
 const CACHE_DELAY: Duration = Duration::from_secs(1);
 
-pub async fn run(remover: Remover<'_>, plan: &Plan) -> Result<()> {
-    if !plan.cascades {
-        return Ok(());
-    }
-    let Remover { writer, snapshot, .. } = remover;
-    let roots = &plan.root_apps();
-    let apps = Apps::read(writer.api, &snapshot.apps.home, roots).await?;
-    let mut own = BTreeSet::new();
-    for unit in plan.next.units.values() {
-        own.extend(snapshot.unit_synced_by(unit)?);
-    }
-    let cascade = cascade::plan(&apps, roots, own, &plan.bootstrap.name);
-
-    let label = json!({TEARDOWN_LABEL: plan.bootstrap.name});
+pub async fn run(writer: Writer<'_>, cascade: &Cascade, bootstrap: &Bootstrap) -> Result<()> {
+    let label = json!({TEARDOWN_LABEL: bootstrap.name});
     try_join_all(cascade.spared.iter().map(|id| spare(writer, id, &label))).await?;
     if !cascade.spared.is_empty() {
         tokio::time::sleep(CACHE_DELAY).await;
     }
-    try_join_all(cascade.steps.iter().map(|step| perform(&cascade, writer, step, &label))).await?;
-    delete_spared(writer, &plan.bootstrap.namespace, &plan.bootstrap.name).await
+    try_join_all(cascade.steps.iter().map(|step| perform(writer, step, &label))).await?;
+    delete_spared(writer, &bootstrap.namespace, &bootstrap.name).await
 }
 
-async fn perform(cascade: &Cascade<'_>, writer: Writer<'_>, step: &Step, label: &Value) -> Result<()> {
+async fn perform(writer: Writer<'_>, step: &Step, label: &Value) -> Result<()> {
     let id = &step.id;
-    warn_of_what_stays(cascade, writer, step);
     if step.fate == Fate::Awaited {
         let Some(live) = writer.api.get(id, Detail::Metadata).await? else {
             return Ok(());
         };
         // A set whose policy forbids deletion disowns its Applications, and they stay.
-        let owners = cascade
-            .apps
-            .metadata(id)
-            .map_or(0, |metadata| metadata.owner_references.len());
-        let stays = |now: &Value| now.items("/metadata/ownerReferences").len() < owners && !now.is_being_deleted();
+        let stays = |now: &Value| now.items("/metadata/ownerReferences").len() < step.owners && !now.is_being_deleted();
         return ready::until_gone(writer.api, id, live, stays).await;
     }
     if let Some(parent) = &step.parent
@@ -66,40 +47,14 @@ async fn perform(cascade: &Cascade<'_>, writer: Writer<'_>, step: &Step, label: 
         ready::until_gone(writer.api, parent, live, syncs_no_more).await?;
     }
     if step.fate == Fate::Orphaned {
-        let children_go = cascade.takes_children(id, true);
-        return orphan::delete_alone(writer, id, ArgoCd::Running, children_go.then_some(label)).await;
+        return orphan::delete_alone(writer, id, ArgoCd::Running, Some(label)).await;
     }
-    if cascade.roots.contains(id)
-        && cascade
-            .apps
-            .applications
-            .get(id)
-            .is_some_and(|application| !application.cascades())
-    {
+    if step.lacks_finalizer {
         writer
             .edit_finalizers(id, |finalizers| finalizers.push(CASCADE_FINALIZER.into()))
             .await?;
     }
     writer.delete_and_wait(id, None, propagation_for(id)).await
-}
-
-fn warn_of_what_stays(cascade: &Cascade<'_>, writer: Writer<'_>, Step { id, .. }: &Step) {
-    let progress = writer.api.progress();
-    if cascade
-        .apps
-        .sets
-        .get(id)
-        .is_some_and(|set| set.spec.sync_policy.preserve_resources_on_deletion)
-    {
-        progress.warn(format!(
-            "{id} sets preserveResourcesOnDeletion, so what its Applications deployed stays"
-        ));
-    }
-    if cascade.own.contains(id) {
-        progress.info(format!(
-            "{id} syncs a release of this bootstrap. Of what it deployed, only that and its apps are deleted"
-        ));
-    }
 }
 
 async fn spare(writer: Writer<'_>, id: &ObjectId, label: &Value) -> Result<()> {

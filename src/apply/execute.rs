@@ -166,7 +166,7 @@ impl Executor<'_> {
             Step::Remove(warrant) => remover.remove(warrant, Propagation::Background).await?,
             Step::DeleteHooks(unit, event) => writer.run_hooks(&unit.hooks, *event, |_| false).await?,
             Step::Forget(unit) => drop(self.ledger.state.borrow_mut().units.remove(unit)),
-            Step::Cascade => cascade::run(remover, self.plan).await?,
+            Step::Cascade(planned) => cascade::run(writer, planned, bootstrap).await?,
             Step::StopArgoCd => self.ledger.argocd.set(teardown::stop_argocd(remover, self.plan).await?),
         }
         Ok(())

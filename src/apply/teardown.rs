@@ -19,7 +19,7 @@ pub(super) async fn stop_argocd(remover: Remover<'_>, plan: &Plan) -> Result<Arg
     let argocd = delete_workloads(remover, plan).await?;
     if argocd == ArgoCd::Stopped {
         orphan::release_all(remover.writer, &remover.snapshot.apps.home).await?;
-    } else if !plan.cascades {
+    } else if plan.cascade.is_none() {
         refuse_if_selected(remover.writer.api, plan, remover.snapshot).await?;
     }
     Ok(argocd)

@@ -23,7 +23,6 @@ pub struct Spec {
 #[serde(default, rename_all = "camelCase")]
 pub struct SyncPolicy {
     pub preserve_resources_on_deletion: bool,
-    applications_sync: String,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -70,9 +69,5 @@ impl ApplicationSet {
 
     pub fn is_up_to_date(&self) -> bool {
         self.condition("ResourcesUpToDate").is_some()
-    }
-
-    pub fn may_delete_applications(&self) -> bool {
-        !["create-only", "create-update"].contains(&self.spec.sync_policy.applications_sync.as_str())
     }
 }

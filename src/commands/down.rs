@@ -1,5 +1,6 @@
 //! `down`: removes what `up` made, by the inventory alone.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -7,14 +8,17 @@ use serde::Serialize;
 
 use super::{Asker, Session};
 use crate::apply::{self, Executor, Ledger, Spared, prepare};
-use crate::argocd::{self, Home};
+use crate::argocd::{self, Apps, Home, set_id};
 use crate::cluster::{Api, Detail};
 use crate::config::Config;
 use crate::error::with_hint;
-use crate::live::{Dependents, Snapshot, Syncing, Wanted, detail_for, recovery};
-use crate::object::ObjectId;
+use crate::json::Fields;
+use crate::live::{Dependents, Snapshot, Syncing, Wanted, detail_for, recovery, sets};
+use crate::object::{Kind, ObjectId};
+use crate::plan::cascade::Forest;
 use crate::plan::{
-    Action, Checked, Consent, Danger, Facts, Findings, Intent, Plan, Surroundings, UnitPlan, consent, danger, teardown,
+    Action, Checked, Consent, Danger, Draft, Facts, Findings, Intent, Plan, Surroundings, UnitPlan, consent, danger,
+    teardown,
 };
 use crate::state::{State, Turn, Unit};
 
@@ -39,8 +43,10 @@ pub struct Removed {
     pub kept: Vec<ObjectId>,
     /// The delete hooks that run.
     pub hooks: Vec<ObjectId>,
-    /// The volumes that go with it.
+    /// Under `--cascade`, those that go with what they deployed.
+    pub applications: Vec<ObjectId>,
     pub dangers: Vec<String>,
+    pub notes: Vec<String>,
 }
 
 impl Down<'_> {
@@ -156,7 +162,10 @@ impl Down<'_> {
             overlay,
             masker: api.progress().masker(),
         };
-        let draft = teardown::draft(facts, &dependents, self.cascades)?;
+        let mut draft = teardown::draft(facts, &dependents)?;
+        if self.cascades {
+            draft = add_cascade(api, draft, &snapshot).await?;
+        }
         let mut whole = snapshot.clone();
         whole.read_objects(api, draft.wanted_of_hooks()).await?;
         let facts = Facts {
@@ -169,13 +178,20 @@ impl Down<'_> {
 
     async fn confirm(&self, plan: &Checked, removal: &Removed) -> Result<()> {
         let (count, Removed { name, server, .. }) = (removal.removed.len(), removal);
-        let what = format!("This removes {count} objects of the bootstrap `{name}` from {server}");
-        let workloads = if self.cascades {
-            "What the root apps deployed is DELETED too, unless they preserve it"
+        let mut what = format!("This removes {count} objects of the bootstrap `{name}` from {server}. ");
+        if self.cascades && !removal.applications.is_empty() {
+            let names: Vec<&str> = removal.applications.iter().map(|id| id.name.as_str()).collect();
+            what += &format!(
+                "These Applications are DELETED, with what they deployed: {}",
+                names.join(", ")
+            );
+        } else if self.cascades {
+            what += "It has no Applications";
         } else {
-            "What Argo CD deployed keeps running"
-        };
-        let mut points = vec![what.clone(), workloads.into()];
+            what += "What Argo CD deployed keeps running";
+        }
+        let mut points = vec![what.clone()];
+        points.extend(removal.notes.iter().cloned());
         for unit in plan.units.iter().filter(|unit| unit.due_hooks().next().is_some()) {
             points.push(format!("The delete hooks of {} run", unit.label));
         }
@@ -210,6 +226,28 @@ impl Down<'_> {
     }
 }
 
+async fn add_cascade(api: &Api, draft: Draft, snapshot: &Snapshot) -> Result<Draft> {
+    let roots = draft.root_apps();
+    let apps = Apps::read(api, &snapshot.apps.home, &roots).await?;
+    let mut forest = Forest {
+        apps: &apps,
+        roots: &roots,
+        own: BTreeSet::new(),
+        deleting_sets: BTreeSet::new(),
+    };
+    for unit in draft.next.units.values() {
+        forest.own.extend(snapshot.unit_synced_by(unit)?);
+    }
+    if !apps.sets.is_empty() {
+        for set in sets::that_can_delete(api, &draft.bootstrap.namespace).await? {
+            forest
+                .deleting_sets
+                .insert(set_id(set.text("/metadata/namespace"), set.name()));
+        }
+    }
+    Ok(draft.with_cascade(forest))
+}
+
 /// Whether Argo CD may go on running after the plan. One that isn't the bootstrap's, or can't be seen, may.
 async fn leaves_a_controller(api: &Api, plan: &Plan) -> Result<bool> {
     let workloads = match argocd::workloads(api, &plan.bootstrap.namespace).await {
@@ -235,6 +273,11 @@ fn describe(api: &Api, plan: &Checked, spared: &Spared) -> Removed {
             kept.push(change.id.clone());
         }
     }
+    let below = plan
+        .cascade
+        .iter()
+        .flat_map(|cascade| &cascade.steps)
+        .map(|step| step.id.clone());
     let (name, namespace) = (plan.bootstrap.name.clone(), plan.bootstrap.namespace.clone());
     Removed {
         name,
@@ -248,6 +291,8 @@ fn describe(api: &Api, plan: &Checked, spared: &Spared) -> Removed {
             .flat_map(UnitPlan::due_hooks)
             .map(|hook| hook.id.clone())
             .collect(),
+        applications: below.filter(|id| id.is(Kind::Application)).collect(),
+        notes: plan.notes.clone(),
         dangers: plan.dangers().iter().map(Danger::to_string).collect(),
     }
 }

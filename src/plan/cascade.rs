@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use super::{Danger, Draft, Harm};
 use crate::argocd::{Application, Apps, Metadata};
 use crate::object::{Kind, ObjectId};
 
@@ -19,7 +20,7 @@ pub const SYNC_OPTIONS: &str = "argocd.argoproj.io/sync-options";
 pub enum Fate {
     /// argoboot deletes it, and it takes what it deployed with it.
     Deleted,
-    /// argoboot deletes it alone, since its cascade would reach Argo CD itself.
+    /// argoboot deletes it alone, since its cascade would reach Argo CD itself, or would pass apps by.
     Orphaned,
     /// Its parent's cascade deletes it.
     Awaited,
@@ -30,47 +31,73 @@ pub struct Step {
     pub fate: Fate,
     /// What could make it anew.
     pub parent: Option<ObjectId>,
+    /// Whether it is an Application that has to be given Argo CD's finalizer.
+    pub lacks_finalizer: bool,
+    /// How many owners it has now.
+    pub owners: usize,
 }
 
-pub struct Cascade<'t> {
-    pub apps: &'t Apps,
-    pub roots: &'t [ObjectId],
-    /// The Applications that sync Argo CD, or another release that the rest may need.
-    pub own: BTreeSet<ObjectId>,
+#[derive(Default)]
+pub struct Cascade {
     pub steps: Vec<Step>,
     pub spared: BTreeSet<ObjectId>,
 }
 
-/// `own` are the Applications that sync the bootstrap's releases.
-pub fn plan<'t>(apps: &'t Apps, roots: &'t [ObjectId], mut own: BTreeSet<ObjectId>, bootstrap: &str) -> Cascade<'t> {
-    own.extend(
-        apps.applications
-            .values()
-            .filter(|app| syncs_argocd(apps, app))
-            .map(Application::id),
-    );
-    let mut cascade = Cascade {
-        apps,
-        roots,
-        own,
-        steps: Vec::new(),
-        spared: BTreeSet::new(),
-    };
-    // A root can be below another, whose step has to come first.
-    let mut from_the_top = roots.to_vec();
-    from_the_top.sort_by_cached_key(|id| Reverse(apps.descendants(std::slice::from_ref(id)).len()));
-    for id in &from_the_top {
-        cascade.add(id, Fate::Deleted, None);
-    }
-    for id in apps.applications.keys().chain(apps.sets.keys()) {
-        let label = apps
-            .metadata(id)
-            .and_then(|metadata| metadata.labels.get(TEARDOWN_LABEL));
-        if label.is_some_and(|label| label == bootstrap) {
-            cascade.add(id, Fate::Deleted, None);
+/// The tree of apps, and what bears on its deletion.
+pub struct Forest<'f> {
+    pub apps: &'f Apps,
+    pub roots: &'f [ObjectId],
+    /// The Applications that sync one of the bootstrap's releases.
+    pub own: BTreeSet<ObjectId>,
+    /// The sets whose policy, or their controller's, lets them delete Applications.
+    pub deleting_sets: BTreeSet<ObjectId>,
+}
+
+struct Walk<'w> {
+    forest: Forest<'w>,
+    cascade: Cascade,
+    dangers: Vec<Danger>,
+}
+
+impl Draft {
+    pub fn with_cascade(mut self, mut forest: Forest<'_>) -> Self {
+        let (apps, bootstrap) = (forest.apps, &self.plan.bootstrap.name);
+        let of_argocd = apps.applications.values().filter(|app| syncs_argocd(apps, app));
+        forest.own.extend(of_argocd.map(Application::id));
+        // A root can be below another, whose step has to come first.
+        let mut tops = forest.roots.to_vec();
+        tops.sort_by_cached_key(|id| Reverse(apps.descendants(std::slice::from_ref(id)).len()));
+        for id in apps.applications.keys().chain(apps.sets.keys()) {
+            if apps
+                .metadata(id)
+                .and_then(|metadata| metadata.labels.get(TEARDOWN_LABEL))
+                == Some(bootstrap)
+            {
+                tops.push(id.clone());
+            }
         }
+        let mut walk = Walk {
+            forest,
+            cascade: Cascade::default(),
+            dangers: Vec::new(),
+        };
+        for id in &tops {
+            walk.add(id, Fate::Deleted, None);
+        }
+        for Step { id, .. } in walk
+            .cascade
+            .steps
+            .iter()
+            .filter(|step| walk.forest.own.contains(&step.id))
+        {
+            self.plan.notes.push(format!(
+                "{id} syncs a release of this bootstrap. Of what it deployed, only that and its apps are deleted"
+            ));
+        }
+        self.dangers.extend(walk.dangers);
+        self.plan.cascade = Some(walk.cascade);
+        self
     }
-    cascade
 }
 
 fn syncs_argocd(apps: &Apps, application: &Application) -> bool {
@@ -88,53 +115,75 @@ pub fn is_exempt(options: &str, policy: &str, is_spared_by_us: bool) -> bool {
     options.contains("Delete=false") || (policy == "keep" && !is_spared_by_us)
 }
 
-impl Cascade<'_> {
+fn keeps_all(application: &Application) -> bool {
+    application
+        .spec
+        .sync_policy
+        .sync_options
+        .iter()
+        .any(|option| option == "Delete=false")
+}
+
+impl Walk<'_> {
     fn add(&mut self, id: &ObjectId, fate: Fate, parent: Option<&ObjectId>) {
-        if self.apps.metadata(id).is_none() || self.steps.iter().any(|step| step.id == *id) {
+        let apps = self.forest.apps;
+        let Some(metadata) = apps
+            .metadata(id)
+            .filter(|_| self.cascade.steps.iter().all(|step| step.id != *id))
+        else {
             return;
-        }
-        // The set controller puts back a finalizer that is taken from one of its Applications.
-        let generates_own = id.is(Kind::ApplicationSet) && !self.apps.children(id).is_disjoint(&self.own);
-        let is_orphaned = self.own.contains(id) || generates_own;
-        if is_orphaned && fate == Fate::Awaited {
-            self.spared.insert(id.clone());
+        };
+        let (application, children) = (apps.applications.get(id), apps.children(id));
+        let preserver = self.why_preserved(id, parent);
+        // The set controller would undo a change to the finalizers of its Applications.
+        let needs_free_hand =
+            |child: &ObjectId| self.forest.own.contains(child) || self.why_preserved(child, Some(id)).is_some();
+        let is_orphaned =
+            self.forest.own.contains(id) || (id.is(Kind::ApplicationSet) && children.iter().any(needs_free_hand));
+        if fate == Fate::Awaited && (is_orphaned || preserver.is_some()) {
+            self.cascade.spared.insert(id.clone());
         }
         // After an earlier try, its parent's cascade passes it by.
-        let is_spared = self
-            .apps
-            .metadata(id)
-            .is_some_and(|metadata| metadata.labels.contains_key(TEARDOWN_LABEL));
-        let fate = match fate {
-            _ if is_orphaned => Fate::Orphaned,
-            _ if is_spared => Fate::Deleted,
-            _ => fate,
-        };
-        self.steps.push(Step {
+        let was_spared = metadata.labels.contains_key(TEARDOWN_LABEL);
+        let lacks_finalizer =
+            application.is_some_and(|app| !app.cascades()) && (preserver.is_some() || self.forest.roots.contains(id));
+        self.cascade.steps.push(Step {
             id: id.clone(),
-            fate,
+            fate: match fate {
+                _ if is_orphaned => Fate::Orphaned,
+                _ if was_spared || preserver.is_some() => Fate::Deleted,
+                _ => fate,
+            },
             parent: parent.cloned(),
+            lacks_finalizer,
+            owners: metadata.owner_references.len(),
         });
+        if let Some(why) = preserver {
+            let message = format!("what {id} deployed is deleted too, though {why}");
+            self.dangers.push(Danger::new(id, Harm::Deployed, message));
+        }
 
-        if !self.takes_children(id, is_orphaned) {
-            return;
+        if let Some(application) = application {
+            if keeps_all(application) || !(application.cascades() || lacks_finalizer) {
+                return;
+            }
+            if !is_orphaned {
+                self.spare_needs_of(application);
+            }
         }
-        if let Some(application) = self.apps.applications.get(id).filter(|_| !is_orphaned) {
-            self.spare_needs_of(application);
-        }
-        for child in self.apps.children(id) {
+        for child in children {
             let is_kept = |metadata: &Metadata| {
-                let is_spared_by_us = metadata.labels.contains_key(TEARDOWN_LABEL);
                 is_exempt(
                     metadata.annotation(SYNC_OPTIONS),
                     metadata.annotation(KEEP_ANNOTATION),
-                    is_spared_by_us,
+                    metadata.labels.contains_key(TEARDOWN_LABEL),
                 )
             };
-            if id.is(Kind::Application) && self.apps.metadata(&child).is_some_and(is_kept) {
+            if application.is_some() && apps.metadata(&child).is_some_and(is_kept) {
                 continue;
             }
-            if is_orphaned && id.is(Kind::Application) && child != *id {
-                self.spared.insert(child.clone());
+            if is_orphaned && application.is_some() && child != *id {
+                self.cascade.spared.insert(child.clone());
             }
             self.add(
                 &child,
@@ -144,25 +193,36 @@ impl Cascade<'_> {
         }
     }
 
-    /// A root is given the finalizer if it lacks one.
-    pub fn takes_children(&self, id: &ObjectId, is_orphaned: bool) -> bool {
-        match self.apps.applications.get(id) {
-            Some(application) => {
-                let keeps_all = application
-                    .spec
-                    .sync_policy
-                    .sync_options
-                    .iter()
-                    .any(|option| option == "Delete=false");
-                (self.roots.contains(id) || application.cascades()) && !keeps_all
+    /// Words for why Argo CD's own cascade would leave running what this Application deployed, if it would.
+    fn why_preserved(&self, id: &ObjectId, parent: Option<&ObjectId>) -> Option<String> {
+        let Forest {
+            apps,
+            roots,
+            own,
+            deleting_sets,
+        } = &self.forest;
+        let application = apps
+            .applications
+            .get(id)
+            .filter(|app| !keeps_all(app) && !roots.contains(id))?;
+        let loses_nothing =
+            application.status.resources.is_empty() || (own.contains(id) && apps.children(id).is_empty());
+        let set = parent.and_then(|parent| apps.sets.get(parent));
+        match set {
+            _ if loses_nothing => None,
+            Some(set) if !deleting_sets.contains(&set.id()) => {
+                Some(format!("the policy of {} forbids deletion", set.id()))
             }
-            // Unless we orphan it, such a set disowns its Applications, which is waited for.
-            None => self.apps.sets.get(id).is_some_and(|set| set.may_delete_applications()) || !is_orphaned,
+            _ if application.cascades() => None,
+            Some(set) if set.spec.sync_policy.preserve_resources_on_deletion => {
+                Some(format!("{} sets preserveResourcesOnDeletion", set.id()))
+            }
+            _ => Some("it lacks Argo CD's finalizer".into()),
         }
     }
 
     fn spare_needs_of(&mut self, application: &Application) {
-        let home = &self.apps.home;
+        let home = &self.forest.apps.home;
         if !home.is_destination(&application.spec.destination) {
             return;
         }
@@ -179,7 +239,7 @@ impl Cascade<'_> {
                 _ => false,
             };
             if is_needed {
-                self.spared.insert(id);
+                self.cascade.spared.insert(id);
             }
         }
     }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Warrant;
+use super::cascade::Cascade;
 use super::patches::Patching;
 use super::reservations::Succession;
 use crate::argocd::Input;
@@ -132,7 +133,8 @@ pub enum Purpose {
 
 pub struct Plan {
     pub purpose: Purpose,
-    pub cascades: bool,
+    /// For `down --cascade`.
+    pub cascade: Option<Cascade>,
     pub bootstrap: Bootstrap,
     pub intent: Intent,
     /// The state to save before any object is written.
@@ -251,7 +253,7 @@ impl Plan {
     pub(super) fn new(facts: Facts<'_>, next: State, units: Vec<UnitPlan>) -> Self {
         Self {
             purpose: Purpose::Converge,
-            cascades: false,
+            cascade: None,
             bootstrap: facts.bootstrap.clone(),
             intent: facts.intent,
             next,

@@ -14,7 +14,7 @@ use crate::live::{Dependents, Snapshot, ownership};
 use crate::object::{Kind, ObjectId};
 
 /// It deletes whatever is in the inventory, still ours, and not of a kind that is kept.
-pub fn draft(facts: Facts<'_>, dependents: &Dependents, cascades: bool) -> Result<Draft> {
+pub fn draft(facts: Facts<'_>, dependents: &Dependents) -> Result<Draft> {
     let (mut units, mut dangers) = (Vec::new(), Vec::new());
     for (id, unit) in &facts.previous.units {
         let mut plan = prune::with_removal(UnitPlan::empty(id, &facts.previous.label(id)), facts, unit)?;
@@ -45,7 +45,6 @@ pub fn draft(facts: Facts<'_>, dependents: &Dependents, cascades: bool) -> Resul
     units.extend(patches::plan(&[], &BTreeSet::new(), facts)?.0);
     let plan = Plan {
         purpose: Purpose::TearDown,
-        cascades,
         ..Plan::new(facts, facts.previous.clone(), units)
     };
     Ok(Draft { plan, dangers })

@@ -233,7 +233,14 @@ pub fn removal_text(removal: &Removed) -> Output {
             removal.name
         ));
     }
-    let kept: String = removal.kept.iter().map(|id| format!("  = kept {id}\n")).collect();
+    let mut kept: String = removal.kept.iter().map(|id| format!("  = kept {id}\n")).collect();
+    kept.extend(removal.applications.iter().map(|id| format!("  - deleted {id}\n")));
+    kept.extend(
+        removal
+            .notes
+            .iter()
+            .map(|note| format!("{} {}\n", style("note:").cyan(), printable(note))),
+    );
     let verdict = style(format!("Removed {} objects", removal.removed.len()))
         .green()
         .bold();
@@ -250,7 +257,5 @@ pub fn removal_text(removal: &Removed) -> Output {
         return Output::new(format!("{kept}{verdict}. Namespaces, CRDs and volumes stay{caveat}.\n"));
     }
     let lost = removal.dangers.join("\n  ");
-    Output::new(format!(
-        "{kept}{verdict}. Namespaces and CRDs stay, but not every volume:\n  {lost}\n"
-    ))
+    Output::new(format!("{kept}{verdict}. CRDs stay. As confirmed:\n  {lost}\n"))
 }

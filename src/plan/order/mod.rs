@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use self::argocd_start::is_signing_key;
+use super::cascade::Cascade;
 use super::graph::{Graph, NodeId};
 use super::patches::Patching;
 use super::tier::{Tier, apps_can_precede, is_called_by_controllers};
@@ -44,8 +45,8 @@ pub enum Step<'p> {
     DeleteHooks(&'p UnitPlan, HookEvent),
     /// Takes a unit that is gone out of the state.
     Forget(&'p UnitId),
-    /// Has Argo CD delete what the root apps deployed, if the plan has that.
-    Cascade,
+    /// Has Argo CD delete what the root apps deployed.
+    Cascade(&'p Cascade),
     StopArgoCd,
 }
 

@@ -79,7 +79,10 @@ impl<'p> Builder<'p> {
     }
 
     pub(super) fn add_teardown(&mut self) {
-        let (plan, mut last) = (self.plan, self.graph.add("", Step::Cascade, []));
+        let plan = self.plan;
+        let mut last = self
+            .graph
+            .add("", plan.cascade.as_ref().map_or(Step::Milestone, Step::Cascade), []);
         // A running Argo CD would put back what it syncs, and delete the Applications of each cluster secret that goes.
         last = self.graph.add("", Step::StopArgoCd, [last]);
         let warrants = plan.changes().filter_map(Change::warrant);
