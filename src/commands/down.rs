@@ -172,7 +172,11 @@ impl Down<'_> {
             snapshot: &whole,
             ..facts
         };
-        let plan = draft.check(facts, &Surroundings::default(), Findings::default())?;
+        let surroundings = Surroundings {
+            dependents,
+            ..Surroundings::default()
+        };
+        let plan = draft.check(facts, &surroundings, Findings::default())?;
         Ok((plan, whole, has_stored_state))
     }
 

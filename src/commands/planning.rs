@@ -16,7 +16,7 @@ use crate::json::Fields;
 use crate::live::{Dependents, HeadStart, Snapshot, Wanted, autoscalers, recovery, sets, stuck_pods};
 use crate::masking::Masker;
 use crate::migrate::adopt;
-use crate::object::ObjectId;
+use crate::object::{Kind, ObjectId};
 use crate::plan::{
     self, Action, Adoption, Checked, Draft, Facts, Intent, Plan, Surroundings, Unknowns, consent, immutable,
 };
@@ -213,8 +213,9 @@ impl Survey {
             return Ok(false);
         }
         let recovered = recovery::inventory(api, &self.bootstrap, &mut self.snapshot).await?;
-        let is_running =
-            |object: &Object| !object.id.known_kind().holds_data() && recovered.entry(&object.id).is_some();
+        // `down` and a rollback leave these behind.
+        let outlives_release = |id: &ObjectId| id.known_kind().holds_data() || id.is(Kind::Secret);
+        let is_running = |object: &Object| !outlives_release(&object.id) && recovered.entry(&object.id).is_some();
         let mut has_found = false;
         for unit in desired
             .units

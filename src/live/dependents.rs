@@ -26,9 +26,15 @@ pub struct Dependents {
     pub holders: BTreeMap<String, ObjectId>,
     /// True if some of them, or of their owners, couldn't be read.
     pub is_unknown: bool,
+    /// The namespaces that have a claim.
+    with_claims: BTreeSet<String>,
 }
 
 impl Dependents {
+    pub fn may_have_claims(&self, namespace: &str) -> bool {
+        self.is_unknown || self.with_claims.contains(namespace)
+    }
+
     /// An empty namespace stands for all of them, in which a cluster-scoped object can have dependents.
     pub async fn read(api: &Api, namespaces: &BTreeSet<String>) -> Result<Self> {
         match read_holders(api, namespaces).await {
@@ -71,6 +77,9 @@ async fn read_holders(api: &Api, namespaces: &BTreeSet<String>) -> ApiResult<Dep
         }
     }
     let (discovery, mut found) = (api.discovery(), Dependents::default());
+    for (claim, _) in level.iter().filter(|(id, _)| id.is(Kind::VolumeClaim)) {
+        found.with_claims.insert(claim.namespace.clone());
+    }
     while !level.is_empty() {
         let mut owners: Vec<(ObjectId, ObjectId)> = Vec::new();
         for (holder, object) in &level {

@@ -31,6 +31,7 @@ mod stuck_pods;
 pub mod teardown;
 mod tier;
 mod unknowns;
+mod volume_secrets;
 
 pub use complete::{Adoption, Surroundings};
 pub use danger::{Allowance, Consent, Danger, Harm};

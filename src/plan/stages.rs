@@ -60,6 +60,7 @@ impl Draft {
 
     pub fn check(self, facts: Facts<'_>, surroundings: &Surroundings, findings: Findings) -> Result<Checked> {
         let Self { mut plan, mut dangers } = self;
+        plan.keep_secrets_of_volumes(facts, &surroundings.dependents);
         dangers.extend(consent::dangers(&plan, facts, surroundings)?);
         for change in plan.units.iter_mut().flat_map(|unit| &mut unit.changes) {
             if let Effect::Delete(warrant) = &mut change.effect

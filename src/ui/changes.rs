@@ -257,5 +257,7 @@ pub fn removal_text(removal: &Removed) -> Output {
         return Output::new(format!("{kept}{verdict}. Namespaces, CRDs and volumes stay{caveat}.\n"));
     }
     let lost = removal.dangers.join("\n  ");
-    Output::new(format!("{kept}{verdict}. CRDs stay. As confirmed:\n  {lost}\n"))
+    Output::new(format!(
+        "{kept}{verdict}. Namespaces and CRDs stay, but not every volume:\n  {lost}\n"
+    ))
 }
