@@ -20,7 +20,7 @@ use crate::live::{Snapshot, detail_for};
 use crate::object::{Kind, ObjectId};
 use crate::plan::order::{self, Step};
 use crate::plan::patches::Patching;
-use crate::plan::{Action, Agreed, Change, Effect, UnitPlan};
+use crate::plan::{Action, Agreed, Change, Effect, Purpose, UnitPlan};
 use crate::ready::tree::Tree;
 use crate::ready::{self, Waited};
 use crate::render::{Object, hook};
@@ -36,6 +36,8 @@ pub struct Ledger {
     pub spared: Spared,
     /// The Jobs that were waited for.
     pub jobs: RefCell<BTreeMap<ObjectId, JobOutcome>>,
+    /// What a rollback couldn't write, with the error.
+    pub failures: RefCell<BTreeMap<ObjectId, String>>,
     /// What our writes returned, which is newer than the snapshot.
     written: RefCell<BTreeMap<ObjectId, (Detail, Value)>>,
     argocd: Cell<ArgoCd>,
@@ -59,9 +61,18 @@ impl Ledger {
             state: RefCell::new(state),
             spared: Spared::default(),
             jobs: RefCell::default(),
+            failures: RefCell::default(),
             written: RefCell::default(),
             argocd: Cell::new(ArgoCd::Running),
         }
+    }
+
+    pub fn take_written(&self) -> BTreeMap<ObjectId, Value> {
+        self.written
+            .take()
+            .into_iter()
+            .map(|(id, (_, live))| (id, live))
+            .collect()
     }
 }
 
@@ -70,7 +81,17 @@ impl Executor<'_> {
     pub async fn run_steps(&self, waits: bool) -> Result<()> {
         let discovery = self.api.discovery();
         let graph = order::graph(self.plan, &discovery, waits)?;
-        let steps = runner::run(&graph, async |step| self.perform(step).await);
+        let steps = runner::run(&graph, async |step| match (self.perform(step).await, step.object()) {
+            // One object that can't go back is no reason to leave the others broken.
+            (Err(error), Some(id)) if self.plan.purpose == Purpose::RollBack => {
+                self.ledger
+                    .failures
+                    .borrow_mut()
+                    .insert(id.clone(), format!("{error:#}"));
+                Ok(())
+            }
+            (result, _) => result,
+        });
         let Some(lock) = self.lock else { return steps.await };
         let work = async {
             // First, so that no moment comes at which Helm could uninstall what is already ours.

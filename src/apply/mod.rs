@@ -9,7 +9,6 @@ pub mod prepare;
 pub mod reclaim;
 pub mod refresh;
 mod remove;
-pub mod rollback;
 mod runner;
 mod stuck_pods;
 mod take_fields;

@@ -9,7 +9,7 @@ use futures::future::try_join_all;
 use super::Session;
 use crate::apply::dry_run::{self, Extent};
 use crate::argocd::spoke::{self, Accesses, Unregistered};
-use crate::argocd::{ARGOCD_SECRET, Home};
+use crate::argocd::{ARGOCD_SECRET, Home, set_id};
 use crate::cluster::{Api, Detail};
 use crate::config::Config;
 use crate::json::Fields;
@@ -18,7 +18,8 @@ use crate::masking::Masker;
 use crate::migrate::adopt;
 use crate::object::{Kind, ObjectId};
 use crate::plan::{
-    self, Action, Adoption, Checked, Draft, Facts, Intent, Plan, Surroundings, Unknowns, consent, immutable,
+    self, Action, Change, Checked, Draft, Facts, Intent, Plan, Purpose, Surroundings, Unknowns, Warrant, consent,
+    immutable,
 };
 use crate::render::{self, Against, ConfiguredRelease, Desired, Memory, Object, cluster_view, sections};
 use crate::state::{Bootstrap, State, UnitId, secret_location};
@@ -107,8 +108,7 @@ pub async fn make_plan_with_twin(
     if !draft.writes() && !options.intent.adopts {
         return Ok((draft, survey));
     }
-    let adoption = survey.read_surroundings(api, &draft).await?;
-    let draft = draft.complete(survey.facts(), adoption, &survey.surroundings)?;
+    let draft = survey.complete(api, draft).await?;
     consent::refuse_unnamed_guest(&draft, config)?;
     Ok((draft, survey))
 }
@@ -126,6 +126,34 @@ impl Survey {
         }
     }
 
+    /// The cluster as it is now, by the state that this run has saved at `version`.
+    pub async fn anew(&self, api: &Api, state: State, version: Option<String>) -> Result<Self> {
+        let (bootstrap, home) = (self.bootstrap.clone(), self.snapshot.apps.home.clone());
+        Ok(Self {
+            snapshot: Snapshot::of_inventory(api, &bootstrap, &state, home, HeadStart::default()).await?,
+            version,
+            overlay: self.overlay.clone(),
+            ..Self::empty(bootstrap, state, &self.masker)
+        })
+    }
+
+    fn empty(bootstrap: Bootstrap, previous: State, masker: &Masker) -> Self {
+        Self {
+            snapshot: Snapshot::empty(&bootstrap.name, Home::default()),
+            bootstrap,
+            previous,
+            version: None,
+            unregistered: Vec::new(),
+            warnings: Vec::new(),
+            unknowns: Unknowns::default(),
+            surroundings: Surroundings::default(),
+            is_twin: false,
+            intent: Intent::default(),
+            overlay: None,
+            masker: masker.clone(),
+        }
+    }
+
     /// Reads the state, and how to reach the other clusters.
     async fn open(session: &Session, api: &Api, config: &Config, options: &Options) -> Result<(Self, Accesses)> {
         let bootstrap = Bootstrap::of(config);
@@ -135,20 +163,12 @@ impl Survey {
         )?;
         let (previous, version) =
             stored.map_or_else(|| (State::empty(), None), |stored| (stored.state, Some(stored.version)));
-        let snapshot = Snapshot::empty(&bootstrap.name, Home::of_config(config));
         let survey = Self {
-            bootstrap,
-            previous,
             version,
-            snapshot,
             unregistered,
-            warnings: Vec::new(),
-            unknowns: Unknowns::default(),
-            surroundings: Surroundings::default(),
-            is_twin: false,
             intent: options.intent,
             overlay: config.chosen_environment.clone(),
-            masker: config.masker.clone(),
+            ..Self::empty(bootstrap, previous, &config.masker)
         };
         Ok((survey, spokes))
     }
@@ -233,7 +253,7 @@ impl Survey {
         Ok(has_found)
     }
 
-    async fn add_stuck_pods(&mut self, api: &Api, mut draft: Draft) -> Result<Draft> {
+    pub async fn add_stuck_pods(&mut self, api: &Api, mut draft: Draft) -> Result<Draft> {
         let sets = draft.unready_sets(&self.snapshot);
         let lists = try_join_all(sets.iter().map(|(id, live)| stuck_pods::pods_of(api, id, live))).await?;
         let sets: Vec<ObjectId> = sets.into_iter().map(|(id, _)| id).collect();
@@ -249,7 +269,8 @@ impl Survey {
         Ok(draft)
     }
 
-    async fn read_surroundings(&mut self, api: &Api, draft: &Plan) -> Result<Adoption> {
+    /// Reads what only a draft that writes depends on, and adds what follows from that.
+    pub async fn complete(&mut self, api: &Api, draft: Draft) -> Result<Draft> {
         let (wanted, needs_sets) = (draft.wanted(self.facts())?, draft.may_affect_sets(self.facts())?);
         // With no namespace there is no Argo CD, and so no set.
         let needs_sets = needs_sets && !self.snapshot.is_absent(&ObjectId::namespace(&self.bootstrap.namespace));
@@ -257,9 +278,11 @@ impl Survey {
         let rescaled_namespaces = draft.rescaled_namespaces(&self.snapshot)?;
         let adoption = async {
             // Helm's records and whole CRDs are both large, so they aren't held at the same time.
-            let mut adoption = adopt::of_helm_releases(api, draft, &self.snapshot).await?;
+            let mut adoption = adopt::of_helm_releases(api, &draft, &self.snapshot).await?;
             self.snapshot.read(api, wanted).await?;
-            adopt::add_duplicates(api, draft, &mut self.snapshot, &mut adoption).await?;
+            if draft.purpose == Purpose::Converge {
+                adopt::add_duplicates(api, &draft, &mut self.snapshot, &mut adoption).await?;
+            }
             anyhow::Ok(adoption)
         };
         let sets = async {
@@ -268,19 +291,27 @@ impl Survey {
             }
             sets::that_can_delete(api, &draft.bootstrap.namespace).await
         };
-        let (adoption, sets, dependents, autoscalers) = tokio::try_join!(
+        let (adoption, mut sets, dependents, autoscalers) = tokio::try_join!(
             adoption,
             sets,
             Dependents::read(api, &pruned_namespaces),
             autoscalers::read(api, &rescaled_namespaces)
         )?;
+        // One that goes alone deletes nothing.
+        let alone = draft
+            .changes()
+            .filter_map(Change::warrant)
+            .filter(|warrant| warrant.goes_alone);
+        for Warrant { id, .. } in alone {
+            sets.retain(|set| set_id(set.text("/metadata/namespace"), set.name()) != *id);
+        }
         sets::read_applications(api, &sets, &mut self.snapshot.apps).await?;
         self.surroundings = Surroundings {
             sets,
             dependents,
             autoscalers,
         };
-        Ok(adoption)
+        draft.complete(self.facts(), adoption, &self.surroundings)
     }
 
     /// Asks the API server about each change, which may turn some into recreations, and then judges them.

@@ -1,24 +1,21 @@
 //! `up --rollback-on-failure`: lock again, undo, save the old state, and wait.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
-use serde_json::Value;
 
 use super::Session;
 use super::planning::Survey;
 use super::session::Ended;
-use crate::apply::rollback::{self, Undos};
-use crate::apply::{Executor, Ledger, Spared, Writer};
-use crate::cluster::Api;
-use crate::live::{HeadStart, Snapshot};
+use crate::apply::dry_run::Extent;
+use crate::apply::{Executor, Ledger};
+use crate::cluster::{Api, Detail};
 use crate::object::ObjectId;
-use crate::plan::rollback::{Undo, restored_entry};
-use crate::plan::{Action, Agreed, Consent, Facts};
-use crate::state::{Entry, Lifecycle, State, Turn, UnitId};
+use crate::plan::rollback::{Failure, Kept};
+use crate::plan::{Action, Agreed, Consent, Effect, Plan};
+use crate::state::{Lifecycle, State, Turn, secret_location};
 
 #[derive(Default, Serialize)]
 pub struct RolledBack {
@@ -30,23 +27,20 @@ pub struct RolledBack {
     pub problem: Option<String>,
 }
 
-/// A run that has failed.
-pub struct Failed<'f> {
-    pub api: &'f Arc<Api>,
-    pub plan: &'f Agreed,
-    /// With each object that the plan changes as it was, whole.
-    pub survey: &'f Survey,
-    /// The state as the run has left it.
-    pub state: State,
-    pub consent: &'f Consent,
+pub struct Rollback<'r> {
+    pub api: &'r Arc<Api>,
+    pub failure: Failure<'r>,
+    /// What the failed run had read.
+    pub survey: &'r Survey,
+    pub consent: &'r Consent,
 }
 
-impl Failed<'_> {
+impl Rollback<'_> {
     /// `session` has a deadline of its own.
-    pub async fn roll_back(self, session: &Session, turn: &mut Turn) -> RolledBack {
+    pub async fn run(&self, session: &Session, turn: &mut Turn) -> RolledBack {
         session.progress.info("Rolling back");
-        let result = RefCell::new(RolledBack::default());
-        let ended = session.bounded(self.undo(turn, &result)).await;
+        let mut result = RolledBack::default();
+        let ended = session.bounded(self.undo(turn, &mut result)).await;
         turn.release().await;
         let problem = match ended {
             Ok(Ended::Finished(())) => None,
@@ -60,130 +54,151 @@ impl Failed<'_> {
             Ok(Ended::Signalled(word)) => Some(format!("it was {word}")),
             Err(error) => Some(format!("{error:#}")),
         };
-        RolledBack {
-            problem,
-            ..result.into_inner()
-        }
+        RolledBack { problem, ..result }
     }
 
-    async fn undo(self, turn: &mut Turn, result: &RefCell<RolledBack>) -> Result<()> {
-        let (api, bootstrap) = (self.api, self.plan.bootstrap.clone());
+    async fn undo(&self, turn: &mut Turn, result: &mut RolledBack) -> Result<()> {
+        let (api, meanwhile) = (self.api, self.failure.state_meanwhile());
         turn.take(api).await?;
-        let mut undos = rollback::survey(api, self.plan, &self.survey.snapshot).await?;
-        rollback::spare_generated_apps(api, self.plan, &self.survey.snapshot, self.consent, &mut undos).await?;
-        let meanwhile = self.plan.state_during_rollback(&self.survey.previous);
         ensure!(
             turn.save(&meanwhile).await?,
             "another run has changed the state since, so nothing was undone"
         );
+        let mut survey = self.survey.anew(api, meanwhile, turn.version.clone()).await?;
+        let plan = self.agree(&mut survey).await?;
 
-        let lock = turn.lock()?;
-        let spared = Spared::default();
-        let steps = rollback::run(Writer { api, lock }, &undos, &self.survey.snapshot, &spared);
-        let restored = tokio::select! { biased; Err(lost) = lock.watch() => return Err(lost), done = steps => done? };
-        result.replace(self.describe(&undos, &spared));
-        let mut state = self.old_state(&undos, &restored);
-        let adopted: Vec<&ObjectId> = restored
-            .keys()
-            .filter(|id| state.entry(id).is_none() && self.state.entry(id).is_some())
-            .collect();
-        // With no state, the next run finds what was adopted by its label, and knows that it is running.
-        if self.survey.version.is_none() && (state.units.is_empty() || !adopted.is_empty()) {
-            turn.delete_state().await?;
-        } else {
-            ensure!(turn.save(&state).await?, "someone changed the state meanwhile");
-        }
-        for entry in adopted.into_iter().filter_map(|id| self.state.entry(id)) {
-            state.put(&UnitId::Recovered, entry.clone());
-        }
-
-        let home = self.survey.snapshot.apps.home.clone();
-        let snapshot = Snapshot::of_inventory(api, &bootstrap, &state, home, HeadStart::default()).await?;
-        let (facts, ledger) = (
-            Facts {
-                snapshot: &snapshot,
-                ..self.survey.facts()
-            },
-            Ledger::of(state.clone()),
-        );
-        let plan = self.plan.waiting_for(facts, state)?;
+        let ledger = Ledger::of(plan.next.clone());
         let executor = Executor {
             api,
             plan: &plan,
-            snapshot: &snapshot,
-            lock: None,
+            snapshot: &survey.snapshot,
+            lock: Some(turn.lock()?),
             ledger: &ledger,
-            patience: std::time::Duration::ZERO,
+            patience: Duration::ZERO,
+        };
+        executor.run_steps(false).await?;
+        let kept = kept_by(&plan, &ledger);
+        *result = self.describe(&plan, &kept);
+
+        let state = self.failure.state_after(&ledger.take_written(), &kept);
+        self.save(turn, &state).await?;
+        turn.release().await;
+        let failures = ledger.failures.take().len();
+        ensure!(failures == 0, "{failures} object(s) couldn't go back");
+        self.wait(state).await
+    }
+
+    /// Plans until nothing that is left needs a yes. An object that stays can make another's undoing harmful.
+    async fn agree(&self, survey: &mut Survey) -> Result<Agreed> {
+        let (
+            api,
+            Failure {
+                plan, before, found, ..
+            },
+        ) = (self.api, self.failure);
+        let mut wanted = Vec::new();
+        for (_, change) in plan.undoable() {
+            wanted.push((change.id.clone(), Detail::Full));
+            // An error may quote what is put back.
+            if let Some((entry, live)) = found.entry(&change.id).zip(before.if_whole(&change.id)) {
+                secret_location::learn(&change.id, &entry.secrets, live, api.progress().masker());
+            }
+        }
+        survey.snapshot.read(api, wanted).await?;
+
+        let mut withheld = Kept::new();
+        loop {
+            let mut draft = self.failure.draft(survey.facts(), &withheld)?;
+            draft = survey.add_stuck_pods(api, draft).await?;
+            draft = survey.complete(api, draft).await?;
+            // What the server rejects now is still tried, since a webhook that goes first may be the cause.
+            let checked = survey.check(api, draft, Extent::ForUp).await?;
+            let (count, mut consent) = (withheld.len(), Consent::default());
+            for danger in checked.dangers() {
+                match self.consent.objection_to_undoing(danger) {
+                    Some(reason) => drop(withheld.insert(danger.id.clone(), reason)),
+                    None => consent.give([danger.clone()]),
+                }
+            }
+            if withheld.len() == count {
+                return checked.agree(&consent);
+            }
+        }
+    }
+
+    async fn save(&self, turn: &mut Turn, state: &State) -> Result<()> {
+        let is_adopted = |id: &ObjectId| self.failure.found.entry(id).is_none();
+        let has_adopted = state
+            .entries()
+            .any(|entry| entry.life == Lifecycle::Recovered && is_adopted(&entry.id));
+        let is_bare = state.entries().all(|entry| entry.id.known_kind().holds_data());
+        // With no state, the next run finds what stays by its label, and knows that what was adopted is running.
+        if self.survey.version.is_none() && (is_bare || has_adopted) {
+            return turn.delete_state().await;
+        }
+        ensure!(turn.save(state).await?, "someone changed the state meanwhile");
+        Ok(())
+    }
+
+    async fn wait(&self, state: State) -> Result<()> {
+        let survey = self.survey.anew(self.api, state, None).await?;
+        let plan = self.failure.plan.waiting_for(survey.facts())?;
+        let executor = Executor {
+            api: self.api,
+            plan: &plan,
+            snapshot: &survey.snapshot,
+            lock: None,
+            ledger: &Ledger::of(plan.next.clone()),
+            patience: Duration::ZERO,
         };
         executor.run_steps(true).await?;
         executor.until_ready().await
     }
 
-    fn describe(&self, undos: &Undos, spared: &Spared) -> RolledBack {
-        let mut result = RolledBack::default();
-        for (id, undo) in undos {
-            match (undo, spared.borrow().get(id)) {
-                (Undo::Stay(reason), _) | (_, Some(reason)) => result.kept.push(format!("{id}: {reason}")),
-                (Undo::Remove(_), None) => result.removed.push(id.clone()),
-                _ => result.restored.push(id.clone()),
+    fn describe(&self, plan: &Plan, kept: &Kept) -> RolledBack {
+        let (failed, mut result) = (self.failure.plan, RolledBack::default());
+        for change in plan.changes().filter(|change| !kept.contains_key(&change.id)) {
+            match change.effect {
+                Effect::Delete(_) => result.removed.push(change.id.clone()),
+                Effect::ReplacePod { .. } => {}
+                _ => result.restored.push(change.id.clone()),
             }
         }
-        result.kept.extend(
-            self.plan
-                .namespaces
-                .iter()
-                .map(|name| format!("Namespace {name}: it may hold data")),
-        );
-        for unit in self.plan.units.iter().filter(|unit| unit.due_hooks().next().is_some()) {
+        for (id, reason) in kept {
+            result.kept.push(format!("{id}: {reason}"));
+        }
+        for name in &failed.namespaces {
+            result.kept.push(format!("Namespace {name}: it may hold data"));
+        }
+        for unit in failed.units.iter().filter(|unit| unit.due_hooks().next().is_some()) {
             result
                 .kept
                 .push(format!("whatever the hooks of {} have done", unit.label));
         }
-        result.kept.extend(
-            self.plan
-                .retired
-                .iter()
-                .map(|retired| format!("the adoption of the Helm release {}", retired.release)),
-        );
+        for retired in &failed.retired {
+            result
+                .kept
+                .push(format!("the adoption of the Helm release {}", retired.release));
+        }
         result
     }
+}
 
-    /// The state from before the run, but for what stays as the run left it.
-    fn old_state(&self, undos: &Undos, restored: &BTreeMap<ObjectId, Value>) -> State {
-        let mut state = self.survey.previous.clone();
-        for (unit, change) in self
-            .plan
-            .units
-            .iter()
-            .flat_map(|unit| unit.changes.iter().map(move |change| (unit, change)))
+fn kept_by(plan: &Plan, ledger: &Ledger) -> Kept {
+    let mut kept = ledger.failures.borrow().clone();
+    for change in plan.changes() {
+        if change.action == Action::Keep {
+            kept.insert(change.id.clone(), change.reason.clone());
+        } else if let Some(reason) = ledger
+            .spared
+            .borrow()
+            .get(&change.id)
+            .filter(|_| change.warrant().is_some())
         {
-            let (id, before) = (&change.id, self.survey.previous.entry(&change.id));
-            let entry = match (restored.get(id), before, undos.get(id)) {
-                (Some(live), Some(before), _) => {
-                    Some(restored_entry(before, &state, self.survey.snapshot.if_whole(id), live))
-                }
-                (Some(_), None, _) => None,
-                (None, None, Some(Undo::Stay(_))) if self.plan.bootstrap.is_seed(id) => {
-                    self.state.entry(id).map(|entry| {
-                        // With nothing else installed, `status` mustn't say that all is well.
-                        let life = if self.survey.version.is_none() {
-                            Lifecycle::Recovered
-                        } else {
-                            entry.life.clone()
-                        };
-                        Entry { life, ..entry.clone() }
-                    })
-                }
-                (None, Some(_), Some(Undo::Stay(_))) => self.state.entry(id).cloned(),
-                (None, Some(_), None) if change.action == Action::Repair => self.state.entry(id).cloned(),
-                _ => None,
-            };
-            if let Some(entry) = entry {
-                state.put(&unit.id, entry);
-            }
+            kept.insert(change.id.clone(), (*reason).into());
         }
-        state
     }
+    kept
 }
 
 impl std::fmt::Display for RolledBack {

@@ -10,7 +10,7 @@ use super::approval::Approval;
 use super::login::Login;
 use super::planning::{Survey, make_plan};
 use super::report::{Outcome, Report};
-use super::rollback::{Failed, RolledBack};
+use super::rollback::{Rollback, RolledBack};
 use super::session::{Ended, stopped};
 use super::{Asker, Options, SavedPlan, Session};
 use crate::apply::{Executor, Ledger};
@@ -19,6 +19,7 @@ use crate::cluster::{Api, Detail};
 use crate::config::Config;
 use crate::error::{hint_of, problem};
 use crate::live::{self, Snapshot};
+use crate::plan::rollback::Failure;
 use crate::plan::{Agreed, Consent, Plan};
 use crate::render::cluster_view;
 use crate::state::{Bootstrap, State, Turn};
@@ -214,14 +215,18 @@ impl Up<'_> {
                 deadline: Instant::now() + time,
                 ..self.session.clone()
             };
-            let failed = Failed {
+            let undoing = Rollback {
                 api: &work.api,
-                plan: &work.plan,
+                failure: Failure {
+                    plan: &work.plan,
+                    before: &work.survey.snapshot,
+                    found: &work.survey.previous,
+                    left: &state,
+                },
                 survey: &work.survey,
-                state,
                 consent: &run.consent,
             };
-            rollback = Some(failed.roll_back(&session, &mut run.turn).await);
+            rollback = Some(undoing.run(&session, &mut run.turn).await);
         }
         if !matches!(timeout(WIND_DOWN, note_jobs(work, &mut run.turn)).await, Ok(Ok(()))) {
             progress.warn("couldn't record how the Jobs that were waited for ended");

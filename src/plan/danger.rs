@@ -175,6 +175,21 @@ impl Consent {
         self.allows(&danger.id) || self.given.contains(danger)
     }
 
+    /// Nobody is asked about a rollback. Returns words for why the object must stay as it is, if it must.
+    pub fn objection_to_undoing(&self, danger: &Danger) -> Option<String> {
+        let is_agreed = match danger.harm {
+            Harm::Volumes | Harm::Fields => return Some(format!("undoing it could lose data: {danger}")),
+            // These take away only what the failed run had made, and an app goes alone.
+            Harm::Deployed | Harm::Stateful | Harm::Address | Harm::Displacement | Harm::Cluster => true,
+            Harm::Recreation => self.covers(danger),
+            // A yes at the prompt was for what the run would delete, not for what its reverse would.
+            Harm::Applications | Harm::Finalizer | Harm::Dependents | Harm::Removal | Harm::Passwords => {
+                self.allows(&danger.id)
+            }
+        };
+        (!is_agreed).then(|| format!("undoing it could do harm, which takes {}: {danger}", danger.flag()))
+    }
+
     /// The dangers that still need a yes.
     pub fn lacking(&self, dangers: &[Danger]) -> Vec<Danger> {
         dangers.iter().filter(|danger| !self.covers(danger)).cloned().collect()

@@ -360,6 +360,9 @@ impl Drafter<'_> {
 fn why_changed(before: Option<&ReleaseRecord>, now: &ReleaseRecord) -> String {
     match before {
         None => "the release changed".into(),
+        Some(before) if before.is_half_undone && before.inputs == now.inputs => {
+            "a rollback left it as the failed run had made it".into()
+        }
         Some(_) if now.chart == NO_CHART => "the manifests changed".into(),
         Some(before) if before.pin.version != now.pin.version => {
             format!("the chart goes from {} to {}", before.pin.version, now.pin.version)

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::prune::deletes_volumes;
-use super::{Action, Change, Danger, Harm, Plan, diff};
+use super::{Action, Change, Danger, Harm, Plan, Purpose, diff};
 use crate::error::with_hint;
 use crate::live::Snapshot;
 use crate::object::{Kind, ObjectId};
@@ -20,6 +20,10 @@ impl Plan {
                 let message = format!(
                     "{id} can't be changed in place, because {fields} is immutable, and recreating it would delete data"
                 );
+                if self.purpose == Purpose::RollBack {
+                    dangers.push(Danger::new(id, Harm::Volumes, message));
+                    continue;
+                }
                 bail!(with_hint(message, "undo that change, or move the data by hand"));
             }
             for change in self

@@ -128,6 +128,8 @@ pub struct Retirement {
 pub enum Purpose {
     /// To make the cluster match the config.
     Converge,
+    /// To put back what a failed run has changed.
+    RollBack,
     TearDown,
 }
 

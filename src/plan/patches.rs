@@ -188,7 +188,7 @@ pub fn last_writer(live: &Value) -> Option<&str> {
         .map(|entry| entry.text("/manager"))
 }
 
-fn with_write(
+pub(super) fn with_write(
     change: Change,
     bodies: Vec<Value>,
     live: &Value,

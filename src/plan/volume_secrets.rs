@@ -54,9 +54,9 @@ impl Plan {
             return false;
         }
         // What used the volume went in an earlier run.
-        if facts.previous.entry(secret).is_some_and(Entry::is_unfinished)
-            && dependents.may_have_claims(&secret.namespace)
-        {
+        let is_left_over =
+            self.purpose != Purpose::RollBack && facts.previous.entry(secret).is_some_and(Entry::is_unfinished);
+        if is_left_over && dependents.may_have_claims(&secret.namespace) {
             return true;
         }
         // A release that stays may well replace a Secret, and keep its volumes.

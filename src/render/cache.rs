@@ -80,6 +80,7 @@ impl Memory<'_> {
         let key = &self.state.key;
         record.inputs == release.inputs_hash(digest, key)
             && record.source == key.hash(&release.source())
+            && !record.is_half_undone
             && record.argoboot_version == crate::VERSION
             && record.kube_version == self.api.discovery().kube_version
             && !self.changed_lookups.contains(&release.id)

@@ -288,6 +288,7 @@ fn record_of(
         hooks_hash: key.hash(&hooks.collect()),
         hooks_due: Vec::new(),
         delete_hooks: None,
+        is_half_undone: false,
         crds_only: release.spec.crds_only,
         url: url.map(|url| release.config.masker.mask(&url)),
         service,

@@ -162,6 +162,7 @@ impl ReleaseV1 {
             hooks_due: self.hooks_due,
             delete_hooks,
             crds_only: false,
+            is_half_undone: false,
             url: self.url,
             service: self.service,
         }

@@ -43,6 +43,9 @@ pub struct ReleaseRecord {
     pub delete_hooks: Option<ObjectId>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub crds_only: bool,
+    /// A rollback kept some of its objects as the failed run had made them, so it has to be rendered again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_half_undone: bool,
     /// For Argo CD: where people reach it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,

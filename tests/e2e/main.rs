@@ -55,6 +55,7 @@ mod releases;
 mod reruns;
 mod review;
 mod rollback;
+mod rollback_safety;
 mod secrets;
 mod sops;
 mod sources;

@@ -106,6 +106,8 @@ fn a_failed_hook_puts_back_each_kind_of_change_but_a_crd() {
     for (name, text) in files {
         project.write(name, text);
     }
+    project.run("status").exits(0);
+    project.up().says("kept      CustomResourceDefinition widgets");
     assert_settled(&cluster, &project);
 }
 

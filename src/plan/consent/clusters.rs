@@ -152,17 +152,6 @@ pub(super) fn dangers(plan: &Plan, snapshot: &Snapshot, sets: &[Value]) -> Resul
     Ok(dangers)
 }
 
-/// Whether a set may delete an Application if the cluster secret `from` becomes `to`, or goes.
-pub(super) fn may_lose_apps_between(from: &Value, to: Option<&Value>, sets: &[Value]) -> bool {
-    let before = parameters(from);
-    let after = to.map(parameters).or(Some(implicit()).filter(|_| is_local(&before)));
-    let transition = Transition {
-        before: Some(before),
-        after,
-    };
-    sets.iter().any(|set| may_lose_applications(set, &transition))
-}
-
 /// For `down`: words for the sets that would delete what they deployed to Argo CD's own cluster, if `secret` went.
 pub fn at_risk_without(secret: &Value, sets: &[Value], apps: &Apps) -> Option<String> {
     let before = Some(parameters(secret)).filter(|cluster| is_cluster_secret(secret) && is_local(cluster))?;

@@ -8,7 +8,6 @@ mod set_specs;
 mod updates;
 
 use anyhow::Result;
-use serde_json::Value;
 
 pub(super) use deletions::of_deleting;
 pub use identity::mismatch as identity_mismatch;
@@ -16,8 +15,6 @@ pub use identity::refuse_unnamed_guest;
 pub(super) use updates::is_judged;
 
 use super::{Danger, Facts, Plan, Purpose, Surroundings};
-use crate::json::Fields;
-use crate::object::{Kind, ObjectId};
 
 pub(super) fn dangers(plan: &Plan, facts: Facts<'_>, surroundings: &Surroundings) -> Result<Vec<Danger>> {
     // To remove all is what `down` is asked for. Its draft has the dangers beyond that.
@@ -29,15 +26,6 @@ pub(super) fn dangers(plan: &Plan, facts: Facts<'_>, surroundings: &Surroundings
     dangers.extend(clusters::dangers(plan, facts.snapshot, &surroundings.sets)?);
     dangers.extend(set_specs::dangers(plan, &surroundings.sets, &facts.snapshot.apps));
     Ok(dangers)
-}
-
-/// For a rollback of a cluster secret or a set, from `now` to `old`. `sets` are those that can delete Applications.
-pub fn reversal_may_delete_apps(id: &ObjectId, now: &Value, old: Option<&Value>, sets: &[Value]) -> bool {
-    if !id.is(Kind::ApplicationSet) {
-        return clusters::may_lose_apps_between(now, old, sets);
-    }
-    let can_delete = sets.iter().any(|set| set.uid() == now.uid());
-    can_delete && old.is_some_and(|old| !set_specs::generates_at_least(now, old))
 }
 
 fn first_few(names: Vec<String>) -> String {

@@ -29,7 +29,7 @@ pub fn dangers(plan: &Plan, sets: &[Value], apps: &Apps) -> Vec<Danger> {
 }
 
 /// Whether `new` is sure to generate each Application that `old` does.
-pub(super) fn generates_at_least(old: &Value, new: &Value) -> bool {
+fn generates_at_least(old: &Value, new: &Value) -> bool {
     let name = "/spec/template/metadata/name";
     let deciding = deciding_expressions(new);
     let is_kept = |was: &Value| {

@@ -50,6 +50,19 @@ pub enum Step<'p> {
     StopArgoCd,
 }
 
+impl Step<'_> {
+    /// The one object that it writes.
+    pub fn object(&self) -> Option<&ObjectId> {
+        match self {
+            Self::Apply(change, _) => Some(&change.id),
+            Self::SetKeys(id, _) | Self::ReplacePod { pod: id, .. } => Some(id),
+            Self::Patch(patching) => Some(&patching.after.id),
+            Self::Prune(warrant) | Self::Remove(warrant) => Some(&warrant.id),
+            _ => None,
+        }
+    }
+}
+
 /// The steps of a unit that other units can wait for.
 #[derive(Clone, Copy)]
 struct Stages {
@@ -165,6 +178,9 @@ pub fn graph<'p>(plan: &'p Plan, discovery: &'p Discovery, waits: bool) -> Resul
             waits || plan.units.iter().any(|other| other.needs.contains(&unit.id)),
         )?;
     }
+    if plan.purpose == Purpose::RollBack {
+        builder.add_undone_creations()?;
+    }
     builder.link_units()?;
     builder.link_objects()?;
     builder.link_apps();
@@ -241,7 +257,8 @@ impl<'p> Builder<'p> {
             Step::Milestone,
             [if Tier::Apps.is_in(unit) { apps } else { webhooks }],
         );
-        let prune = self.add_deletions(name, &Vec::from_iter(unit.warrants()), Step::Prune, may_prune);
+        let pruned = unit.warrants().filter(|_| self.plan.purpose == Purpose::Converge);
+        let prune = self.add_deletions(name, &Vec::from_iter(pruned), Step::Prune, may_prune);
         // As under Helm, the last hooks find the release as the upgrade leaves it.
         let late_hooks = hooks(false);
         let has_late_hooks =

@@ -1,5 +1,7 @@
 //! The one order in which objects and whole units are deleted.
 
+use anyhow::Result;
+
 use super::{Builder, Step};
 use crate::object::{Kind, ObjectId};
 use crate::plan::graph::NodeId;
@@ -76,6 +78,27 @@ impl<'p> Builder<'p> {
         }
         self.graph
             .add("", Step::Milestone, spans.iter().map(|(.., end)| *end).chain([after]))
+    }
+
+    /// What a failed run created goes across all units at once, since their controllers go too.
+    pub(super) fn add_undone_creations(&mut self) -> Result<()> {
+        let all = self.plan.changes().filter_map(Change::warrant);
+        let (webhooks, others): (Vec<&Warrant>, Vec<&Warrant>) =
+            all.partition(|it| stage_of(&it.id) == Stage::Webhooks);
+        let (apps, rest): (Vec<&Warrant>, Vec<&Warrant>) = others.into_iter().partition(|it| it.goes_alone);
+        // A new webhook could refuse what is put back, and a new app could change it again.
+        let mut first = self.graph.add("", Step::Milestone, []);
+        for group in [webhooks, apps] {
+            first = self.add_deletions("", &group, Step::Remove, first);
+        }
+        for stages in self.stages.values() {
+            self.graph.require(stages.start, first)?;
+        }
+        let restored = self
+            .graph
+            .add("", Step::Milestone, self.stages.values().map(|stages| stages.done));
+        self.add_deletions("", &rest, Step::Remove, restored);
+        Ok(())
     }
 
     pub(super) fn add_teardown(&mut self) {
