@@ -322,3 +322,52 @@ fn a_guests_set_leaves_its_applications_behind() {
     );
     cluster.get(&format!("configmaps/{name}/workload"));
 }
+
+#[test]
+fn cascade_asks_about_apps_that_would_leave_their_workloads() {
+    let cluster = Cluster::with_argocd();
+    let (project, git) = with_root_app(&cluster);
+    let mut set = keda_set(&git);
+    set["spec"]["template"]["metadata"]["finalizers"] = json!([]);
+    set["spec"]["syncPolicy"] = json!({"preserveResourcesOnDeletion": true});
+    project
+        .edit(
+            "argoboot.yaml",
+            "  name: green\n",
+            "  name: green\n  addons: {enable_keda: true}\n",
+        )
+        .write("root.yaml", set.to_string())
+        .up();
+    cluster.get(WORKLOADS[1]);
+
+    let flag = "--allow-destroy=Application/argocd/keda-green";
+    cluster.audit.assert_no_writes(|| {
+        project
+            .run("down --yes --cascade")
+            .exits(1)
+            .says("sets preserveResourcesOnDeletion")
+            .says(flag);
+        project
+            .run(&format!("down --cascade {flag}"))
+            .exits(1)
+            .says("with what they deployed: keda-green");
+    });
+    let down = project.run(&format!("down --yes --cascade --timeout 1m {flag}"));
+    down.exits(0).says("deleted Application argocd/keda-green");
+    assert_eq!(cluster.find(WORKLOADS[1]), None);
+    assert_only_crds_remain(&cluster);
+}
+
+#[test]
+fn cascade_takes_a_sets_policy_from_its_controller() {
+    let cluster = Cluster::with_argocd();
+    let (project, _git) = deployed(&cluster);
+    let policy = json!({"data": {"applicationsetcontroller.policy": "create-update"}});
+    cluster.patch("configmaps/argocd/argocd-cmd-params-cm", "someone", policy);
+    let refused = project.run("down --yes --cascade").exits(1);
+    refused.says("the policy of ApplicationSet argocd/keda forbids deletion");
+    project
+        .run("down --yes --cascade --allow-destroy --timeout 1m")
+        .exits(0);
+    assert!(WORKLOADS.iter().all(|workload| cluster.find(workload).is_none()));
+}
