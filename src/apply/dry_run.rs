@@ -43,7 +43,7 @@ pub async fn check(
         if is_worth_it && !skipped.contains(id) && !order::awaits_crd(plan, id, &discovery) {
             let lacks_namespace = facts.snapshot.is_absent(&ObjectId::namespace(&id.namespace));
             let live = facts.snapshot.if_read(id).filter(|_| exists);
-            checks.push(check_object(api, plan, object, live, lacks_namespace));
+            checks.push(check_object(api, plan, object, live, lacks_namespace, extent));
         }
     }
     let mut findings = Findings::default();
@@ -58,6 +58,7 @@ pub async fn check(
         findings.conflicts.extend(found.conflicts);
         findings.forbidden.extend(found.forbidden);
         findings.rejections.extend(found.rejections);
+        findings.outcomes.extend(found.outcomes);
         findings.doubts.extend(found.doubts);
     }
     Ok(findings)
@@ -84,6 +85,7 @@ async fn check_object(
     object: &Object,
     live: Option<&Value>,
     lacks_namespace: bool,
+    extent: Extent,
 ) -> Result<Findings> {
     let (id, exists, mut findings) = (&object.id, live.is_some(), Findings::default());
     let mut body = Cow::Borrowed(&object.body);
@@ -109,8 +111,19 @@ async fn check_object(
     for pattern in &object.ignored {
         pattern.fill_everywhere(body.to_mut(), live.unwrap_or(&Value::Null));
     }
-    let Err(error) = api.dry_run(id, &body).await else {
-        return Ok(findings);
+    // It tells less than the truth if the real update would first take fields from other managers. A CRD is too large.
+    let is_plain = |live: &Value| dropped::managers_for(object, live, plan.intent.adopts).is_none();
+    let is_exact = live.is_some_and(is_plain) && matches!(body, Cow::Borrowed(_)) && !plan.intent.adopts;
+    let is_shown = extent == Extent::Everything && is_exact && !id.is(Kind::Crd);
+    let error = match api
+        .dry_run(id, &body, if is_shown { Detail::Full } else { Detail::Metadata })
+        .await
+    {
+        Ok(outcome) => {
+            findings.outcomes.extend(is_shown.then(|| (id.clone(), outcome)));
+            return Ok(findings);
+        }
+        Err(error) => error,
     };
     match &error.kind {
         // An object that is invalid in some other way too would be deleted and never come back.

@@ -230,11 +230,9 @@ impl Api {
         }
     }
 
-    pub async fn dry_run(&self, id: &ObjectId, body: &Value) -> ApiResult<()> {
+    pub async fn dry_run(&self, id: &ObjectId, body: &Value, detail: Detail) -> ApiResult<Value> {
         let query = query(&[&APPLY_PARAMETERS[..], &[("dryRun", "All")]].concat());
-        self.send(Method::PATCH, id, &query, Detail::Metadata, Some((APPLY, body)))
-            .await
-            .map(drop)
+        self.send(Method::PATCH, id, &query, detail, Some((APPLY, body))).await
     }
 
     pub async fn dry_run_merge(&self, id: &ObjectId, patch: &Value) -> ApiResult<()> {

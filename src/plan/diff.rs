@@ -2,6 +2,8 @@
 //!
 //! This is for showing. Whether an object is written is decided by its hash and its fingerprint.
 
+use std::borrow::Cow;
+
 use serde::Serialize;
 use serde_json::Value;
 
@@ -37,7 +39,9 @@ struct Holder<'h> {
 }
 
 struct Walk<'w> {
-    object: &'w Object,
+    id: &'w ObjectId,
+    /// Whether all that the new side lacks is removed, whoever holds it.
+    is_complete: bool,
     changes: Vec<FieldChange>,
 }
 
@@ -53,28 +57,66 @@ pub fn removed_pointers(object: &Object, live: &Value, adopts: bool) -> Vec<Stri
 /// With `adopts`, the installers' fields count as ours. Secrets are left as they are.
 pub fn fields(object: &Object, live: &Value, adopts: bool) -> Vec<FieldChange> {
     let settled = super::dropped::managers_for(object, live, adopts);
-    let holders = settled
-        .as_deref()
-        .unwrap_or(live.items("/metadata/managedFields"))
-        .iter()
-        .filter(|entry| entry["subresource"] != "status")
-        .map(|entry| {
-            let name = entry.text("/manager");
-            Holder {
-                name,
-                is_ours: name == MANAGER || (adopts && is_replaced_by_adoption(entry)),
-                fields: &entry["fieldsV1"],
-            }
+    let managers = settled.as_deref().unwrap_or(live.items("/metadata/managedFields"));
+    walk(&object.id, [live, &object.body], &holders_in(managers, adopts), false)
+}
+
+/// `outcome` is what the server would make of `live`.
+pub fn between(live: &Value, outcome: &Value) -> Vec<FieldChange> {
+    let [before, after] = [live, outcome].map(|side| {
+        let mut settings = side.clone();
+        map_at(&mut settings, &[]).remove("status");
+        map_at(&mut settings, &["metadata"]).retain(|key, _| key != "managedFields" && key != "generation");
+        settings
+    });
+    let holders = holders_in(live.items("/metadata/managedFields"), false);
+    walk(&ObjectId::of(outcome), [&before, &after], &holders, true)
+}
+
+fn holders_in(managers: &[Value], adopts: bool) -> Vec<Holder<'_>> {
+    let mut holders = Vec::new();
+    for entry in managers.iter().filter(|entry| entry["subresource"] != "status") {
+        let name = entry.text("/manager");
+        holders.push(Holder {
+            name,
+            is_ours: name == MANAGER || (adopts && is_replaced_by_adoption(entry)),
+            fields: &entry["fieldsV1"],
         });
-    let holders: Vec<Holder<'_>> = holders.collect();
+    }
+    holders
+}
+
+fn walk(id: &ObjectId, sides: [&Value; 2], holders: &[Holder<'_>], is_complete: bool) -> Vec<FieldChange> {
+    let [before, after] = sides.map(|side| {
+        let mut side = Cow::Borrowed(side);
+        if id.known_kind().is_argocd_resource() && side["spec"].is_object() {
+            drop_blanks(&mut side.to_mut()["spec"]);
+        }
+        side
+    });
     let mut walk = Walk {
-        object,
+        id,
+        is_complete,
         changes: Vec::new(),
     };
-    walk.compare(&object.body, live, &holders, "", "");
+    walk.compare(&after, &before, holders, "", "");
     walk.changes
         .retain(|change| !["apiVersion", "kind"].contains(&change.path.as_str()));
     walk.changes
+}
+
+/// Argo CD writes these into a spec whenever it updates the object.
+fn drop_blanks(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|key, inner| {
+                !["template", "project"].contains(&key.as_str()) || !without_zeros(inner).is_null()
+            });
+            fields.values_mut().for_each(drop_blanks);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_blanks),
+        _ => {}
+    }
 }
 
 impl FieldChange {
@@ -188,7 +230,8 @@ impl Walk<'_> {
             (Value::Array(wanted), Value::Array(present)) => {
                 self.compare_lists(wanted, present, holders, path, pointer)
             }
-            _ if is_same_scalar(wanted, live, path) => {}
+            // In a custom resource an empty map stays, and can mean much, as `automated: {}` does.
+            _ if is_same_scalar(wanted, live, path) && !(self.id.is_custom() && wanted.is_object()) => {}
             _ => self.record(wanted, live, holders, path, pointer),
         }
     }
@@ -207,12 +250,11 @@ impl Walk<'_> {
             let inner = below(holders, |member| member.strip_prefix("f:") == Some(key));
             // Inside a whole value of a built-in kind, what we didn't set is the server's default.
             let is_whole = |holder: &Holder<'_>| holder.fields.entries("").next().is_none();
-            let may_be_default =
-                !self.object.id.is_custom() && !path.ends_with("matchLabels") && holders.iter().all(is_whole);
+            let may_be_default = !self.id.is_custom() && !path.ends_with("matchLabels") && holders.iter().all(is_whole);
             let is_removed = !may_be_default
                 && inner.iter().any(|holder| holder.is_ours)
                 && (live[key].is_object() || inner.iter().all(|h| h.is_ours));
-            if wanted.get(key).is_some() || is_removed {
+            if wanted.get(key).is_some() || is_removed || self.is_complete {
                 self.compare(
                     &wanted[key],
                     &live[key],
@@ -233,6 +275,9 @@ impl Walk<'_> {
         if keys.is_empty() {
             let is_set = path.ends_with("finalizers") && wanted.iter().all(|item| live.contains(item));
             if wanted.len() == live.len() && wanted.iter().all(Value::is_object) {
+                // The list is replaced whole, and the server adds no default to most custom resources.
+                let was_complete = self.is_complete;
+                self.is_complete |= self.id.is_custom();
                 for (index, (wanted, live)) in wanted.iter().zip(live).enumerate() {
                     self.compare(
                         wanted,
@@ -242,6 +287,7 @@ impl Walk<'_> {
                         &format!("{pointer}/{index}"),
                     );
                 }
+                self.is_complete = was_complete;
             } else if !is_set {
                 self.record(&wanted.into(), &live.into(), holders, path, pointer);
             }
@@ -265,7 +311,7 @@ impl Walk<'_> {
                 .iter()
                 .position(|wanted| has_key(wanted, key))
                 .map(|at| unmatched.remove(at));
-            if partner.is_some() || inner.iter().all(|holder| holder.is_ours) {
+            if partner.is_some() || self.is_complete || inner.iter().all(|holder| holder.is_ours) {
                 self.compare(
                     partner.unwrap_or(&Value::Null),
                     item,
@@ -275,7 +321,11 @@ impl Walk<'_> {
                 );
             }
         }
-        for item in unmatched {
+        for item in unmatched
+            .into_iter()
+            .filter(|item| !self.is_complete || !live.contains(item))
+            .collect::<Vec<&Value>>()
+        {
             self.record(item, &Value::Null, &[], &label(item, &keys[0]), pointer);
         }
     }

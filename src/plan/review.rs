@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::Value;
+
 use super::diff::{self, FieldChange};
 use super::{Action, Change, Facts, Findings, Plan};
-use crate::json::count_nodes;
+use crate::json::{Fields, count_nodes};
 use crate::object::{Kind, ObjectId};
 use crate::state::Lifecycle;
 use crate::state::secret_location::SecretLocation;
@@ -21,7 +23,7 @@ pub struct Diff {
 }
 
 pub struct Review {
-    /// With what the dry run adds.
+    /// By the dry run, where there was one.
     pub shown: Diff,
     /// Worked out with no dry run, and so the same for every identity. A saved plan pins this.
     pub foreseen: Diff,
@@ -40,9 +42,19 @@ pub(super) fn foresee(plan: &Plan, facts: Facts<'_>) -> BTreeMap<ObjectId, Revie
 
 pub(super) fn refine(reviews: &mut BTreeMap<ObjectId, Review>, plan: &Plan, facts: Facts<'_>, findings: &Findings) {
     for change in plan.changes() {
-        if findings.conflicts.iter().any(|(id, _)| *id == change.id)
-            && let Some(review) = reviews.get_mut(&change.id)
+        let Some(review) = reviews.get_mut(&change.id) else {
+            continue;
+        };
+        let version = |object: &Value| object.at("/metadata/resourceVersion").clone();
+        if let Some((outcome, live)) = findings
+            .outcomes
+            .get(&change.id)
+            .zip(facts.snapshot.if_whole(&change.id))
+            && version(outcome) == version(live)
+            && change.action != Action::Adopt
         {
+            review.shown = fit_to_show(diff::between(live, outcome), facts, change);
+        } else if findings.conflicts.iter().any(|(id, _)| *id == change.id) {
             review.shown = diff_of(plan, facts, change).unwrap_or_default();
         }
     }

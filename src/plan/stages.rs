@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Deref;
 
 use anyhow::{Result, bail};
+use serde_json::Value;
 
 use super::conflicts::Conflicts;
 use super::immutable::Recreations;
@@ -29,6 +30,8 @@ pub struct Findings {
     pub rejections: Vec<Rejection>,
     /// What the server refuses now, and may accept once the earlier steps are done.
     pub doubts: Vec<String>,
+    /// Each object as its update would leave it, where a dry run tells exactly that.
+    pub outcomes: BTreeMap<ObjectId, Value>,
 }
 
 pub struct Rejection {

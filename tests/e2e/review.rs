@@ -267,3 +267,50 @@ fn a_saved_plan_takes_rename_from_the_command_line() {
     project.run("up -e b --plan saved").exits(1).says("pass --rename");
     project.run("up -e b --plan saved --rename").exits(0);
 }
+
+#[test]
+fn a_removal_inside_an_atomic_list_shows_and_argocds_blanks_do_not() {
+    let cluster = Cluster::start();
+    let (project, git) = (crate::mini(&cluster), crate::testbed::GitServer::start());
+    let mut set = crate::gitops::keda_set(&git);
+    project.write("root.yaml", set.to_string()).run("up --no-wait").exits(0);
+    let mut written = set["spec"]["generators"].clone();
+    written[0]["clusters"]["template"] =
+        serde_json::json!({"metadata": {}, "spec": {"destination": {}, "project": ""}});
+    let patch = serde_json::json!({"spec": {"generators": written}});
+    cluster.patch("applicationsets/argocd/keda", "argocd-applicationset-controller", patch);
+
+    set["spec"]["generators"] = serde_json::json!([{"clusters": {}}]);
+    let plan = project.write("root.yaml", set.to_string()).run("plan").exits(0);
+    plan.says("spec.generators[0].clusters.selector")
+        .never_says("clusters.template");
+}
+
+#[test]
+fn a_diff_has_what_only_the_server_knows() {
+    let cluster = Cluster::start();
+    let web = |toleration: &str| crate::convergence::deployment("", &format!("tolerations: [{{{toleration}}}],"), "");
+    let project = crate::convergence::with_manifests(&cluster, &web("key: a, effect: NoSchedule"));
+    let plan = project.write("all.yaml", web("key: a")).run("plan").exits(0);
+    plan.says("- spec.template.spec.tolerations[0].effect: NoSchedule");
+}
+
+#[test]
+fn a_plan_that_was_saved_with_no_dry_run_applies() {
+    let cluster = Cluster::start();
+    let web = |spec: &str| crate::convergence::deployment(spec, "", "");
+    let project = crate::convergence::with_manifests(&cluster, &web(""));
+    let read_only = crate::testbed::proxy::intercepting(&cluster, |request, forward| {
+        if request.method == "GET" {
+            return forward(&request);
+        }
+        let status = serde_json::json!({"kind": "Status", "code": 403, "reason": "Forbidden", "message": "User \"a\" cannot patch resource"});
+        Some(crate::testbed::server::Reply::new(403, status.to_string()))
+    });
+    project
+        .write("all.yaml", web("strategy: {type: Recreate},"))
+        .aim_at(&cluster, &read_only.url);
+    project.run("plan --out saved").exits(0).says("may not make a dry run");
+    project.aim_at(&cluster, &cluster.url);
+    project.run("up --plan saved").exits(0).says("1 updated");
+}
