@@ -122,6 +122,9 @@ pub struct IntentFlags {
     /// Only resolve the chart's version again: a range such as 9.x, or a republished archive. A changed `version` needs no flag
     #[arg(long)]
     pub upgrade: bool,
+    /// Fail on a warning about the config, before any write
+    #[arg(long)]
+    pub strict: bool,
     /// Terraform's state, for the addresses in the `removed` blocks [default: terraform.tfstate]
     #[arg(long, value_name = "PATH", requires = "adopt")]
     pub tf_state: Option<PathBuf>,

@@ -154,6 +154,7 @@ impl<'c> Context<'c> {
                 renames: flags.rename,
             },
             upgrades: flags.upgrade,
+            is_strict: flags.strict,
             kubeconfig: self.common.kubeconfig.clone(),
             terraform_state: flags.tf_state.clone(),
         }

@@ -64,7 +64,9 @@ impl Approval<'_> {
     async fn agree(&mut self, pinned: Option<&SavedPlan>, so_far: &str) -> Result<(Agreed, Survey)> {
         let (up, api) = (self.up, self.api);
         let (draft, mut survey) = make_plan(up.session, api, up.config, up.options).await?;
-        survey.show_warnings(api);
+        for warning in &draft.warnings {
+            api.progress().warn(warning);
+        }
         if let Some(mismatch) = &draft.mismatch {
             bail!(with_hint(
                 mismatch,

@@ -21,7 +21,6 @@ pub async fn run(
         // What a chart generates has to be left open, secrets or none.
         let compared = twin.or(Some(config).filter(|_| saves));
         let (draft, mut survey) = make_plan_with_twin(session, &api, config, compared, options).await?;
-        survey.show_warnings(&api);
         let plan = survey.check(&api, draft, Extent::Everything).await?;
         plan.refuse_if_rejected(NOTHING_CHANGED)?;
         let mut report = Report::of(&api, &plan, survey.facts(), config, options, Outcome::Planned)?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 
 use super::Session;
@@ -12,6 +12,7 @@ use crate::argocd::spoke::{self, Accesses, Unregistered};
 use crate::argocd::{ARGOCD_SECRET, Home, set_id};
 use crate::cluster::{Api, Detail};
 use crate::config::Config;
+use crate::error::with_hint;
 use crate::json::Fields;
 use crate::live::{Dependents, HeadStart, Snapshot, Wanted, autoscalers, recovery, sets, stuck_pods};
 use crate::masking::Masker;
@@ -29,6 +30,8 @@ pub struct Options {
     pub intent: Intent,
     /// Whether a range of versions is resolved anew.
     pub upgrades: bool,
+    /// Whether a warning is an error.
+    pub is_strict: bool,
     /// Where the contexts of other clusters are.
     pub kubeconfig: Option<PathBuf>,
     pub terraform_state: Option<PathBuf>,
@@ -42,7 +45,6 @@ pub struct Survey {
     pub version: Option<String>,
     pub snapshot: Snapshot,
     pub unregistered: Vec<Unregistered>,
-    pub warnings: Vec<String>,
     /// Empty unless the plan was made with a twin.
     pub unknowns: Unknowns,
     surroundings: Surroundings,
@@ -101,6 +103,13 @@ pub async fn make_plan_with_twin(
 
     let unregistered = survey.unregistered.iter().map(|cluster| cluster.name.clone()).collect();
     let draft = plan::draft(config, desired, survey.facts(), unregistered)?;
+    ensure!(
+        !options.is_strict || draft.warnings.is_empty(),
+        with_hint(
+            format!("--strict allows no warning:\n  {}", draft.warnings.join("\n  ")),
+            "fix the config, or drop --strict"
+        )
+    );
     let mut draft = survey.add_stuck_pods(api, draft).await?;
     if lacks_secrets {
         draft = survey.unknowns.mark(draft, &survey.snapshot);
@@ -144,7 +153,6 @@ impl Survey {
             previous,
             version: None,
             unregistered: Vec::new(),
-            warnings: Vec::new(),
             unknowns: Unknowns::default(),
             surroundings: Surroundings::default(),
             is_twin: false,
@@ -216,7 +224,6 @@ impl Survey {
                 self.snapshot
                     .if_whole(&ObjectId::secret(config.namespace(), ARGOCD_SECRET)),
             )?;
-            self.warnings = std::mem::take(&mut desired.warnings);
             return Ok(desired);
         }
     }
@@ -357,12 +364,5 @@ impl Survey {
             }
         }
         Ok(snapshot)
-    }
-
-    pub fn show_warnings(&self, api: &Api) {
-        let mut seen = BTreeSet::new();
-        for warning in self.warnings.iter().filter(|warning| seen.insert(*warning)) {
-            api.progress().warn(warning);
-        }
     }
 }

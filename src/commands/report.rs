@@ -48,6 +48,7 @@ pub struct Report {
     /// Why `up` would need `--rename`.
     pub mismatch: Option<String>,
     pub notes: Vec<String>,
+    pub warnings: Vec<String>,
     pub pending: Vec<Pending>,
     pub rollback: Option<RolledBack>,
     pub argocd: Option<Login>,
@@ -97,6 +98,7 @@ impl Report {
             harms: Vec::new(),
             notes,
             pending,
+            warnings: Vec::new(),
             mismatch: None,
             rollback: None,
             argocd: None,
@@ -119,6 +121,7 @@ impl Report {
             dangers: plan.dangers().iter().map(Danger::to_string).collect(),
             harms: plan.dangers().to_vec(),
             mismatch: plan.mismatch.clone(),
+            warnings: plan.warnings.clone(),
             notes: notes(&api.discovery(), plan, facts.snapshot, result),
             argocd: Login::of(plan, config, facts.snapshot),
             terraform: terraform::removed_blocks(plan, facts, options.terraform_state.as_deref())?,

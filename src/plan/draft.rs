@@ -96,7 +96,10 @@ pub fn draft(config: &Config, desired: Desired, facts: Facts<'_>, unregistered: 
         next.units.entry(id).and_modify(|unit| unit.after = after);
     }
     let changes_state = !facts.has_stored_state || worth_saving(facts.previous) != worth_saving(&next);
+    let (mut warnings, mut seen) = (desired.warnings, BTreeSet::new());
+    warnings.retain(|warning| seen.insert(warning.clone()));
     let plan = Plan {
+        warnings,
         changes_state,
         unregistered,
         mismatch: consent::identity_mismatch(facts.previous, config).filter(|_| !facts.intent.renames),
@@ -394,13 +397,14 @@ fn refuse_conflicts(conflicts: &[String]) -> Result<()> {
     ))
 }
 
-/// An answer that changed, and changed no object, isn't worth a write. Nor are the names of fields.
+/// An answer that changed, and changed no object, isn't worth a write. Nor are the names of fields, or a warning's place.
 fn worth_saving(state: &State) -> State {
     let mut state = state.clone();
     state.forget_field_names();
     for record in state.units.values_mut().filter_map(|unit| unit.release.as_mut()) {
         record.answers.lookups.clear();
         record.answers.api_list = None;
+        record.warnings.clear();
     }
     state
 }

@@ -149,6 +149,8 @@ pub struct Plan {
     /// Why the config seems meant for another cluster, which only `--rename` gets past.
     pub mismatch: Option<String>,
     pub notes: Vec<String>,
+    /// What is probably a mistake in the config.
+    pub warnings: Vec<String>,
     pub retired: Vec<Retirement>,
     /// The objects of those releases, as their charts wrote them. To save memory they are JSON text, and a CRD has no
     /// `versions`, in which the server sets no default.
@@ -264,6 +266,7 @@ impl Plan {
             namespaces: BTreeSet::new(),
             mismatch: None,
             notes: Vec::new(),
+            warnings: Vec::new(),
             retired: Vec::new(),
             declared: BTreeMap::new(),
             unregistered: Vec::new(),

@@ -97,6 +97,11 @@ impl Desired {
                 Progress::Recalled(content) => content,
                 Progress::Rendered(output) => Content::Rendered(desired.finish(release, *output, against.memory())?),
             };
+            if let Some(record) = against.memory().and_then(|memory| memory.state.release(&release.id))
+                && matches!(content, Content::Unchanged)
+            {
+                desired.warnings.extend(record.warnings.iter().cloned());
+            }
             desired.units.push(DesiredUnit {
                 id: release.id.clone(),
                 label: release.key.into(),
@@ -137,6 +142,7 @@ impl Desired {
             std::mem::take(&mut output.rendered.findings),
             Some(output.revision.seed),
         );
+        let earlier = self.warnings.len();
         self.warnings.extend(findings.warnings);
         // `render` shows what Helm would.
         let Some(memory) = memory else {
@@ -170,6 +176,11 @@ impl Desired {
             self.warnings.extend(prepare(object, &setting)?);
         }
         let mut record = record_of(release, &output, &objects, memory);
+        record.warnings.extend(
+            self.warnings[earlier..]
+                .iter()
+                .map(|warning| release.config.masker.mask(warning)),
+        );
         let retained = retained(release, &output, &objects, memory.state);
         for mut object in bookkeeping(release, &output, &objects, &mut record, memory)? {
             prepare(&mut object, &plain)?;
@@ -289,6 +300,7 @@ fn record_of(
         hooks_due: Vec::new(),
         delete_hooks: None,
         is_half_undone: false,
+        warnings: Vec::new(),
         crds_only: release.spec.crds_only,
         url: url.map(|url| release.config.masker.mask(&url)),
         service,

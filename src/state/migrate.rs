@@ -163,6 +163,7 @@ impl ReleaseV1 {
             delete_hooks,
             crds_only: false,
             is_half_undone: false,
+            warnings: Vec::new(),
             url: self.url,
             service: self.service,
         }

@@ -46,6 +46,9 @@ pub struct ReleaseRecord {
     /// A rollback kept some of its objects as the failed run had made them, so it has to be rendered again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_half_undone: bool,
+    /// Of its last render, masked. They hold for as long as it needn't be rendered again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// For Argo CD: where people reach it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,

@@ -44,7 +44,8 @@ impl Page {
             heading: format!("{}: {}", plan::verdict(report), changes::summary(report, false)),
             facts: format!("changed={}", report.changed),
             open: vec![
-                section("Needs consent", plan::warnings(report)),
+                section("Needs consent", plan::obstacles(report)),
+                section("Warnings", plan::warnings(report)),
                 section("Images", plan::images(report)),
                 remarks(report, false),
             ],
@@ -60,7 +61,11 @@ impl Page {
                 changes::summary(report, true)
             ),
             facts: format!("changed={} ready={}", report.changed, report.result == Outcome::Ready),
-            open: vec![section("Result", changes::up_ending(report)), remarks(report, true)],
+            open: vec![
+                section("Result", changes::up_ending(report)),
+                section("Warnings", plan::warnings(report)),
+                remarks(report, true),
+            ],
             folded: changes::up_sections(report, is_verbose),
         }
     }

@@ -37,7 +37,7 @@ fn gather<'r>(report: &'r Report, describe: impl Fn(&FieldChange) -> Option<Stri
 }
 
 /// What `up` won't do without a flag or a yes.
-pub(super) fn warnings(report: &Report) -> String {
+pub(super) fn obstacles(report: &Report) -> String {
     let mut text = String::new();
     for danger in &report.harms {
         let need = format!("needs confirmation or {}:", printable(&danger.flag()));
@@ -47,6 +47,11 @@ pub(super) fn warnings(report: &Report) -> String {
         text += &format!("{} {}\n", style("needs --rename:").red(), printable(mismatch));
     }
     text
+}
+
+pub(super) fn warnings(report: &Report) -> String {
+    let line = |warning: &String| format!("{} {}\n", style("warning:").yellow().bold(), printable(warning));
+    report.warnings.iter().map(line).collect()
 }
 
 pub(super) fn images(report: &Report) -> String {
@@ -138,7 +143,7 @@ pub(super) fn verdict(report: &Report) -> &'static str {
 }
 
 pub fn plan_text(report: &Report, is_verbose: bool) -> Output {
-    let (mut text, images) = (warnings(report), images(report));
+    let (mut text, images) = (obstacles(report) + &warnings(report), images(report));
     if !images.is_empty() {
         text += &Section {
             title: "Images".into(),

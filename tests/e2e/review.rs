@@ -314,3 +314,24 @@ fn a_plan_that_was_saved_with_no_dry_run_applies() {
     project.aim_at(&cluster, &cluster.url);
     project.run("up --plan saved").exits(0).says("1 updated");
 }
+
+#[test]
+fn a_warning_lasts_as_long_as_its_cause() {
+    let cluster = Cluster::start();
+    let project = crate::mini(&cluster);
+    project.write("values.yaml", "repoServr: {replicas: 2}");
+    cluster
+        .audit
+        .assert_no_writes(|| drop(project.run("up --strict").exits(1).says("repoServr")));
+    project.up().says("repoServr");
+    for format in ["text", "json", "markdown"] {
+        let plan = project.run(&format!("plan -o {format}")).exits(0);
+        assert!(plan.stdout.contains("repoServr"), "{plan}");
+    }
+    project.run("plan --strict").exits(1).says("repoServr");
+    project
+        .write("values.yaml", "")
+        .run("up --strict")
+        .exits(0)
+        .never_says("warning");
+}
