@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use serde::Serialize;
+use serde_json::Value;
 
 use super::Options;
 use super::login::Login;
@@ -14,7 +15,7 @@ use crate::config::Config;
 use crate::migrate::terraform;
 use crate::object::ObjectId;
 use crate::plan::diff::{self, FieldChange};
-use crate::plan::review::Diff;
+use crate::plan::review::{self, Diff};
 use crate::plan::{self, Action, Change, Checked, Danger, Facts, NotMade, Unknowns};
 use crate::progress::Pending;
 use crate::render::hook;
@@ -66,6 +67,8 @@ pub struct ObjectReport {
     pub fields: Vec<FieldChange>,
     /// How many changed fields `fields` leaves out.
     pub omitted: usize,
+    /// In a plan, for an object that doesn't exist.
+    pub content: Option<Value>,
     /// The fields that depend on a secret that wasn't read.
     pub unknown: Vec<String>,
 }
@@ -133,7 +136,11 @@ impl Report {
         }
         for unit in &plan.units {
             for change in &unit.changes {
-                report.objects.push(object(plan, &unit.label, change, result));
+                let mut shown = object(plan, &unit.label, change, result);
+                if result == Outcome::Planned && facts.snapshot.is_absent(&change.id) {
+                    shown.content = change.object().map(|object| review::content(object, facts.masker));
+                }
+                report.objects.push(shown);
             }
             for event in &unit.events {
                 for (hook, _) in hook::for_event(&unit.hooks, *event) {
@@ -225,6 +232,7 @@ fn object(plan: &Checked, unit: &str, change: &Change, result: Outcome) -> Objec
         reason,
         fields,
         omitted,
+        content: None,
         unknown: Vec::new(),
     }
 }

@@ -1,13 +1,15 @@
-//! The fields that each update changes, with their secrets hidden.
+//! What a reviewer sees of each change, with its secrets hidden.
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::diff::{self, FieldChange};
 use super::{Action, Change, Facts, Findings, Plan};
 use crate::json::{Fields, count_nodes};
+use crate::masking::Masker;
 use crate::object::{Kind, ObjectId};
+use crate::render::Object;
 use crate::state::Lifecycle;
 use crate::state::secret_location::SecretLocation;
 
@@ -27,6 +29,18 @@ pub struct Review {
     pub shown: Diff,
     /// Worked out with no dry run, and so the same for every identity. A saved plan pins this.
     pub foreseen: Diff,
+}
+
+/// What a new object will hold. Of a CRD, only what it serves.
+pub fn content(object: &Object, masker: &Masker) -> Value {
+    if object.id.is(Kind::Crd) {
+        let spec = &object.body["spec"];
+        let versions: Vec<&Value> = spec.items("/versions").iter().map(|version| &version["name"]).collect();
+        return json!({"kind": spec["names"]["kind"], "scope": spec["scope"], "versions": versions});
+    }
+    let mut shown = object.clone();
+    shown.hide_secrets(masker);
+    shown.body
 }
 
 pub(super) fn foresee(plan: &Plan, facts: Facts<'_>) -> BTreeMap<ObjectId, Review> {

@@ -6,8 +6,9 @@ use serde_json::Value;
 use super::hook::Hook;
 use super::ignore::Pattern;
 use crate::config::spec::AppWait;
-use crate::json::Fields;
-use crate::object::ObjectId;
+use crate::json::{Fields, child_pointer};
+use crate::masking::{MASK, Masker};
+use crate::object::{COPIES, Kind, ObjectId};
 use crate::state::Check;
 
 #[derive(Clone)]
@@ -76,6 +77,26 @@ impl Object {
         Ok(())
     }
 
+    /// For showing it.
+    pub fn hide_secrets(&mut self, masker: &Masker) {
+        if self.id.is(Kind::Secret) {
+            for key in ["data", "stringData"] {
+                let Some(Value::Object(data)) = self.body.get_mut(key) else {
+                    continue;
+                };
+                for value in data.values_mut() {
+                    *value = MASK.into();
+                }
+            }
+            for key in COPIES {
+                if let Some(copy) = self.body.pointer_mut(&child_pointer("/metadata/annotations", key)) {
+                    *copy = MASK.into();
+                }
+            }
+        }
+        masker.mask_value(&mut self.body);
+    }
+
     pub fn hook(&self) -> Option<&Hook> {
         if let Role::Hook(hook) = &self.role {
             Some(hook)
@@ -86,8 +107,8 @@ impl Object {
 
     /// Hides what this object holds, if it is a Secret, in text that may quote it.
     pub fn scrub(&self, text: &str) -> String {
-        let own = crate::masking::Masker::default();
-        if self.id.is(crate::object::Kind::Secret) {
+        let own = Masker::default();
+        if self.id.is(Kind::Secret) {
             own.add_data_of(&self.body);
             own.add_all(&self.body["data"]);
         }

@@ -40,6 +40,8 @@ fn remarks(report: &Report, is_done: bool) -> Section {
 
 impl Page {
     pub fn of_plan(report: &Report, is_verbose: bool) -> Self {
+        let mut folded = plan::sections(report, is_verbose);
+        folded.push(plan::new_objects(report));
         Self {
             heading: format!("{}: {}", plan::verdict(report), changes::summary(report, false)),
             facts: format!("changed={}", report.changed),
@@ -49,7 +51,7 @@ impl Page {
                 section("Images", plan::images(report)),
                 remarks(report, false),
             ],
-            folded: plan::sections(report, is_verbose),
+            folded,
         }
     }
 

@@ -1,39 +1,18 @@
 //! What `render` prints.
 
 use rayon::prelude::*;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Document, Output};
-use crate::json::child_pointer;
-use crate::masking::{MASK, Masker};
-use crate::object::{COPIES, Kind};
+use crate::masking::Masker;
 use crate::render::Object;
 use crate::yaml::{Dialect, emit};
-
-fn hide_secrets(object: &mut Object, masker: &Masker) {
-    if object.id.is(Kind::Secret) {
-        for key in ["data", "stringData"] {
-            let Some(Value::Object(data)) = object.body.get_mut(key) else {
-                continue;
-            };
-            for value in data.values_mut() {
-                *value = MASK.into();
-            }
-        }
-        for key in COPIES {
-            if let Some(copy) = object.body.pointer_mut(&child_pointer("/metadata/annotations", key)) {
-                *copy = MASK.into();
-            }
-        }
-    }
-    masker.mask_value(&mut object.body);
-}
 
 /// With no `masker`, secrets are shown.
 pub fn as_yaml(objects: Vec<Object>, masker: Option<&Masker>) -> Output {
     let documents = objects.into_par_iter().map(|mut object| {
         if let Some(masker) = masker {
-            hide_secrets(&mut object, masker);
+            object.hide_secrets(masker);
         }
         format!(
             "---\n# Source: {}\n{}",
@@ -52,7 +31,7 @@ pub fn as_yaml(objects: Vec<Object>, masker: Option<&Masker>) -> Output {
 pub fn as_list(mut objects: Vec<Object>, masker: Option<&Masker>) -> Document {
     if let Some(masker) = masker {
         for object in &mut objects {
-            hide_secrets(object, masker);
+            object.hide_secrets(masker);
         }
     }
     let mut list = json!({"apiVersion": "v1", "kind": "List"});

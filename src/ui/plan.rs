@@ -10,6 +10,7 @@ use crate::commands::report::{ObjectReport, Report};
 use crate::json::text_of;
 use crate::plan::Action;
 use crate::plan::diff::FieldChange;
+use crate::yaml::{Dialect, emit};
 
 /// A change that this many objects have is shown once.
 const FEWEST_FOLDED: usize = 3;
@@ -132,6 +133,22 @@ pub(super) fn sections(report: &Report, is_verbose: bool) -> Vec<Section> {
     sections
 }
 
+pub(super) fn new_objects(report: &Report) -> Section {
+    let mut lines = String::new();
+    for object in &report.objects {
+        if let Some(content) = &object.content {
+            lines += &format!("  {}\n", style(printable(&object.id.to_string())).bold());
+            for line in printable(&emit(content, Dialect::Unfolded)).lines() {
+                lines += &format!("    {} {line}\n", style("+").green());
+            }
+        }
+    }
+    Section {
+        title: "Content of new objects".into(),
+        lines,
+    }
+}
+
 pub(super) fn verdict(report: &Report) -> &'static str {
     if report.changed {
         "Plan"
@@ -152,6 +169,9 @@ pub fn plan_text(report: &Report, is_verbose: bool) -> Output {
         .to_string();
     }
     text.extend(sections(report, is_verbose).iter().map(Section::to_string));
+    if is_verbose && report.objects.iter().any(|object| object.content.is_some()) {
+        text += &new_objects(report).to_string();
+    }
     text += &remarks(report);
     // In a terminal, only the end of a long plan is in sight.
     if !report.dangers.is_empty() {

@@ -335,3 +335,25 @@ fn a_warning_lasts_as_long_as_its_cause() {
         .exits(0)
         .never_says("warning");
 }
+
+#[test]
+fn a_new_objects_content_can_be_read_but_not_its_secrets() {
+    let cluster = Cluster::start();
+    let project = Project::on(&cluster, &format!("{NO_ARGOCD}manifests: [all.yaml]\n"));
+    let secret = "---\n{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {k: canary}}\n";
+    project.write(
+        "all.yaml",
+        crate::config_map("a", "{k: visible}") + secret + &crate::widget_crd("deep: {type: string}"),
+    );
+    project.run("plan").never_says("visible");
+    for flags in ["-v", "-o json", "-o markdown"] {
+        let plan = project
+            .run(&format!("plan {flags}"))
+            .exits(0)
+            .says("visible")
+            .says("Namespaced");
+        plan.never_says("canary")
+            .never_says(&crate::testbed::base64("canary"))
+            .never_says("deep");
+    }
+}
