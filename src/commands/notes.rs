@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::report::Outcome;
-use crate::apply::refresh::Refresher;
+use crate::apply::refresh::{Refresher, Request};
 use crate::cluster::Discovery;
 use crate::live::Snapshot;
 use crate::object::ObjectId;
@@ -61,14 +61,14 @@ fn refresh_note(plan: &Plan, snapshot: &Snapshot, discovery: &Discovery) -> Opti
         snapshot.if_read(id)
     });
     let mut refresher = Refresher::new(&snapshot.apps, &plan.changed_inputs);
-    let count = refresher
-        .next_requests(&snapshot.apps, &tree.assess(&snapshot.apps))
-        .len();
-    (count > 0).then(|| {
-        format!(
-            "Argo CD will be asked to refresh {count} app(s), and to end any sync that is retrying a replaced source"
-        )
-    })
+    let findings = tree.assess(&snapshot.apps);
+    let requests = refresher.next_requests(&snapshot.apps, &findings);
+    let ending = if requests.iter().any(|(.., request)| *request == Request::EndSync) {
+        ", and to end a sync that is retrying a replaced source"
+    } else {
+        ""
+    };
+    (!requests.is_empty()).then(|| format!("Argo CD will be asked to refresh {} app(s){ending}", requests.len()))
 }
 
 fn hand_over_notes(snapshot: &Snapshot, unit: &UnitPlan) -> Vec<String> {

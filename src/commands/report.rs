@@ -19,7 +19,7 @@ use crate::plan::review::{self, Diff};
 use crate::plan::{self, Action, Change, Checked, Danger, Facts, NotMade, Unknowns};
 use crate::progress::Pending;
 use crate::render::hook;
-use crate::state::{HookEvent, ReleaseRecord, State, UnitId};
+use crate::state::{HookEvent, ReleaseRecord, State, Unit, UnitId};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -53,6 +53,9 @@ pub struct Report {
     pub pending: Vec<Pending>,
     pub rollback: Option<RolledBack>,
     pub argocd: Option<Login>,
+    /// Whether Argo CD is new to this bootstrap, or has moved, so that people need to be told how to reach it.
+    #[serde(skip)]
+    pub is_argocd_new: bool,
     /// Terraform's `removed` blocks, after an adoption.
     pub terraform: Option<String>,
 }
@@ -67,6 +70,8 @@ pub struct ObjectReport {
     pub fields: Vec<FieldChange>,
     /// How many changed fields `fields` leaves out.
     pub omitted: usize,
+    /// In a plan: whether its pods are replaced.
+    pub restarts: bool,
     /// In a plan, for an object that doesn't exist.
     pub content: Option<Value>,
     /// The fields that depend on a secret that wasn't read.
@@ -105,6 +110,7 @@ impl Report {
             mismatch: None,
             rollback: None,
             argocd: None,
+            is_argocd_new: false,
             terraform: None,
         }
     }
@@ -126,6 +132,7 @@ impl Report {
             mismatch: plan.mismatch.clone(),
             warnings: plan.warnings.clone(),
             notes: notes(&api.discovery(), plan, facts.snapshot, result),
+            is_argocd_new: is_argocd_new(facts.previous, &plan.next),
             argocd: Login::of(plan, config, facts.snapshot),
             terraform: terraform::removed_blocks(plan, facts, options.terraform_state.as_deref())?,
             ..Self::empty(config)
@@ -213,6 +220,16 @@ impl Report {
     }
 }
 
+fn is_argocd_new(before: &State, after: &State) -> bool {
+    let url = |state: &State| Some(state.argocd()?.1.release.as_ref()?.url.clone());
+    let has_never_run = |(_, unit): (&UnitId, &Unit)| {
+        unit.objects
+            .iter()
+            .any(|entry| entry.id.known_kind().is_workload() && entry.uid.is_none())
+    };
+    url(before) != url(after) || before.argocd().is_some_and(has_never_run)
+}
+
 fn object(plan: &Checked, unit: &str, change: &Change, result: Outcome) -> ObjectReport {
     let is_shown = result == Outcome::Planned || change.action == Action::Repair;
     let review = plan.review(&change.id).filter(|_| is_shown);
@@ -230,6 +247,8 @@ fn object(plan: &Checked, unit: &str, change: &Change, result: Outcome) -> Objec
         id: change.id.clone(),
         action: change.action,
         reason,
+        restarts: change.id.known_kind().is_workload()
+            && fields.iter().any(|field| field.pointer.starts_with("/spec/template/")),
         fields,
         omitted,
         content: None,

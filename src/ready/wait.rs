@@ -96,7 +96,10 @@ pub async fn wait(api: &Api, check: &Check, mut seen: Option<Value>) -> Result<W
             }
         }
     }
-    task.done();
+    // A chart can have dozens.
+    if !check.id.is(Kind::Crd) {
+        task.done();
+    }
     Ok(Waited::Ready)
 }
 

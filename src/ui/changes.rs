@@ -10,6 +10,13 @@ use crate::plan::{Action, NotMade};
 
 /// Past this many in one unit, `up` counts what it created or adopted and doesn't list it.
 const MAX_LISTED: usize = 10;
+const HOOK_HELPERS: [&str; 5] = [
+    "ServiceAccount",
+    "Role",
+    "RoleBinding",
+    "ClusterRole",
+    "ClusterRoleBinding",
+];
 
 /// Lines under a heading.
 pub(super) struct Section {
@@ -88,13 +95,22 @@ pub(super) fn by_unit(
         let shown: Vec<&ObjectReport> = objects
             .filter(|object| is_verbose || object.action < Action::HandedOver)
             .collect();
-        let hooks = report
+        let (mut hooks, mut helpers) = (String::new(), 0);
+        let mark = style("* hook     ").cyan();
+        for hook in report
             .hooks
             .iter()
-            .filter(|hook| hook.unit == *unit && (shows_all_hooks || crate::render::hook::runs(&hook.id)));
-        let hooks: String = hooks
-            .map(|hook| format!("  {} {} ({})\n", style("* hook     ").cyan(), hook.id, hook.event))
-            .collect();
+            .filter(|hook| hook.unit == *unit && (shows_all_hooks || crate::render::hook::runs(&hook.id)))
+        {
+            if !is_verbose && HOOK_HELPERS.contains(&hook.id.kind.as_str()) {
+                helpers += 1;
+            } else {
+                hooks += &format!("  {mark} {} ({})\n", hook.id, hook.event);
+            }
+        }
+        if helpers > 0 {
+            hooks += &format!("  {mark} {helpers} object(s) for the hooks' accounts and roles (-v lists them)\n");
+        }
         if !shown.is_empty() || !hooks.is_empty() {
             sections.push(Section {
                 title: unit.clone(),
@@ -172,8 +188,8 @@ pub(super) fn up_verdict(report: &Report, seconds: f64) -> StyledObject<String> 
     }
 }
 
-/// What isn't ready, or else how to log in.
-pub(super) fn up_ending(report: &Report) -> String {
+/// What isn't ready, or else how to log in to a new Argo CD.
+pub(super) fn up_ending(report: &Report, is_verbose: bool) -> String {
     let mut text = String::new();
     for pending in &report.pending {
         text += &format!(
@@ -191,7 +207,7 @@ pub(super) fn up_ending(report: &Report) -> String {
         report
             .argocd
             .iter()
-            .filter(|_| report.result != Outcome::TimedOut)
+            .filter(|_| report.result != Outcome::TimedOut && (is_verbose || report.is_argocd_new))
             .map(login),
     );
     text
@@ -204,7 +220,7 @@ pub fn up_text(report: &Report, is_verbose: bool, seconds: f64) -> Output {
         "{sections}{}{verdict}: {counts}{}{}",
         remarks(report),
         not_made(report, true),
-        up_ending(report)
+        up_ending(report, is_verbose)
     ))
 }
 

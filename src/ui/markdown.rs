@@ -48,7 +48,7 @@ impl Page {
             open: vec![
                 section("Needs consent", plan::obstacles(report)),
                 section("Warnings", plan::warnings(report)),
-                section("Images", plan::images(report)),
+                section("Pods", plan::pods(report)),
                 remarks(report, false),
             ],
             folded,
@@ -64,7 +64,7 @@ impl Page {
             ),
             facts: format!("changed={} ready={}", report.changed, report.result == Outcome::Ready),
             open: vec![
-                section("Result", changes::up_ending(report)),
+                section("Result", changes::up_ending(report, is_verbose)),
                 section("Warnings", plan::warnings(report)),
                 remarks(report, true),
             ],

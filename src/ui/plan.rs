@@ -15,12 +15,18 @@ use crate::yaml::{Dialect, emit};
 /// A change that this many objects have is shown once.
 const FEWEST_FOLDED: usize = 3;
 const MAX_NAMED: usize = 3;
+const MAX_RESTARTS_NAMED: usize = 8;
 
 /// The objects that have each change, by the change's text.
 type Repeats<'r> = BTreeMap<String, Vec<&'r ObjectReport>>;
 
 fn is_image(field: &FieldChange) -> bool {
     field.path.ends_with(".image") && field.before.is_string() && field.after.is_string()
+}
+
+/// Its only purpose is to restart pods, which the plan says in words.
+fn is_checksum(field: &FieldChange) -> bool {
+    field.path.starts_with("spec.template.metadata.annotations[\"checksum/")
 }
 
 /// The objects that have each of the changes that `describe` gives a text for.
@@ -55,7 +61,8 @@ pub(super) fn warnings(report: &Report) -> String {
     report.warnings.iter().map(line).collect()
 }
 
-pub(super) fn images(report: &Report) -> String {
+/// The images that change, and what restarts.
+pub(super) fn pods(report: &Report) -> String {
     let describe = |field: &FieldChange| {
         let (before, after) = (printable(&text_of(&field.before)), printable(&text_of(&field.after)));
         Some(format!("{} -> {}", style(before).red(), style(after).green())).filter(|_| is_image(field))
@@ -68,6 +75,17 @@ pub(super) fn images(report: &Report) -> String {
             style("~").yellow(),
             style(format!("({})", printable(&names))).dim()
         );
+    }
+    let restarted = report.objects.iter().filter(|object| object.restarts);
+    let names: Vec<String> = restarted.map(|object| printable(&object.id.name)).collect();
+    if !names.is_empty() {
+        let count = format!(
+            "restarts {} workload{}",
+            names.len(),
+            if names.len() == 1 { "" } else { "s" }
+        );
+        let names = style(format!("({})", crate::plan::first_of(names, MAX_RESTARTS_NAMED))).dim();
+        text += &format!("  {} {count} {names}\n", style("~").yellow());
     }
     text
 }
@@ -83,13 +101,18 @@ fn with_fields(object: &ObjectReport, fields: &[String]) -> String {
     text
 }
 
-fn unit_lines(objects: &[&ObjectReport], folded: &Repeats<'_>) -> String {
+fn unit_lines(objects: &[&ObjectReport], folded: &Repeats<'_>, is_verbose: bool) -> String {
     let (mut text, mut alike) = (String::new(), Vec::new());
-    for object in objects {
-        let mut fields: Vec<String> = object.fields.iter().map(diff::field).collect();
+    for object in objects
+        .iter()
+        .filter(|object| is_verbose || object.action != Action::Unknown)
+    {
+        let shown = object.fields.iter().filter(|field| is_verbose || !is_checksum(field));
+        let mut fields: Vec<String> = shown.map(diff::field).collect();
+        let has_fields = !fields.is_empty();
         fields.retain(|field| !folded.contains_key(field));
         let has_no_more = fields.is_empty() && object.omitted == 0 && object.unknown.is_empty();
-        if object.action == Action::Update && !object.fields.is_empty() && has_no_more {
+        if object.action == Action::Update && has_fields && has_no_more {
             alike.push(object);
         } else {
             text += &with_fields(object, &fields);
@@ -110,7 +133,7 @@ fn unit_lines(objects: &[&ObjectReport], folded: &Repeats<'_>) -> String {
 
 /// The repeated changes, and then each unit.
 pub(super) fn sections(report: &Report, is_verbose: bool) -> Vec<Section> {
-    let mut folded = gather(report, |field| Some(diff::field(field)));
+    let mut folded = gather(report, |field| (!is_checksum(field)).then(|| diff::field(field)));
     folded.retain(|_, objects| !is_verbose && objects.len() >= FEWEST_FOLDED);
     let mut repeated = String::new();
     for (change, objects) in &folded {
@@ -120,7 +143,23 @@ pub(super) fn sections(report: &Report, is_verbose: bool) -> Vec<Section> {
             style(format!("(in {} objects)", objects.len())).dim()
         );
     }
-    let mut sections = by_unit(report, is_verbose, |objects| unit_lines(objects, &folded));
+    let mut sections = by_unit(report, is_verbose, |objects| unit_lines(objects, &folded, is_verbose));
+    sections.retain(|section| !section.lines.is_empty());
+    let unknown = report
+        .objects
+        .iter()
+        .filter(|object| !is_verbose && object.action == Action::Unknown);
+    let names: Vec<String> = unknown.map(|object| printable(&object.id.to_string())).collect();
+    if !names.is_empty() {
+        sections.push(Section {
+            title: "Depends on a secret".into(),
+            lines: format!(
+                "  {} {} (-v has their fields)\n",
+                style("? unknown  ").magenta(),
+                crate::plan::first_of(names, MAX_NAMED)
+            ),
+        });
+    }
     if !repeated.is_empty() {
         sections.insert(
             0,
@@ -160,11 +199,11 @@ pub(super) fn verdict(report: &Report) -> &'static str {
 }
 
 pub fn plan_text(report: &Report, is_verbose: bool) -> Output {
-    let (mut text, images) = (obstacles(report) + &warnings(report), images(report));
-    if !images.is_empty() {
+    let (mut text, pods) = (obstacles(report) + &warnings(report), pods(report));
+    if !pods.is_empty() {
         text += &Section {
-            title: "Images".into(),
-            lines: images,
+            title: "Pods".into(),
+            lines: pods,
         }
         .to_string();
     }

@@ -21,7 +21,8 @@ fn install(cluster: &Cluster, chart: &str) -> (Project, String) {
 fn no_login_is_claimed_that_would_fail() {
     let cluster = Cluster::with_argocd();
     let (project, _) = install(&cluster, &fixture("mini-argocd"));
-    project.up().says("`argoboot password`");
+    project.up().never_says("Open ").never_says("Log in");
+    project.run("up -v").exits(0).says("`argoboot password`");
 
     let hash = base64(bcrypt::hash("changed by hand", 4).unwrap());
     cluster.patch(
@@ -29,12 +30,12 @@ fn no_login_is_claimed_that_would_fail() {
         "someone",
         json!({"data": {"admin.password": hash}}),
     );
-    project.up().says("the password that you have for it");
+    project.run("up -v").exits(0).says("the password that you have for it");
     assert_eq!(project.run("password").exits(1).says("no longer works").stdout, "");
 
     project.write("values.yaml", "configs: {cm: {admin.enabled: false}}");
-    project.up().says("Open ").never_says("Log in");
-    project.up().never_says("Log in");
+    project.run("up -v").exits(0).says("Open ").never_says("Log in");
+    project.run("up -v").exits(0).never_says("Log in");
 }
 
 #[test]
@@ -47,10 +48,14 @@ fn the_url_follows_the_servers_settings_and_its_load_balancer() {
         "configs: {params: {server.insecure: true, server.rootpath: /cd}}",
         "server: {extraArgs: [--insecure, --rootpath, /cd], service: {type: LoadBalancer}}",
     ] {
-        project.write("values.yaml", values).up().says(&format!("Open {url}\n"));
+        project
+            .write("values.yaml", values)
+            .run("up -v")
+            .exits(0)
+            .says(&format!("Open {url}\n"));
         eventually("the login", || can_log_in_at(&cluster, url, &password).then_some(()));
     }
     let address = json!({"status": {"loadBalancer": {"ingress": [{"hostname": "lb.example.com"}]}}});
     cluster.patch("services/argocd/argocd-server/status", "a-cloud", address);
-    project.up().says("Open http://lb.example.com/cd\n");
+    project.run("up -v").exits(0).says("Open http://lb.example.com/cd\n");
 }
