@@ -8,11 +8,10 @@ use super::remove::Remover;
 use crate::argocd::clusters::is_cluster_secret;
 use crate::argocd::{Apps, Component};
 use crate::cluster::{Api, Propagation};
-use crate::config::ARGOCD;
 use crate::live::{Snapshot, sets};
 use crate::object::Kind;
 use crate::plan::{Plan, UnitPlan, Warrant, teardown};
-use crate::state::UnitId;
+use crate::state::{UnitId, UnitKind};
 
 /// Returns whether it still runs, as one does that isn't the bootstrap's.
 pub(super) async fn stop_argocd(remover: Remover<'_>, plan: &Plan) -> Result<ArgoCd> {
@@ -47,7 +46,7 @@ async fn delete_workloads(remover: Remover<'_>, plan: &Plan) -> Result<ArgoCd> {
     let units = || {
         plan.units
             .iter()
-            .filter(|unit| unit.label == ARGOCD || unit.id == UnitId::Recovered)
+            .filter(|unit| unit.kind == UnitKind::ArgoCd || unit.id == UnitId::Recovered)
     };
     let is_stored_workload = |unit: &UnitPlan| {
         let stored = plan.next.units.get(&unit.id);

@@ -52,17 +52,15 @@ pub fn settle(
         secret.secret_text(HASH).is_none(),
         "the values set configs.secret.argocdServerAdminPassword too"
     );
-    let (hash, time) = hash_and_time(password, live, seed)?;
+    // Now, and not the time of the first render: sessions from a password set by hand since then must end.
+    let now = if live.is_some() { Timestamp::now() } else { seed.now };
+    let (hash, time) = hash_and_time(password, live, Seed { now, ..seed })?;
     set(secret, &hash, &time);
     Ok(())
 }
 
 /// The keys to set in the live `argocd-secret`, unless `password` works already.
-pub fn rotation(password: &Credential, live: &Value) -> Result<Option<Value>> {
-    let seed = Seed {
-        key: rand::random(),
-        now: Timestamp::now(),
-    };
+pub fn rotation(password: &Credential, live: &Value, seed: Seed) -> Result<Option<Value>> {
     let (hash, time) = hash_and_time(password.expose_line(), Some(live), seed)?;
     let is_new = live.secret_text(HASH).as_ref() != Some(&hash);
     Ok(is_new.then(|| json!({HASH: base64(hash), CHANGED_AT: base64(time)})))
@@ -105,9 +103,7 @@ fn hash_and_time(password: &str, live: Option<&Value>, seed: Seed) -> Result<(St
     }
     let salt = Sha256::new_with_prefix(seed.key).chain_update(HASH).finalize();
     let hash = bcrypt::hash_with_salt(password, COST, std::array::from_fn(|index| salt[index]))?;
-    // Now, and not the time of the first render: sessions from a password set by hand since then must end.
-    let time = if live.is_some() { Timestamp::now() } else { seed.now };
-    Ok((hash.format_for_version(bcrypt::Version::TwoA), time_stamp(time)))
+    Ok((hash.format_for_version(bcrypt::Version::TwoA), time_stamp(seed.now)))
 }
 
 fn time_stamp(time: Timestamp) -> String {

@@ -16,7 +16,7 @@ use crate::object::ObjectId;
 use crate::render::{
     Content, Desired, DesiredUnit, HandedOver, NO_CHART, Object, Occasion, Rendering, checks, sections,
 };
-use crate::state::{Entry, Lifecycle, Overlay, ReleaseRecord, State, Unit, UnitId};
+use crate::state::{Entry, Lifecycle, Overlay, ReleaseRecord, State, Unit, UnitId, UnitKind};
 
 const MAX_CONFLICTS_SHOWN: usize = 10;
 
@@ -55,9 +55,10 @@ pub fn draft(config: &Config, desired: Desired, facts: Facts<'_>, unregistered: 
             .argocd
             .admin_password
             .as_ref()
-            .filter(|_| decided.plan.label == ARGOCD)
+            .filter(|_| decided.plan.kind == UnitKind::ArgoCd)
         {
-            let plan = password::after_hand_over(decided.plan, config.namespace(), wanted, facts.snapshot);
+            let plan =
+                password::after_hand_over(decided.plan, config.namespace(), wanted, facts.snapshot, desired.fresh);
             decided.plan = config.at(&[ARGOCD, "admin_password"], plan)?;
         }
         all.push(decided);

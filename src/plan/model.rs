@@ -14,7 +14,7 @@ use crate::live::Snapshot;
 use crate::masking::Masker;
 use crate::object::ObjectId;
 use crate::render::Object;
-use crate::state::{Bootstrap, Check, HookEvent, Probe, ReleaseId, State, UnitId};
+use crate::state::{Bootstrap, Check, HookEvent, Probe, ReleaseId, State, UnitId, UnitKind};
 
 /// What the flags allow a run to take over.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -87,6 +87,7 @@ pub struct NotMade {
 
 pub struct UnitPlan {
     pub id: UnitId,
+    pub kind: UnitKind,
     /// What the output calls it.
     pub label: String,
     pub needs: Vec<UnitId>,
@@ -213,6 +214,7 @@ impl UnitPlan {
     pub fn empty(id: &UnitId, label: &str) -> Self {
         Self {
             id: id.clone(),
+            kind: UnitKind::of(label),
             label: label.into(),
             needs: Vec::new(),
             changes: Vec::new(),

@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::{Action, Change, Effect, UnitPlan};
 use crate::argocd::{ARGOCD_SECRET, SYNC_MANAGER, password};
 use crate::config::Credential;
+use crate::helm::Seed;
 use crate::live::Snapshot;
 use crate::object::ObjectId;
 use crate::stand_ins;
@@ -15,6 +16,7 @@ pub fn after_hand_over(
     namespace: &str,
     wanted: &Credential,
     snapshot: &Snapshot,
+    fresh: Seed,
 ) -> Result<UnitPlan> {
     let id = ObjectId::secret(namespace, ARGOCD_SECRET);
     let Some((application, secret)) = unit.handed_over_to.clone().zip(snapshot.if_whole(&id)) else {
@@ -26,7 +28,7 @@ pub fn after_hand_over(
             .push(Change::new(&id, Action::Unknown, "the admin's password is a secret"));
         return Ok(unit);
     }
-    let Some(keys) = password::rotation(wanted, secret)? else {
+    let Some(keys) = password::rotation(wanted, secret, fresh)? else {
         return Ok(unit);
     };
     if password::is_set_by(secret, SYNC_MANAGER) {

@@ -2,10 +2,9 @@
 
 use super::{Action, Change, UnitPlan};
 use crate::argocd::{Component, SET_CRD};
-use crate::config::ARGOCD;
 use crate::object::{Kind, ObjectId};
 use crate::render::Object;
-use crate::state::UnitId;
+use crate::state::{UnitId, UnitKind};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Tier {
@@ -25,7 +24,7 @@ pub(super) enum Tier {
 
 impl Tier {
     fn of(change: &Change, object: &Object, unit: &UnitPlan) -> Self {
-        let is_argocd = unit.label == ARGOCD;
+        let is_argocd = unit.kind == UnitKind::ArgoCd;
         match object.id.known_kind() {
             Kind::Crd if is_argocd && object.id.name == SET_CRD && change.action == Action::Create => Self::SetCrd,
             Kind::Webhooks | Kind::ApiService => Self::Webhooks,
@@ -62,7 +61,7 @@ impl Tier {
 /// Whether apps can be applied while this workload is still starting. The application controller isn't one of those: as
 /// it starts, it may look at an app before it has read the projects, and that error stays for minutes.
 pub(super) fn apps_can_precede(unit: &UnitPlan, id: &ObjectId) -> bool {
-    if unit.label != ARGOCD {
+    if unit.kind != UnitKind::ArgoCd {
         return false;
     }
     let workload = Tier::Workloads.member(unit, id).or(Tier::KeyReaders.member(unit, id));
@@ -74,5 +73,5 @@ pub(super) fn is_called_by_controllers(unit: &UnitPlan, id: &ObjectId) -> bool {
     let component = Tier::Workloads
         .member(unit, id)
         .and_then(|(_, object)| Component::of(&object.body));
-    unit.label == ARGOCD && matches!(component, Some(Component::RepoServer | Component::Redis))
+    unit.kind == UnitKind::ArgoCd && matches!(component, Some(Component::RepoServer | Component::Redis))
 }

@@ -19,7 +19,7 @@ use crate::helm::Seed;
 use crate::json::Fields;
 use crate::live::{Snapshot, Wanted, detail_for};
 use crate::object::{Kind, ObjectId};
-use crate::state::{Bootstrap, ChartPin, ReleaseRecord, SeedUse, State, UnitId};
+use crate::state::{Bootstrap, ChartPin, ReleaseRecord, SeedUse, State, UnitId, UnitKind};
 
 pub struct Desired {
     /// The releases, Argo CD's last, and then the sections.
@@ -28,6 +28,8 @@ pub struct Desired {
     /// What the cluster will serve once these are applied.
     pub discovery: Discovery,
     pub warnings: Vec<String>,
+    /// The time of this run and random bytes, for a new password's hash.
+    pub fresh: Seed,
 }
 
 pub struct DesiredUnit {
@@ -89,6 +91,10 @@ impl Desired {
             patches: patches::all(config, against.memory().map(|_| &discovery))?,
             discovery,
             warnings: Vec::new(),
+            fresh: Seed {
+                key: rand::random(),
+                now: jiff::Timestamp::now(),
+            },
         };
         for (release, progress) in charts {
             let content = match progress {
@@ -207,7 +213,11 @@ impl Desired {
 
     /// The part of Argo CD's release that depends on the live `argocd-secret`, if there is one.
     pub fn set_admin_password(&mut self, config: &Config, live: Option<&Value>) -> Result<()> {
-        for unit in self.units.iter_mut().filter(|unit| unit.label == ARGOCD) {
+        for unit in self
+            .units
+            .iter_mut()
+            .filter(|unit| UnitKind::of(&unit.label) == UnitKind::ArgoCd)
+        {
             if let Content::Rendered(Rendering {
                 objects,
                 seed: Some(seed),

@@ -72,6 +72,20 @@ pub enum UnitId {
     Patches,
 }
 
+/// What a unit is for, as far as that changes how it is treated.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum UnitKind {
+    ArgoCd,
+    Other,
+}
+
+impl UnitKind {
+    /// By the unit's key in the config.
+    pub fn of(key: &str) -> Self {
+        if key == ARGOCD { Self::ArgoCd } else { Self::Other }
+    }
+}
+
 /// Objects that are planned and ordered together.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Unit {
@@ -247,9 +261,7 @@ impl State {
 
     /// Argo CD's own release.
     pub fn argocd(&self) -> Option<(&UnitId, &Unit)> {
-        self.units
-            .iter()
-            .find(|(_, unit)| unit.release.as_ref().is_some_and(|release| release.key == ARGOCD))
+        self.units.iter().find(|(_, unit)| unit.kind() == UnitKind::ArgoCd)
     }
 
     /// What the config, and so the output, calls a unit.
@@ -277,6 +289,12 @@ impl State {
 }
 
 impl Unit {
+    pub fn kind(&self) -> UnitKind {
+        self.release
+            .as_ref()
+            .map_or(UnitKind::Other, |release| UnitKind::of(&release.key))
+    }
+
     fn position(&self, id: &ObjectId) -> Option<usize> {
         self.objects.binary_search_by(|entry| entry.id.cmp(id)).ok()
     }

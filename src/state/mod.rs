@@ -15,7 +15,7 @@ mod turn;
 
 pub use check::{Check, Depth, Rule};
 pub use fingerprint::{Probe, is_our_entry, our_fields, placeholder_keys};
-pub use format::{Entry, Lifecycle, Overlay, State, Unit, UnitId};
+pub use format::{Entry, Lifecycle, Overlay, State, Unit, UnitId, UnitKind};
 pub use jobs::JobOutcome;
 pub use key::Key;
 pub use lock::Lock;

@@ -86,5 +86,8 @@ fn only_apply_and_the_state_can_write_and_the_plan_has_no_client() {
                     .any(|word| code.contains(word)),
             "{file:?} does I/O"
         );
+        let product = code.split("#[cfg(test)]").next().unwrap();
+        let is_pure = !product.contains("rand::") && !product.contains("::now(");
+        assert!(!is_in("plan") || is_pure, "{file:?} isn't a pure function");
     }
 }

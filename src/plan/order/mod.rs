@@ -14,10 +14,9 @@ use super::patches::Patching;
 use super::tier::{Tier, apps_can_precede, is_called_by_controllers};
 use super::{Action, Change, Effect, Plan, Purpose, UnitPlan, Warrant};
 use crate::cluster::Discovery;
-use crate::config::ARGOCD;
 use crate::object::{Kind, ObjectId};
 use crate::render::{Object, Role, hook};
-use crate::state::{Check, Entry, HookEvent, State, Unit, UnitId};
+use crate::state::{Check, Entry, HookEvent, State, Unit, UnitId, UnitKind};
 
 pub enum Step<'p> {
     Milestone,
@@ -397,7 +396,7 @@ impl<'p> Builder<'p> {
             let Some((provider, unit)) = provider_unit(&self.plan.next, id, self.discovery) else {
                 continue;
             };
-            let is_argocd = unit.release.as_ref().is_some_and(|release| release.key == ARGOCD);
+            let is_argocd = unit.kind() == UnitKind::ArgoCd;
             let has_webhook = unit.objects.iter().any(|entry| entry.id.is(Kind::Webhooks));
             if let Some(stages) = self
                 .stages
