@@ -39,6 +39,7 @@ mod lock;
 mod logins;
 mod manifest_files;
 mod model;
+mod model_of_runs;
 mod no_secrets;
 mod on_node;
 mod order;
