@@ -40,21 +40,10 @@ pub mod helm;
 pub mod config;
 
 // Shared by every layer.
-mod aws;
-mod cache;
-mod error;
-mod field_set;
-mod json;
-pub mod masking;
-mod object;
-mod program;
-mod progress;
-mod retry;
-mod stand_ins;
-mod strategic_merge;
-mod suggest;
-mod tls;
-mod web;
+mod k8s;
+mod net;
+pub mod secrets;
+mod support;
 pub mod yaml;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -10,11 +10,11 @@ use super::orphan::{self, ArgoCd};
 use super::writer::{Writer, propagation_for};
 use crate::argocd::{CASCADE_FINALIZER, project_id};
 use crate::cluster::Detail;
-use crate::json::Fields;
-use crate::object::{Kind, ObjectId};
+use crate::k8s::object::{Kind, ObjectId};
 use crate::plan::cascade::{Cascade, Fate, KEEP_ANNOTATION, SYNC_OPTIONS, Step, TEARDOWN_LABEL, is_exempt};
 use crate::ready;
 use crate::state::Bootstrap;
+use crate::support::json::Fields;
 
 /// Argo CD goes by its cache, and gives no sign of when that has the annotation.
 const CACHE_DELAY: Duration = Duration::from_secs(1);

@@ -8,11 +8,11 @@ use futures::future::try_join_all;
 use serde_json::Value;
 
 use crate::cluster::{Api, ApiError, Detail, ErrorKind};
-use crate::object::{Kind, ObjectId};
+use crate::k8s::object::{Kind, ObjectId};
+use crate::k8s::{field_set, strategic_merge};
 use crate::plan::patches::Patching;
 use crate::plan::{Change, Facts, Findings, Plan, Rejection, UnitPlan, conflicts, dropped, order, reservations};
 use crate::render::Object;
-use crate::{field_set, strategic_merge};
 
 /// Stands in for a namespace that the run has yet to make.
 const ANY_NAMESPACE: &str = "default";

@@ -15,9 +15,8 @@ use super::remove::Remover;
 use super::tree_wait::TreeWait;
 use super::{Spared, Writer, cascade, runner, stuck_pods, teardown};
 use crate::cluster::{Api, Detail, Propagation};
-use crate::json::Fields;
+use crate::k8s::object::{Kind, ObjectId};
 use crate::live::{Snapshot, detail_for};
-use crate::object::{Kind, ObjectId};
 use crate::plan::order::{self, Step};
 use crate::plan::patches::Patching;
 use crate::plan::{Action, Agreed, Change, Effect, Purpose, UnitPlan};
@@ -25,6 +24,7 @@ use crate::ready::tree::Tree;
 use crate::ready::{self, Waited};
 use crate::render::{Object, hook};
 use crate::state::{Check, HookEvent, JobOutcome, Lifecycle, Lock, State, secret_location};
+use crate::support::json::Fields;
 
 /// kube-proxy rewrites its rules at most this often. Until then a connection can go to an old pod's address, where
 /// nothing answers, and Argo CD takes 20 s to give up on it.

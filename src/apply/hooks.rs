@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 use super::Writer;
 use crate::argocd::redis;
 use crate::cluster::{Detail, Propagation};
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
 use crate::ready::{self, Waited};
 use crate::render::Object;
 use crate::render::hook::{self, Hook};

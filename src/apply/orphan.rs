@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use super::Writer;
 use crate::argocd::{Apps, CASCADE_FINALIZER, Home, application_id, project_id};
 use crate::cluster::{Deletion, Detail, Precondition, Propagation};
-use crate::json::Fields;
-use crate::object::{Kind, ObjectId};
+use crate::k8s::object::{Kind, ObjectId};
 use crate::ready;
+use crate::support::json::Fields;
 
 /// Keeps a deleted set in place, and so the garbage collector away from its Applications, until they are disowned.
 const HOLD_FINALIZER: &str = "argoboot/orphan";

@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 use super::Writer;
 use crate::argocd::spoke::{self, Unregistered};
 use crate::cluster::{Api, Detail, Gate, Precondition, Propagation};
-use crate::json::Fields;
-use crate::object::{OWNER_LABEL, ObjectId};
+use crate::k8s::object::{OWNER_LABEL, ObjectId};
 use crate::plan::Retirement;
 use crate::ready;
 use crate::render::Object;
 use crate::state::{Bootstrap, Check, Lock, Rule};
+use crate::support::json::Fields;
 
 const BACKUP_PREFIX: &str = "argoboot-backup.";
 
@@ -86,7 +86,7 @@ pub(super) async fn retire(writer: Writer<'_>, Retirement { release, records }: 
 
 fn backup_of(record: &Value, id: &ObjectId) -> Value {
     let mut labels = record.at("/metadata/labels").clone();
-    crate::json::map_at(&mut labels, &[]).insert("owner".into(), "argoboot-backup".into());
+    crate::support::json::map_at(&mut labels, &[]).insert("owner".into(), "argoboot-backup".into());
     let metadata = json!({"name": id.name, "namespace": id.namespace, "labels": labels});
     json!({"apiVersion": "v1", "kind": "Secret", "type": record["type"], "metadata": metadata, "data": record["data"]})
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::refresh::end_sync;
 use super::writer::Writer;
 use crate::argocd::{Application, Apps, Component, Home, Phase};
-use crate::object::{MANAGER, ObjectId};
+use crate::k8s::object::{MANAGER, ObjectId};
 
 const POLL: Duration = Duration::from_millis(200);
 const MESSAGE: &str = "`argoboot up --reclaim` took back what this sync deployed";

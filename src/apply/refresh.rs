@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::argocd::{Application, ApplicationSet, Apps, Input, Phase, REFRESH_MANAGER, SyncStatus};
 use crate::cluster::{Api, Gate};
-use crate::object::{Kind, ObjectId};
+use crate::k8s::object::{Kind, ObjectId};
 use crate::ready::tree::{Evidence, Finding, Findings};
 use crate::ready::{Demand, Verdict};
 

@@ -9,11 +9,11 @@ use serde_json::Value;
 use super::orphan::{self, ArgoCd};
 use super::writer::{SETTLING, Writer, propagation_for};
 use crate::cluster::{Deletion, Detail, Precondition, Propagation};
-use crate::json::Fields;
+use crate::k8s::object::ObjectId;
 use crate::live::{Seen, Snapshot};
-use crate::object::ObjectId;
+use crate::net::retry::Backoff;
 use crate::plan::{Warrant, order};
-use crate::retry::Backoff;
+use crate::support::json::Fields;
 
 /// The objects that were to be deleted and weren't, since they had changed by then. Each has why it stays.
 pub type Spared = RefCell<BTreeMap<ObjectId, &'static str>>;

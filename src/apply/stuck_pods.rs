@@ -6,10 +6,10 @@ use anyhow::Result;
 
 use super::Writer;
 use crate::cluster::{Deletion, Detail, Precondition, Propagation};
-use crate::json::Fields;
+use crate::k8s::object::ObjectId;
 use crate::live::stuck_pods::is_stuck;
-use crate::object::ObjectId;
-use crate::retry::Backoff;
+use crate::net::retry::Backoff;
+use crate::support::json::Fields;
 
 /// Returns whether it was still stuck.
 pub async fn replace(writer: Writer<'_>, pod: &ObjectId, set: &ObjectId) -> Result<bool> {

@@ -3,12 +3,12 @@
 use serde_json::{Map, Value, json};
 
 use crate::argocd::{ARGOCD_SECRET, SIGNING_KEY, TRACKING_ANNOTATION};
-use crate::field_set;
-use crate::json::Fields;
+use crate::k8s::field_set;
+use crate::k8s::object::{Kind, MANAGER};
 use crate::live::ownership::is_replaced_by_adoption;
-use crate::object::{Kind, MANAGER};
 use crate::plan::dropped::{self, SPARED_MANAGER};
 use crate::render::Object;
+use crate::support::json::Fields;
 
 /// What argocd-server puts in its Secret.
 const GENERATED_KEYS: [&str; 5] = [

@@ -8,8 +8,8 @@ use super::remove::Remover;
 use crate::argocd::clusters::is_cluster_secret;
 use crate::argocd::{Apps, Component};
 use crate::cluster::{Api, Propagation};
+use crate::k8s::object::Kind;
 use crate::live::{Snapshot, sets};
-use crate::object::Kind;
 use crate::plan::{Plan, UnitPlan, Warrant, teardown};
 use crate::state::{UnitId, UnitKind};
 

@@ -12,10 +12,10 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::refresh::Refresher;
 use crate::argocd::{Application, Apps};
 use crate::cluster::{Api, Update};
-use crate::object::{Kind, ObjectId};
-use crate::progress::Task;
+use crate::k8s::object::{Kind, ObjectId};
 use crate::ready::tree::{self, Evidence, Finding, Findings, Outage, Tree};
 use crate::ready::{Verdict, assess_application};
+use crate::support::progress::Task;
 
 /// A proxy can swallow a watch's events, and Argo CD's components aren't watched.
 const LONGEST_UNLISTED: Duration = Duration::from_secs(3);

@@ -8,16 +8,16 @@ use serde_json::{Value, json};
 use super::take_fields;
 use crate::argocd::HOOK_FINALIZER;
 use crate::cluster::{Api, Deletion, Detail, ErrorKind, Gate, Precondition, Propagation, Writes};
-use crate::error::with_hint;
-use crate::field_set;
-use crate::json::Fields;
-use crate::object::{Kind, ObjectId};
+use crate::k8s::field_set;
+use crate::k8s::object::{Kind, ObjectId};
+use crate::net::retry::Backoff;
 use crate::plan::dropped;
 use crate::plan::patches::Patching;
 use crate::ready;
 use crate::render::Object;
-use crate::retry::Backoff;
 use crate::state::Lock;
+use crate::support::error::with_hint;
+use crate::support::json::Fields;
 
 /// For what a controller provides a moment after our write: a CRD's endpoint, or a namespace's default account.
 pub const SETTLING: Duration = Duration::from_secs(30);

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::source::Sources;
 use super::{CASCADE_FINALIZER, Metadata};
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]

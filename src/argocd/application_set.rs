@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::Metadata;
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]

@@ -12,9 +12,9 @@ use super::application::Destination;
 use super::{Application, ApplicationSet, Component, IN_CLUSTER, Metadata, SyncStatus, application_id, set_id};
 use crate::cluster::{Api, ApiResult, Detail, Update};
 use crate::config::Config;
-use crate::json::Fields;
-use crate::object::{Kind, OWNER_LABEL, ObjectId};
+use crate::k8s::object::{Kind, OWNER_LABEL, ObjectId};
 use crate::state::State;
+use crate::support::json::Fields;
 
 /// Where Argo CD is.
 #[derive(Clone, Default)]

@@ -9,7 +9,7 @@ use super::TYPE_LABEL;
 use super::spoke::{Access, Accesses};
 use crate::config::spec::TextMap;
 use crate::config::{ClusterSettings, Config, Context, Documents, Manifest, Source, Template};
-use crate::json::Fields;
+use crate::support::json::Fields;
 
 const TEMPLATE: &str = include_str!("../../templates/cluster-secret.yaml.tera");
 

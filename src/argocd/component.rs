@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::json::Fields;
+use crate::support::json::Fields;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Component {

@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::apps::Listing;
 use super::{Application, Apps, Metadata, application_id};
-use crate::json::Fields;
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
+use crate::support::json::Fields;
 
 /// The manager of Argo CD's syncs. Its server and its application controller write under other names.
 pub const SYNC_MANAGER: &str = "argocd-controller";

@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::{Application, Component, IN_CLUSTER, TYPE_LABEL};
-use crate::json::Fields;
-use crate::object::{Kind, ObjectId};
+use crate::k8s::object::{Kind, ObjectId};
+use crate::support::json::Fields;
 
 const SETTINGS: [&str; 5] = [
     "argocd-cm",

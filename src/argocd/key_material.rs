@@ -3,8 +3,8 @@
 use anyhow::{Result, bail, ensure};
 use data_encoding::BASE64;
 
-use crate::error::with_hint;
-use crate::stand_ins;
+use crate::secrets::stand_ins;
+use crate::support::error::with_hint;
 
 fn decode(text: &str) -> Option<Vec<u8>> {
     BASE64

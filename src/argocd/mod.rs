@@ -25,8 +25,8 @@ pub use metadata::{Metadata, REFRESH_MANAGER};
 
 use serde_json::Value;
 
-use crate::json::Fields;
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
+use crate::support::json::Fields;
 
 pub const API_VERSION: &str = "argoproj.io/v1alpha1";
 pub const APPLICATION_CRD: &str = "applications.argoproj.io";

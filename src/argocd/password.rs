@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::config::Credential;
-use crate::error::with_hint;
 use crate::helm::Seed;
-use crate::json::{Fields, base64, map_at};
-use crate::object::MANAGER;
+use crate::k8s::object::MANAGER;
+use crate::support::error::with_hint;
+use crate::support::json::{Fields, base64, map_at};
 
 pub const HASH: &str = "admin.password";
 /// Argo CD rejects every session from before this time.

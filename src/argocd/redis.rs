@@ -3,8 +3,8 @@
 use rand::distr::{Alphanumeric, SampleString};
 use serde_json::{Value, json};
 
-use crate::json::{Fields, base64};
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
+use crate::support::json::{Fields, base64};
 
 pub const KEY: &str = "auth";
 const SECRET: &str = "argocd-redis";

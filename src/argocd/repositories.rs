@@ -7,8 +7,8 @@ use super::TYPE_LABEL;
 use super::key_material::private_key;
 use crate::config::spec::{Repository, RepositoryType};
 use crate::config::{Config, Credential, Manifest};
-use crate::error::with_hint;
-use crate::stand_ins;
+use crate::secrets::stand_ins;
+use crate::support::error::with_hint;
 
 pub fn secrets(config: &Config) -> Result<Vec<Manifest>> {
     config

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::json::{Fields, visit_scalars};
+use crate::support::json::{Fields, visit_scalars};
 
 #[derive(Clone, Default, Deserialize, PartialEq)]
 #[serde(default)]

@@ -8,14 +8,14 @@ use serde_json::{Value, json};
 
 use super::IN_CLUSTER;
 use super::key_material::{certificates, private_key};
-use crate::aws::Account;
 use crate::cluster::providers::eks::{self, EksCluster};
 use crate::cluster::{Api, Detail, Endpoint, Target};
 use crate::config::spec::{Eks, Exec, Spoke};
 use crate::config::{Config, Credential};
-use crate::json::{Fields, base64};
-use crate::object::ObjectId;
-use crate::progress::Progress;
+use crate::k8s::object::ObjectId;
+use crate::net::aws::Account;
+use crate::support::json::{Fields, base64};
+use crate::support::progress::Progress;
 
 /// The names that `argocd cluster add` uses, so that either tool can follow the other.
 const ACCOUNT: &str = "argocd-manager";
@@ -242,11 +242,11 @@ fn access(config: &Config, name: &str, spoke: &Spoke, found: Endpoint, token: Op
             "keyData": read("client_key", spoke.client_key.as_ref().map(Credential::expose), private_key)?.map(base64),
         },
     });
-    settings = crate::json::without_zeros(&settings);
+    settings = crate::support::json::without_zeros(&settings);
     if let Some(exec) = &spoke.exec {
-        crate::json::map_at(&mut settings, &[]).insert("execProviderConfig".into(), exec_provider(exec));
+        crate::support::json::map_at(&mut settings, &[]).insert("execProviderConfig".into(), exec_provider(exec));
     }
-    crate::json::map_at(&mut settings, &["tlsClientConfig"])
+    crate::support::json::map_at(&mut settings, &["tlsClientConfig"])
         .insert("insecure".into(), (found.is_insecure && spoke.ca.is_none()).into());
     let server = spoke
         .server

@@ -14,11 +14,11 @@ use crate::commands::Options;
 use crate::commands::session::{Ended, stopped};
 use crate::commands::{Asker, Session};
 use crate::config::{ARGOCD, Config, ConfigFile, Inputs, Scope};
-use crate::error::with_hint;
-use crate::masking::Masker;
 use crate::plan::Intent;
-use crate::progress::Progress;
-use crate::stand_ins::StandIns;
+use crate::secrets::masking::Masker;
+use crate::secrets::stand_ins::StandIns;
+use crate::support::error::with_hint;
+use crate::support::progress::Progress;
 use crate::ui::{Display, Document, Output, Page};
 
 const DEFAULT_FILE: &str = "argoboot.yaml";

@@ -8,8 +8,8 @@ use futures::future::join_all;
 use super::args::Format;
 use super::{Body, Context, Exit, Reply};
 use crate::config::{Config, Scope};
-use crate::error::{hint_of, problem, with_hint};
-use crate::progress::Progress;
+use crate::support::error::{hint_of, problem, with_hint};
+use crate::support::progress::Progress;
 use crate::ui::{self, Document, Output, Page};
 
 /// As much as the main thread has.

@@ -9,8 +9,8 @@ use serde_json::json;
 
 use super::{Context, Exit, Reply, starter};
 use crate::config::ARGOCD;
-use crate::error::with_hint;
 use crate::migrate::import;
+use crate::support::error::with_hint;
 use crate::ui::Output;
 
 const FIRST_STEPS: &str = "read the config, then run `argoboot plan` and `argoboot up`";

@@ -18,9 +18,9 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow, ensure};
 use clap::{CommandFactory, Parser};
 
-use crate::error::with_hint;
-use crate::masking::Masker;
-use crate::stand_ins::StandIns;
+use crate::secrets::masking::Masker;
+use crate::secrets::stand_ins::StandIns;
+use crate::support::error::with_hint;
 use crate::ui::{self, Display, Document, Output, Page};
 use args::{Cli, Command, Format};
 use context::Context;
@@ -90,7 +90,7 @@ fn report_usage(usage: &clap::Error, masker: &Masker) -> ExitCode {
 }
 
 fn execute(cli: &Cli, masker: &Masker) -> Result<Exit> {
-    let _ = crate::tls::provider().install_default();
+    let _ = crate::net::tls::provider().install_default();
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
         .enable_all()

@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use crate::error::with_hint;
 use crate::migrate::import::Imported;
+use crate::support::error::with_hint;
 
 const CONFIG: &str = include_str!("../../bootstrap/argoboot.yaml");
 const ROOT_APP: &str = include_str!("../../bootstrap/addons.yaml");

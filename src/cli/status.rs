@@ -9,7 +9,7 @@ use super::environments::{Reach, for_each};
 use super::{Context, Exit, Reply};
 use crate::commands::status::{self, Readiness};
 use crate::config::{Config, Scope};
-use crate::progress::Progress;
+use crate::support::progress::Progress;
 use crate::ui;
 
 #[derive(clap::Args)]

@@ -14,11 +14,11 @@ use tokio::sync::Semaphore;
 use super::transport::{Request, Transport};
 use super::writes::{APPLY, APPLY_PARAMETERS, Gate, MERGE_PARAMETERS, merge_type};
 use super::{ApiError, ApiResult, Discovery, Endpoint, ErrorKind, Resource};
-use crate::error::with_hint;
-use crate::json::Fields;
-use crate::object::{MANAGER, ObjectId};
-use crate::progress::Progress;
-use crate::retry::Backoff;
+use crate::k8s::object::{MANAGER, ObjectId};
+use crate::net::retry::Backoff;
+use crate::support::error::with_hint;
+use crate::support::json::Fields;
+use crate::support::progress::Progress;
 
 pub(super) const JSON: &str = "application/json";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";

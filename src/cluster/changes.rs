@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use super::api::query;
 use super::connection::Body;
 use super::{Api, Detail};
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
 
 /// What a watch on a whole list has to tell.
 pub enum Update<T> {

@@ -6,7 +6,7 @@ use super::credentials::Credentials;
 use super::providers::Found;
 use super::transport::Transport;
 use super::{Api, Target};
-use crate::progress::Progress;
+use crate::support::progress::Progress;
 
 /// Where a cluster is, and how to know it.
 #[derive(Clone, Default)]

@@ -23,7 +23,7 @@ use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 use tower_http::decompression::DecompressionLayer;
 
 use super::one_dial::OneDial;
-use crate::tls::{self, Identity, Trust};
+use crate::net::tls::{self, Identity, Trust};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const KEEP_ALIVE: Duration = Duration::from_secs(15);

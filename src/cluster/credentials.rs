@@ -8,8 +8,8 @@ use tokio::sync::Mutex;
 
 use super::connection::Connection;
 use super::providers::Provider;
-use crate::masking::Masker;
-use crate::tls::Identity;
+use crate::net::tls::Identity;
+use crate::secrets::masking::Masker;
 
 pub struct Login {
     /// The Authorization header.

@@ -6,8 +6,8 @@ use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::Value;
 
 use super::transport::{Request, Transport};
-use crate::json::Fields;
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
+use crate::support::json::Fields;
 
 #[derive(Clone)]
 pub struct Resource {

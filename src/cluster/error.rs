@@ -134,7 +134,7 @@ fn classify(code: StatusCode, message: &str, causes: &[StatusCause]) -> ErrorKin
         StatusCode::NOT_FOUND => ErrorKind::NotServed,
         StatusCode::CONFLICT => ErrorKind::Conflict,
         StatusCode::GONE => ErrorKind::Expired,
-        _ if crate::retry::is_transient(code) => ErrorKind::Busy,
+        _ if crate::net::retry::is_transient(code) => ErrorKind::Busy,
         _ => ErrorKind::Other,
     }
 }

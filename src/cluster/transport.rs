@@ -11,8 +11,8 @@ use tower::BoxError;
 use super::connection::{self, Body};
 use super::credentials::{Access, Credentials};
 use super::{ApiError, ApiResult, ErrorKind, Gate};
-use crate::progress::Progress;
-use crate::retry::{self, Backoff};
+use crate::net::retry::{self, Backoff};
+use crate::support::progress::Progress;
 
 /// With the watches, this stays under the API server's default of 100 streams on a connection.
 const MAX_IN_FLIGHT: usize = 64;

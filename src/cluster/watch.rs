@@ -13,9 +13,9 @@ use super::api::{JSON, absent_as_none, query};
 use super::connection::Body;
 use super::transport::Request;
 use super::{Api, ApiError, ApiResult, ErrorKind};
-use crate::json::Fields;
-use crate::object::{Kind, ObjectId};
-use crate::retry::Backoff;
+use crate::k8s::object::{Kind, ObjectId};
+use crate::net::retry::Backoff;
+use crate::support::json::Fields;
 
 /// A proxy can hold a watch open and pass none of its events on, so silence is checked by a read.
 const LONGEST_SILENCE: Duration = Duration::from_secs(4);

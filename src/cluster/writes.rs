@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::api::{JSON, absent_as_none, query};
 use super::{Api, ApiResult, Detail, ErrorKind};
-use crate::json::Fields;
-use crate::object::{MANAGER, ObjectId, PATCH_MANAGER};
+use crate::k8s::object::{MANAGER, ObjectId, PATCH_MANAGER};
+use crate::support::json::Fields;
 
 pub(super) const APPLY: &str = "application/apply-patch+yaml";
 

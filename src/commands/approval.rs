@@ -11,10 +11,10 @@ use super::{NOTHING_CHANGED, SavedPlan};
 use crate::apply::dry_run::Extent;
 use crate::apply::{Writer, prepare, reclaim};
 use crate::cluster::Api;
-use crate::error::with_hint;
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
 use crate::plan::{Agreed, Checked, Consent, Danger, danger};
 use crate::state::Turn;
+use crate::support::error::with_hint;
 
 const ONLY_PREPARED: &str = "no object of the config was changed, though spokes were registered or syncs stopped";
 

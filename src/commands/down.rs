@@ -11,16 +11,16 @@ use crate::apply::{self, Executor, Ledger, Spared, prepare};
 use crate::argocd::{self, Apps, Home, set_id};
 use crate::cluster::{Api, Detail};
 use crate::config::Config;
-use crate::error::with_hint;
-use crate::json::Fields;
+use crate::k8s::object::{Kind, ObjectId};
 use crate::live::{Dependents, Snapshot, Syncing, Wanted, detail_for, recovery, sets};
-use crate::object::{Kind, ObjectId};
 use crate::plan::cascade::Forest;
 use crate::plan::{
     Action, Checked, Consent, Danger, Draft, Facts, Findings, Intent, Plan, Surroundings, UnitPlan, consent, danger,
     teardown,
 };
 use crate::state::{State, Turn, Unit};
+use crate::support::error::with_hint;
+use crate::support::json::Fields;
 
 pub struct Down<'d> {
     pub session: &'d Session,

@@ -5,11 +5,11 @@ use serde_json::Value;
 
 use crate::argocd::{ARGOCD_SECRET, Component, INITIAL_SECRET, PARAMETERS, SETTINGS, password, public_url};
 use crate::config::Config;
-use crate::json::Fields;
+use crate::k8s::object::{Kind, ObjectId};
 use crate::live::Snapshot;
-use crate::object::{Kind, ObjectId};
 use crate::plan::Plan;
 use crate::state::Unit;
+use crate::support::json::Fields;
 
 const LOCAL_PORT: u16 = 8080;
 

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::report::Outcome;
 use crate::apply::refresh::{Refresher, Request};
 use crate::cluster::Discovery;
+use crate::k8s::object::ObjectId;
 use crate::live::Snapshot;
-use crate::object::ObjectId;
 use crate::plan::{self, Action, Change, Plan, UnitPlan, order};
 use crate::ready::tree::Tree;
 

@@ -5,9 +5,9 @@ use anyhow::{Result, bail};
 use super::Session;
 use crate::argocd::{ARGOCD_SECRET, INITIAL_SECRET};
 use crate::cluster::Detail;
-use crate::error::with_hint;
-use crate::json::Fields;
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
+use crate::support::error::with_hint;
+use crate::support::json::Fields;
 
 pub async fn initial(session: &Session, namespace: &str) -> Result<String> {
     let api = session.connect().await?;

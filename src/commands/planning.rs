@@ -12,18 +12,18 @@ use crate::argocd::spoke::{self, Accesses, Unregistered};
 use crate::argocd::{ARGOCD_SECRET, Home, set_id};
 use crate::cluster::{Api, Detail};
 use crate::config::Config;
-use crate::error::with_hint;
-use crate::json::Fields;
+use crate::k8s::object::{Kind, ObjectId};
 use crate::live::{Dependents, HeadStart, Snapshot, Wanted, autoscalers, recovery, sets, stuck_pods};
-use crate::masking::Masker;
 use crate::migrate::adopt;
-use crate::object::{Kind, ObjectId};
 use crate::plan::{
     self, Action, Change, Checked, Draft, Facts, Intent, Plan, Purpose, Surroundings, Unknowns, Warrant, consent,
     immutable,
 };
 use crate::render::{self, Against, ConfiguredRelease, Desired, Memory, Object, cluster_view, sections};
+use crate::secrets::masking::Masker;
 use crate::state::{Bootstrap, State, UnitId, secret_location};
+use crate::support::error::with_hint;
+use crate::support::json::Fields;
 
 #[derive(Clone, Default)]
 pub struct Options {

@@ -5,12 +5,12 @@ use serde_json::json;
 
 use crate::argocd::spoke;
 use crate::config::Config;
-use crate::error::problem;
 use crate::helm::Offline;
-use crate::object::ObjectId;
-use crate::progress::Progress;
+use crate::k8s::object::ObjectId;
 use crate::render::{self, Against, ConfiguredRelease, Content, Object, sections};
 use crate::state::UnitId;
+use crate::support::error::problem;
+use crate::support::progress::Progress;
 
 /// `only` names the units to give, or is empty for all.
 pub async fn run(config: &Config, kube_version: &str, only: &[String], progress: &Progress) -> Result<Vec<Object>> {
@@ -41,8 +41,8 @@ pub async fn run(config: &Config, kube_version: &str, only: &[String], progress:
         for body in &target.bodies {
             let identity =
                 json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "namespace": namespace}});
-            let mut shown = crate::json::without_zeros(&identity);
-            crate::strategic_merge::join(&mut shown, body.clone());
+            let mut shown = crate::support::json::without_zeros(&identity);
+            crate::k8s::strategic_merge::join(&mut shown, body.clone());
             objects.push(Object::new(shown, &target.source));
         }
     }
@@ -67,7 +67,7 @@ fn choose(releases: &[ConfiguredRelease<'_>], only: &[String]) -> Result<Vec<Uni
     }
     for wanted in only {
         if names.iter().all(|(name, _)| name != wanted) {
-            let hint = crate::suggest::hint(wanted, names.iter().map(|(name, _)| name.as_str()));
+            let hint = crate::support::suggest::hint(wanted, names.iter().map(|(name, _)| name.as_str()));
             return Err(problem(format!("there is no `{wanted}` to render"), hint));
         }
     }

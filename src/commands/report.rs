@@ -12,14 +12,14 @@ use super::notes::notes;
 use super::rollback::RolledBack;
 use crate::cluster::Api;
 use crate::config::Config;
+use crate::k8s::object::ObjectId;
 use crate::migrate::terraform;
-use crate::object::ObjectId;
 use crate::plan::diff::{self, FieldChange};
 use crate::plan::review::{self, Diff};
 use crate::plan::{self, Action, Change, Checked, Danger, Facts, NotMade, Unknowns};
-use crate::progress::Pending;
 use crate::render::hook;
 use crate::state::{HookEvent, ReleaseRecord, State, Unit, UnitId};
+use crate::support::progress::Pending;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::json::{Fields, text_of, visit_scalars};
-use crate::masking::{MASK, Masker};
-use crate::object::{Kind, ObjectId};
+use crate::k8s::object::{Kind, ObjectId};
 use crate::plan::Action;
 use crate::plan::diff::FieldChange;
+use crate::secrets::masking::{MASK, Masker};
+use crate::support::json::{Fields, text_of, visit_scalars};
 
 /// A longer old value isn't kept.
 const MAX_OLD_VALUE: usize = 200;
@@ -99,7 +99,7 @@ impl Reviewed {
 
     fn digest_of(&self, body: &Value, masker: &Masker) -> String {
         let public = self.public_part(body, masker).to_string();
-        crate::cache::digest(if self.masks_keys { masker.mask(&public) } else { public }.as_bytes())
+        crate::support::cache::digest(if self.masks_keys { masker.mask(&public) } else { public }.as_bytes())
     }
 
     fn is_open(&self, pointer: &str) -> bool {

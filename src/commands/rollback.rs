@@ -12,7 +12,7 @@ use super::session::Ended;
 use crate::apply::dry_run::Extent;
 use crate::apply::{Executor, Ledger};
 use crate::cluster::{Api, Detail};
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
 use crate::plan::rollback::{Failure, Kept};
 use crate::plan::{Action, Agreed, Consent, Effect, Plan};
 use crate::state::{Lifecycle, State, Turn, secret_location};

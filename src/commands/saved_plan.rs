@@ -11,12 +11,12 @@ use super::Options;
 use super::planning::Survey;
 use super::reviewed::{Planned, Reviewed};
 use crate::cluster::{Api, Detail};
-use crate::error::with_hint;
-use crate::json::Fields;
-use crate::masking::Masker;
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
+use crate::k8s::strategic_merge;
 use crate::plan::{Action, Checked, Consent, Danger, Intent, Plan};
-use crate::strategic_merge;
+use crate::secrets::masking::Masker;
+use crate::support::error::with_hint;
+use crate::support::json::Fields;
 
 const MAX_DIFFERENCES_SHOWN: usize = 20;
 const MAKE_ANEW: &str = "review a new plan from `argoboot plan --out`";

@@ -9,11 +9,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::Instant;
 
 use crate::cluster::{Api, Detail, Target};
-use crate::error::with_hint;
-use crate::json::Fields;
-use crate::object::OWNER_LABEL;
-use crate::progress::{Pending, Progress};
+use crate::k8s::object::OWNER_LABEL;
 use crate::state::{Bootstrap, STATE_LABEL, Stored};
+use crate::support::error::with_hint;
+use crate::support::json::Fields;
+use crate::support::progress::{Pending, Progress};
 
 /// Puts a question, under a list of what it is about, to whoever is there. `None` means that nobody is.
 pub type Asker = dyn Fn(Vec<String>, String) -> LocalBoxFuture<'static, Option<bool>> + Sync;

@@ -11,13 +11,13 @@ use super::session::{Ended, stopped};
 use super::status_of_apps::AppReport;
 use crate::argocd::{Home, SETTINGS, public_url};
 use crate::cluster::{Api, Detail, Discovery};
-use crate::json::Fields;
+use crate::k8s::object::ObjectId;
 use crate::live::{HeadStart, Snapshot, Syncing, ownership};
-use crate::object::ObjectId;
 use crate::plan;
 use crate::ready::{self, Verdict};
 use crate::render::NO_CHART;
 use crate::state::{Bootstrap, Check, Entry, State, Stored, Unit, UnitId, secret_location};
+use crate::support::json::Fields;
 
 /// With `--wait`: how long to follow one reading of the state, and how often to look for what no watch can tell.
 const ROUND: Duration = Duration::from_secs(15);

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::status::{Item, Readiness, Status, TreeStatus, item};
 use crate::cluster::Api;
+use crate::k8s::object::{Kind, ObjectId};
 use crate::live::Snapshot;
-use crate::object::{Kind, ObjectId};
 use crate::ready::tree::{self, Findings, Outage, Tree};
 use crate::state::State;
 

@@ -17,12 +17,12 @@ use crate::apply::{Executor, Ledger};
 use crate::argocd::Home;
 use crate::cluster::{Api, Detail};
 use crate::config::Config;
-use crate::error::{hint_of, problem};
 use crate::live::{self, Snapshot};
 use crate::plan::rollback::Failure;
 use crate::plan::{Agreed, Consent, Plan};
 use crate::render::cluster_view;
 use crate::state::{Bootstrap, State, Turn};
+use crate::support::error::{hint_of, problem};
 
 /// How long saving the state may take once the run itself is over.
 const WIND_DOWN: Duration = Duration::from_secs(10);

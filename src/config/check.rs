@@ -5,7 +5,7 @@ use anyhow::{Result, bail, ensure};
 use super::decode::decode;
 use super::spec::{self, Chart, ObjectSource, Wait};
 use super::{ARGOCD, Config, names};
-use crate::error::{problem, with_hint};
+use crate::support::error::{problem, with_hint};
 use crate::yaml::{self, Kind, Node};
 
 /// Helm's limit, which leaves charts room for suffixes.
@@ -202,7 +202,7 @@ fn release(config: &Config, name: &str, chart: &Chart) -> Result<()> {
             "needs",
             Err(problem(
                 format!("there is no chart `{unknown}`"),
-                crate::suggest::hint(unknown, known()),
+                crate::support::suggest::hint(unknown, known()),
             )),
         )?;
     }

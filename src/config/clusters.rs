@@ -4,8 +4,8 @@ use anyhow::{Result, bail, ensure};
 
 use super::spec::{Spoke, TextMap};
 use super::{Config, names};
-use crate::error::with_hint;
-use crate::stand_ins;
+use crate::secrets::stand_ins;
+use crate::support::error::with_hint;
 
 /// What `cluster` and the entries of `clusters` have in common.
 pub struct ClusterSettings<'c> {

@@ -15,12 +15,13 @@ impl de::Error for yaml::Error {
     }
 
     fn unknown_field(key: &str, known: &'static [&'static str]) -> Self {
-        Self::custom(format!("unknown key `{key}`")).with_hint(crate::suggest::hint(key, known.iter().copied()))
+        Self::custom(format!("unknown key `{key}`"))
+            .with_hint(crate::support::suggest::hint(key, known.iter().copied()))
     }
 
     fn unknown_variant(word: &str, known: &'static [&'static str]) -> Self {
         Self::custom(format!("`{word}` is not allowed here"))
-            .with_hint(crate::suggest::hint(word, known.iter().copied()))
+            .with_hint(crate::support::suggest::hint(word, known.iter().copied()))
     }
 
     fn missing_field(key: &'static str) -> Self {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use super::source::{Source, read_text};
-use crate::cache;
-use crate::error::with_hint;
-use crate::masking::Masker;
-use crate::tls::Trust;
-use crate::web::Web;
+use crate::net::tls::Trust;
+use crate::net::web::Web;
+use crate::secrets::masking::Masker;
+use crate::support::cache;
+use crate::support::error::with_hint;
 
 pub async fn pinned(url: &str, sha256: &str, masker: &Masker) -> Result<Arc<Source>> {
     let mut url: url::Url = url.parse().context("`url` is not a URL")?;

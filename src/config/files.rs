@@ -10,8 +10,8 @@ use super::renderer::{Renderer, is_template};
 use super::source::{Source, read_text, resolve_path};
 use super::spec::ObjectSource;
 use super::{Place, download, kustomize, sops, tags};
-use crate::masking::Masker;
-use crate::program;
+use crate::secrets::masking::Masker;
+use crate::support::program;
 use crate::yaml::Node;
 
 const MAX_FOLDER_DEPTH: usize = 32;

@@ -9,9 +9,9 @@ use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 
 use super::source::{Source, read_text};
-use crate::error::with_hint;
-use crate::json::Fields;
-use crate::program;
+use crate::support::error::with_hint;
+use crate::support::json::Fields;
+use crate::support::program;
 
 const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 

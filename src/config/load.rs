@@ -11,9 +11,9 @@ use super::decode::decode;
 use super::renderer::{Renderer, code_in};
 use super::source::Source;
 use super::{ARGOCD, Config, check, contents, overlay, spec, variables};
-use crate::error::{problem, with_hint};
-use crate::masking::Masker;
-use crate::stand_ins::StandIns;
+use crate::secrets::masking::Masker;
+use crate::secrets::stand_ins::StandIns;
+use crate::support::error::{problem, with_hint};
 use crate::yaml::{Kind, Node, Position};
 
 /// How much of the config a command needs.
@@ -144,7 +144,10 @@ impl ConfigFile {
         if let Some(name) = environment {
             let Some(layer) = self.environments.get(name) else {
                 let message = format!("{} has no environment `{name}`", self.source.name);
-                return Err(problem(message, crate::suggest::hint(name, self.environment_names())));
+                return Err(problem(
+                    message,
+                    crate::support::suggest::hint(name, self.environment_names()),
+                ));
             };
             overlay::apply_environment(&mut root, layer.clone());
         }

@@ -47,7 +47,7 @@ pub use template::{Context, Template};
 
 use renderer::Renderer;
 
-use crate::masking::Masker;
+use crate::secrets::masking::Masker;
 use crate::yaml::{Kind, Node};
 
 /// The key of Argo CD's release, and its name among the charts.

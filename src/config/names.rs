@@ -1,6 +1,6 @@
 //! Kubernetes' rules for names and labels.
 
-use crate::error::with_hint;
+use crate::support::error::with_hint;
 use anyhow::{Result, ensure};
 
 fn is_word(text: &str, allows_upper: bool, inner: &str) -> bool {

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::{Map, Value};
 
 use super::code::{self, ANY_KEY, Reference};
-use crate::json::{text_of, visit_scalars};
-use crate::masking::Masker;
+use crate::secrets::masking::Masker;
+use crate::support::json::{text_of, visit_scalars};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Secrecy {

@@ -12,7 +12,7 @@ use super::source::Source;
 use super::spec::SecretSource;
 use super::template::{Context, Template, render_scalar};
 use super::{overlay, secrets, tags};
-use crate::aws::Account;
+use crate::net::aws::Account;
 use crate::yaml::Node;
 
 pub struct Renderer {

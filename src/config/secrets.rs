@@ -13,10 +13,10 @@ use super::renderer::Renderer;
 use super::sops;
 use super::source::{Source, read_file, read_text, resolve_path};
 use super::spec::SecretSource;
-use crate::aws::{self, Account};
-use crate::error::problem;
-use crate::json::text_of;
-use crate::program;
+use crate::net::aws::{self, Account};
+use crate::support::error::problem;
+use crate::support::json::text_of;
+use crate::support::program;
 
 /// Each SOPS file as JSON, so that one with many keys is decrypted once.
 #[derive(Default)]
@@ -142,7 +142,7 @@ fn field(json: &str, key: &str) -> Result<String> {
             let known = holder.as_object().into_iter().flatten().map(|(name, _)| name.as_str());
             return Err(problem(
                 format!("it has no key `{key}`"),
-                crate::suggest::hint(rest, known),
+                crate::support::suggest::hint(rest, known),
             ));
         };
         (holder, rest) = (inner, after);

@@ -8,11 +8,11 @@ use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::source::{Source, read_text};
-use crate::error::with_hint;
-use crate::json::{Fields, text_of, visit_scalars};
-use crate::masking::Masker;
-use crate::program;
-use crate::stand_ins::StandIns;
+use crate::secrets::masking::Masker;
+use crate::secrets::stand_ins::StandIns;
+use crate::support::error::with_hint;
+use crate::support::json::{Fields, text_of, visit_scalars};
+use crate::support::program;
 use crate::yaml::{self, Dialect, Kind, Node, Numbers};
 
 const CIPHERTEXT: &str = "ENC[AES256_GCM,";

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use anyhow::{Context, Error, Result, ensure};
 use regex::Regex;
 
-use crate::error::{hint_of, problem, with_hint};
+use crate::support::error::{hint_of, problem, with_hint};
 use crate::yaml::{self, Node, Position};
 
 const SNIPPET_WIDTH: usize = 100;

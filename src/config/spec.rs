@@ -378,8 +378,8 @@ pub struct Wait {
 }
 
 impl Eks {
-    pub(crate) fn account(&self) -> crate::aws::Account {
-        crate::aws::Account {
+    pub(crate) fn account(&self) -> crate::net::aws::Account {
+        crate::net::aws::Account {
             region: self.region.clone(),
             profile: self.profile.clone(),
             role_arn: self.role_arn.clone(),

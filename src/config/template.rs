@@ -9,8 +9,8 @@ use tera::{ErrorKind, Kwargs, State, Tera};
 use super::budget::{Budget, MAX_TOTAL_BYTES};
 use super::provenance::{Provenance, Secrecy};
 use super::tags::{self, Rewritten};
-use crate::json::{Fields, text_of, visit_scalars};
-use crate::masking::{MASK, Masker, SHORTEST_PART};
+use crate::secrets::masking::{MASK, Masker, SHORTEST_PART};
+use crate::support::json::{Fields, text_of, visit_scalars};
 use crate::yaml::{self, Kind, Node, Position};
 
 /// Starts and ends a placeholder. It is random, so that no user's text can pass for one.
@@ -40,8 +40,10 @@ impl Context {
 
     pub fn set(&mut self, name: &'static str, value: Value) {
         self.tera.insert(name, &value);
-        self.sizes
-            .insert(name, value.to_string().len() + 16 * crate::json::count_nodes(&value));
+        self.sizes.insert(
+            name,
+            value.to_string().len() + 16 * crate::support::json::count_nodes(&value),
+        );
         self.names.insert(name.into(), value);
     }
 
@@ -59,7 +61,7 @@ impl Context {
                 None if names.is_empty() && expression.starts_with("tf.") => {
                     return error.with_hint(Some("pass --tf-outputs".into()));
                 }
-                None => return error.with_hint(crate::suggest::hint(key, names.keys().map(String::as_str))),
+                None => return error.with_hint(crate::support::suggest::hint(key, names.keys().map(String::as_str))),
             }
         }
         error
@@ -165,7 +167,7 @@ fn add_filters(tera: &mut Tera, run: &Arc<Mutex<Run>>, budget: &Budget) {
         expand_early(text, &lock(&run))
     });
     tera.register_filter("b64_encode", |text: &str, _: Kwargs, _: &State<'_>| {
-        crate::json::base64(text)
+        crate::support::json::base64(text)
     });
     tera.register_filter("json_encode", |value: tera::Value, _: Kwargs, _: &State<'_>| {
         serde_json::to_string(&value).map_err(tera::Error::message)

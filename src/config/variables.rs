@@ -7,8 +7,8 @@ use serde_json::{Map, Number, Value};
 
 use super::overlay;
 use super::source::{Source, read_file, read_text};
-use crate::json::map_at;
-use crate::masking::Masker;
+use crate::secrets::masking::Masker;
+use crate::support::json::map_at;
 use crate::yaml::{Kind, Node};
 
 /// A number or boolean only if it prints back the same, so `no`, `9.10` and `012345678901` stay text.

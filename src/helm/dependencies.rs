@@ -7,7 +7,7 @@ use super::Chart;
 use super::chart::Dependency;
 use super::semver::Constraint;
 use super::values::{Nulls, Table, at_path, coalesce, fill};
-use crate::error::with_hint;
+use crate::support::error::with_hint;
 
 /// Aliases multiply subcharts at each level, so the limit on files doesn't bound them.
 const MAX_SUBCHARTS: usize = 1000;

@@ -12,7 +12,7 @@ use super::template::Engine;
 use super::template::value::{Map, MapKind, Value};
 use super::values::{Nulls, Table, coalesce};
 use super::{Asked, Chart, ClusterView, Seed, builtins, dependencies, schema};
-use crate::masking::Masker;
+use crate::secrets::masking::Masker;
 use crate::yaml::{self, Numbers};
 
 /// Address space for the deepest nesting that the evaluator allows. Only what a chart uses is ever touched.

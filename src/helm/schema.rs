@@ -27,7 +27,7 @@ pub fn validate(chart: &Chart, values: &Value) -> Result<()> {
         let unusable = |error: &dyn std::fmt::Display| anyhow!("{name}/values.schema.json can't be used: {error}");
         let mut schema: Value = serde_json::from_slice(schema).map_err(|error| unusable(&error))?;
         let mut ids = Vec::new();
-        crate::json::visit_scalars(&schema, "", &mut |pointer, id| {
+        crate::support::json::visit_scalars(&schema, "", &mut |pointer, id| {
             if pointer.ends_with("/$id") {
                 ids.push(id.to_string());
             }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::values::Table;
-use crate::json::map_at;
+use crate::support::json::map_at;
 
 /// Helm's own limits.
 const MAX_INDEX: usize = 65_536;

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use serde_json::Value;
 
 use crate::cluster::{Api, Detail};
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
 
 /// None if this identity may not list them. KEDA works through these too.
 pub async fn read(api: &Api, namespaces: &BTreeSet<String>) -> Result<Option<Vec<Value>>> {

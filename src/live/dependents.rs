@@ -9,8 +9,8 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use crate::cluster::{Api, ApiResult, Detail};
-use crate::json::Fields;
-use crate::object::{Kind, ObjectId};
+use crate::k8s::object::{Kind, ObjectId};
+use crate::support::json::Fields;
 
 const OWNER_PATIENCE: Duration = Duration::from_secs(5);
 const HOLDERS: [(&str, &str); 4] = [

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Snapshot;
 use crate::argocd::marked_by;
-use crate::object::{Kind, ObjectId};
+use crate::k8s::object::{Kind, ObjectId};
 use crate::state::Unit;
 
 #[derive(Clone, Debug, PartialEq)]

@@ -13,9 +13,9 @@ use tokio::time::timeout;
 
 use crate::argocd::{self, Apps, Home};
 use crate::cluster::{Api, Detail};
-use crate::json::Fields;
-use crate::object::{OWNER_LABEL, ObjectId};
+use crate::k8s::object::{OWNER_LABEL, ObjectId};
 use crate::state::{Bootstrap, STATE_LABEL, State};
+use crate::support::json::Fields;
 
 /// A list that takes this much longer than the state is scanning many objects of other people's.
 const GRACE: Duration = Duration::from_millis(100);

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::json::Fields;
-use crate::object::{MANAGER, OWNER_LABEL, ObjectId};
+use crate::k8s::object::{MANAGER, OWNER_LABEL, ObjectId};
+use crate::support::json::Fields;
 
 /// The entries of `managedFields` for the object itself, and not for its status or scale.
 pub fn main_entries(live: &Value) -> impl Iterator<Item = &Value> {

@@ -10,9 +10,9 @@ use super::head_start::agrees_with;
 use super::{HeadStart, Seen, Snapshot};
 use crate::argocd::{ARGOCD_SECRET, Apps, Home, INITIAL_SECRET, PARAMETERS, SETTINGS, marked_by};
 use crate::cluster::{Api, Detail, Discovery};
-use crate::json::Fields;
-use crate::object::{Kind, OWNER_LABEL, ObjectId};
+use crate::k8s::object::{Kind, OWNER_LABEL, ObjectId};
 use crate::state::{Bootstrap, Entry, State, UnitId};
+use crate::support::json::Fields;
 
 /// A list by label makes the server scan every object of the kind in the namespace, ours or not. So what the head
 /// start lacks is read by name, all at once, until there are more of one kind than two rounds of requests would fetch.

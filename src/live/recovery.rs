@@ -11,10 +11,10 @@ use super::{Seen, Snapshot, Wanted, detail_for};
 use crate::argocd::IN_CLUSTER;
 use crate::argocd::clusters::is_cluster_secret;
 use crate::cluster::{Api, Detail};
-use crate::error::with_hint;
-use crate::json::Fields;
-use crate::object::{Kind, OVERLAY_ANNOTATION, OWNER_LABEL, ObjectId};
+use crate::k8s::object::{Kind, OVERLAY_ANNOTATION, OWNER_LABEL, ObjectId};
 use crate::state::{Bootstrap, Entry, Lifecycle, Overlay, STATE_LABEL, State, Unit, UnitId, our_fields};
+use crate::support::error::with_hint;
+use crate::support::json::Fields;
 
 /// A broken API group would be retried for minutes, and holds nothing that could be pruned now anyway.
 const LIST_TIMEOUT: Duration = Duration::from_secs(20);

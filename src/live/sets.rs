@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use crate::argocd::{Apps, PARAMETERS, set_id};
 use crate::cluster::{Api, Detail};
-use crate::json::Fields;
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
+use crate::support::json::Fields;
 
 /// The sets that may delete Applications, in any namespace that this identity can see.
 pub async fn that_can_delete(api: &Api, namespace: &str) -> Result<Vec<Value>> {

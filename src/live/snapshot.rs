@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::argocd::{Apps, Home};
 use crate::cluster::Detail;
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
 
 #[derive(Clone)]
 pub struct Snapshot {

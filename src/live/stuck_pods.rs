@@ -5,8 +5,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use crate::cluster::{Api, Detail};
-use crate::json::Fields;
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
+use crate::support::json::Fields;
 
 /// A pod gets its conditions when it reaches a node, so a later change of `Ready` means that it has been ready.
 const FIRST_REPORT: SignedDuration = SignedDuration::from_secs(5);

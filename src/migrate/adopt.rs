@@ -8,13 +8,13 @@ use futures::future::try_join_all;
 use super::duplicates;
 use super::helm_records::HelmRelease;
 use crate::cluster::{Api, Detail};
-use crate::error::with_hint;
-use crate::json::Fields;
+use crate::k8s::object::{Kind, ObjectId};
 use crate::live::Snapshot;
-use crate::object::{Kind, ObjectId};
 use crate::plan::{Action, Adoption, Change, Intent, Plan};
 use crate::render::ConfiguredRelease;
 use crate::state::{ReleaseId, UnitId};
+use crate::support::error::with_hint;
+use crate::support::json::Fields;
 
 /// The releases that Helm has a record of, which adoption upgrades and doesn't install.
 pub async fn running_under_helm(
@@ -103,7 +103,7 @@ fn add_retirement(adoption: &mut Adoption, draft: &Plan, release: HelmRelease) -
         };
         if let Some(id) = draft.changes().map(|change| &change.id).find(is_same) {
             if id.is(Kind::Crd) {
-                crate::json::remove_pointer(&mut body, "/spec/versions");
+                crate::support::json::remove_pointer(&mut body, "/spec/versions");
             }
             adoption.declared.insert(id.clone(), body.to_string());
         } else {

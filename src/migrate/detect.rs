@@ -6,8 +6,8 @@ use regex::Regex;
 use serde_json::Value;
 
 use crate::argocd::TYPE_LABEL;
-use crate::json::{Fields, text_of};
-use crate::masking::SHORTEST_PART;
+use crate::secrets::masking::SHORTEST_PART;
+use crate::support::json::{Fields, text_of};
 use crate::yaml::{self, Numbers};
 
 /// How often text in text is opened, as with a config file in a manifest in the values.

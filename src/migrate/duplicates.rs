@@ -7,12 +7,12 @@ use serde_json::Value;
 
 use crate::argocd::TYPE_LABEL;
 use crate::cluster::{Api, Detail};
-use crate::error::with_hint;
-use crate::json::Fields;
+use crate::k8s::object::{OWNER_LABEL, ObjectId};
 use crate::live::{Snapshot, Syncing, ownership};
-use crate::object::{OWNER_LABEL, ObjectId};
 use crate::plan::{Action, Adoption, Change, Effect, Plan, Warrant};
 use crate::state::UnitId;
+use crate::support::error::with_hint;
+use crate::support::json::Fields;
 
 /// Words for a cluster's name and for its server.
 fn identity(secret: &Value) -> Vec<String> {

@@ -5,10 +5,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::cluster::{Api, Detail};
-use crate::json::{self, Fields};
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
 use crate::plan::Retirement;
 use crate::state::ReleaseId;
+use crate::support::json::{self, Fields};
 use crate::yaml::{self, Numbers};
 
 pub struct HelmRelease {

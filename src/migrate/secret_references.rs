@@ -40,7 +40,7 @@ impl References {
     pub fn replace(&mut self, value: &mut Value, origin: &str) {
         detect::visit(value, &[], false, &mut |scalar, place| {
             let (text, key) = (
-                crate::json::text_of(scalar),
+                crate::support::json::text_of(scalar),
                 place.path.last().copied().unwrap_or_default(),
             );
             let words = format!("{} in {origin}", place.path.join("."));

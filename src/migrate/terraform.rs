@@ -6,12 +6,12 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use crate::json::{Fields, visit_scalars};
+use crate::k8s::object::{Kind, ObjectId};
 use crate::live::Snapshot;
 use crate::live::ownership::{main_entries, tool_of};
-use crate::object::{Kind, ObjectId};
 use crate::plan::{Action, Facts, Plan};
 use crate::state::UnitId;
+use crate::support::json::{Fields, visit_scalars};
 use crate::yaml::{self, Numbers};
 
 const LOCAL_STATE: &str = "terraform.tfstate";

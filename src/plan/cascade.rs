@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use super::{Danger, Draft, Harm};
 use crate::argocd::{Application, Apps, Metadata};
-use crate::object::{Kind, ObjectId};
+use crate::k8s::object::{Kind, ObjectId};
 
 /// Holds the bootstrap's name on what has been spared or disowned, so that a second try still finds it.
 pub const TEARDOWN_LABEL: &str = "argoboot/teardown";

@@ -6,11 +6,11 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::{Change, Effect, Plan};
-use crate::field_set;
-use crate::json::Fields;
+use crate::k8s::field_set;
 use crate::live::Snapshot;
 use crate::render::Object;
 use crate::render::ignore::Pattern;
+use crate::support::json::Fields;
 
 /// Whether the update could reset the number of pods.
 pub fn may_reset_replicas(object: &Object, snapshot: &Snapshot) -> Result<bool> {

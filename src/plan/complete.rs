@@ -9,8 +9,8 @@ use super::prune::losses_need_content;
 use super::{Change, Draft, Effect, Facts, Plan, Retirement, ceded, consent, dropped, namespaces};
 use crate::argocd::Input;
 use crate::cluster::Detail;
+use crate::k8s::object::{Kind, ObjectId};
 use crate::live::{Dependents, Wanted};
-use crate::object::{Kind, ObjectId};
 use crate::state::UnitId;
 
 /// What taking over from other tools adds to a plan.

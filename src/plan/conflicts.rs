@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{Effect, Plan};
-use crate::field_set::{self, FieldPath};
-use crate::json::Fields;
-use crate::object::ObjectId;
+use crate::k8s::field_set::{self, FieldPath};
+use crate::k8s::object::ObjectId;
+use crate::support::json::Fields;
 
 /// Each item of these lists, and each of these fields, takes only one of several alternatives.
 const UNIONS: [&str; 5] = ["env", "volumes", "livenessProbe", "readinessProbe", "startupProbe"];

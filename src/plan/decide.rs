@@ -4,15 +4,15 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::{Action, Change, Effect, Facts};
-use crate::error::with_hint;
-use crate::json::{Fields, child_pointer, map_at};
+use crate::k8s::object::{Kind, MANAGER, OVERLAY_ANNOTATION, ObjectId};
 use crate::live::{Syncing, ownership};
-use crate::masking::Masker;
-use crate::object::{Kind, MANAGER, OVERLAY_ANNOTATION, ObjectId};
 use crate::render::Object;
 use crate::render::ignore::Pattern;
+use crate::secrets::masking::Masker;
 use crate::state::secret_location::SecretLocation;
 use crate::state::{Entry, Lifecycle, Probe, our_fields, placeholder_keys, secret_location};
+use crate::support::error::with_hint;
+use crate::support::json::{Fields, child_pointer, map_at};
 
 pub struct Decision {
     pub change: Change,
@@ -302,7 +302,7 @@ mod tests {
     use super::*;
     use crate::argocd::TRACKING_ANNOTATION;
     use crate::cluster::Detail;
-    use crate::object::OWNER_LABEL;
+    use crate::k8s::object::OWNER_LABEL;
     use crate::plan::Intent;
     use crate::plan::examples::{Example, applied, body};
     use crate::state::{Unit, UnitId};

@@ -7,13 +7,13 @@ use std::borrow::Cow;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::field_set::{has_key, item_key};
-use crate::json::{Fields, child_pointer, map_at, without_zeros};
+use crate::k8s::field_set::{has_key, item_key};
+use crate::k8s::object::{COPIES, Kind, LAST_APPLIED, MANAGER, OVERLAY_ANNOTATION, OWNER_LABEL, ObjectId};
 use crate::live::ownership::is_replaced_by_adoption;
-use crate::masking::{MASK, Masker};
-use crate::object::{COPIES, Kind, LAST_APPLIED, MANAGER, OVERLAY_ANNOTATION, OWNER_LABEL, ObjectId};
 use crate::render::Object;
+use crate::secrets::masking::{MASK, Masker};
 use crate::state::secret_location::SecretLocation;
+use crate::support::json::{Fields, child_pointer, map_at, without_zeros};
 
 #[derive(Clone, Serialize)]
 pub struct FieldChange {
@@ -300,7 +300,7 @@ impl Walk<'_> {
                 .map(|(field, _)| &item[field])
                 .find(|value| !value.is_null())
                 .unwrap_or(&Value::Null);
-            format!("{path}[{}]", crate::json::text_of(first))
+            format!("{path}[{}]", crate::support::json::text_of(first))
         };
         for (index, item) in live.iter().enumerate() {
             let Some(key) = keys.iter().find(|key| has_key(item, key)) else {
@@ -351,7 +351,7 @@ fn is_same_scalar(wanted: &Value, live: &Value, path: &str) -> bool {
 }
 
 fn quantity(value: &Value) -> Option<f64> {
-    let text = crate::json::text_of(value);
+    let text = crate::support::json::text_of(value);
     let (number, suffix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let power = |letter: &str| {
         ["", "k", "m", "g", "t", "p"]

@@ -11,12 +11,12 @@ use super::{
 };
 use crate::argocd::{ARGOCD_SECRET, SETTINGS};
 use crate::config::{ARGOCD, Config};
-use crate::error::with_hint;
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
 use crate::render::{
     Content, Desired, DesiredUnit, HandedOver, NO_CHART, Object, Occasion, Rendering, checks, sections,
 };
 use crate::state::{Entry, Lifecycle, Overlay, ReleaseRecord, State, Unit, UnitId, UnitKind};
+use crate::support::error::with_hint;
 
 const MAX_CONFLICTS_SHOWN: usize = 10;
 

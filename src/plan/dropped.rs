@@ -6,14 +6,14 @@
 use serde_json::{Value, json};
 
 use super::{Action, Plan};
-use crate::field_set::{self, FieldPath};
-use crate::json::Fields;
+use crate::k8s::field_set::{self, FieldPath};
+use crate::k8s::object::MANAGER;
 use crate::live::Snapshot;
 use crate::live::ownership::is_replaced_by_adoption;
-use crate::object::MANAGER;
 use crate::render::Object;
 use crate::render::ignore::{self, Steps};
 use crate::state::{is_our_entry, our_fields};
+use crate::support::json::Fields;
 
 /// Holds the fields that argoboot has let go of, until somebody else sets them.
 pub const SPARED_MANAGER: &str = "argoboot-spared";

@@ -5,15 +5,15 @@ use serde_json::{Value, json};
 use super::{Action, Change, Effect, Facts, Intent, Plan, UnitPlan, Warrant};
 use crate::argocd::Home;
 use crate::cluster::Detail;
+use crate::k8s::object::{MANAGER, OWNER_LABEL, ObjectId};
 use crate::live::Snapshot;
-use crate::object::{MANAGER, OWNER_LABEL, ObjectId};
 use crate::render::Object;
 use crate::state::{Bootstrap, Probe, State};
 
 pub struct Example {
     pub bootstrap: Bootstrap,
     pub state: State,
-    pub masker: crate::masking::Masker,
+    pub masker: crate::secrets::masking::Masker,
     pub snapshot: Snapshot,
     pub intent: Intent,
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use crate::error::with_hint;
+use crate::support::error::with_hint;
 
 pub type NodeId = usize;
 

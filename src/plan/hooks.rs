@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use super::{Action, Facts, UnitPlan};
+use crate::k8s::object::{Kind, ObjectId};
 use crate::live::{Syncing, ownership};
-use crate::object::{Kind, ObjectId};
 use crate::render::{Object, Occasion};
 use crate::state::{HookEvent, ReleaseRecord};
 

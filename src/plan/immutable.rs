@@ -4,9 +4,9 @@ use anyhow::{Result, bail};
 
 use super::prune::deletes_volumes;
 use super::{Action, Change, Danger, Harm, Plan, Purpose, diff};
-use crate::error::with_hint;
+use crate::k8s::object::{Kind, ObjectId};
 use crate::live::Snapshot;
-use crate::object::{Kind, ObjectId};
+use crate::support::error::with_hint;
 
 /// Each object, and words for its fields that are immutable.
 pub type Recreations = Vec<(ObjectId, String)>;

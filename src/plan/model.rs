@@ -10,10 +10,10 @@ use super::cascade::Cascade;
 use super::patches::Patching;
 use super::reservations::Succession;
 use crate::argocd::Input;
+use crate::k8s::object::ObjectId;
 use crate::live::Snapshot;
-use crate::masking::Masker;
-use crate::object::ObjectId;
 use crate::render::Object;
+use crate::secrets::masking::Masker;
 use crate::state::{Bootstrap, Check, HookEvent, Probe, ReleaseId, State, UnitId, UnitKind};
 
 /// What the flags allow a run to take over.

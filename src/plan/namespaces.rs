@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail};
 
 use super::{Change, Facts, Plan, UnitPlan};
-use crate::error::with_hint;
-use crate::json::Fields;
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
 use crate::state::UnitId;
+use crate::support::error::with_hint;
+use crate::support::json::Fields;
 
 /// The namespaces that the plan writes to and that aren't known to exist, each with words for one user of it.
 pub fn in_doubt(plan: &Plan, facts: Facts<'_>) -> BTreeMap<String, String> {

@@ -6,9 +6,9 @@ use super::{Action, Change, Effect, UnitPlan};
 use crate::argocd::{ARGOCD_SECRET, SYNC_MANAGER, password};
 use crate::config::Credential;
 use crate::helm::Seed;
+use crate::k8s::object::ObjectId;
 use crate::live::Snapshot;
-use crate::object::ObjectId;
-use crate::stand_ins;
+use crate::secrets::stand_ins;
 
 /// Git seldom holds the password, so the config stays its source when the rest of the release is Argo CD's.
 pub fn after_hand_over(

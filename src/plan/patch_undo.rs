@@ -2,11 +2,11 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::field_set;
-use crate::json::Fields;
-use crate::object::PATCH_MANAGER;
+use crate::k8s::field_set;
+use crate::k8s::object::PATCH_MANAGER;
+use crate::k8s::strategic_merge::DIRECTIVE;
 use crate::state::PatchRecord;
-use crate::strategic_merge::DIRECTIVE;
+use crate::support::json::Fields;
 
 /// Who has a claim at one place in the object.
 #[derive(Clone, Copy)]
@@ -106,9 +106,9 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
-    use crate::object::ObjectId;
+    use crate::k8s::object::ObjectId;
+    use crate::k8s::strategic_merge::{apply, touched};
     use crate::plan::patches::footprint;
-    use crate::strategic_merge::{apply, touched};
 
     /// Maps down to `depth`, so that two of them never disagree on a field's type.
     fn tree(random: &mut StdRng, depth: usize) -> Value {

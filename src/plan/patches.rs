@@ -6,13 +6,13 @@ use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::{Action, Change, Effect, Facts, UnitPlan, drift, patch_undo};
-use crate::error::with_hint;
-use crate::json::{Fields, map_at};
-use crate::object::{MANAGER, ObjectId, PATCH_MANAGER};
+use crate::k8s::object::{MANAGER, ObjectId, PATCH_MANAGER};
+use crate::k8s::{field_set, strategic_merge};
 use crate::render::Object;
 use crate::render::patches::Target;
 use crate::state::{PatchRecord, UnitId, secret_location};
-use crate::{field_set, strategic_merge};
+use crate::support::error::with_hint;
+use crate::support::json::{Fields, map_at};
 
 /// The write to one object that isn't ours.
 pub struct Patching {

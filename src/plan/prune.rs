@@ -5,11 +5,11 @@ use serde_json::Value;
 
 use super::{Action, Change, Effect, Facts, Harm, Removal, UnitPlan};
 use crate::argocd::marked_by;
-use crate::json::Fields;
+use crate::k8s::object::{Kind, ObjectId};
 use crate::live::{Syncing, ownership};
-use crate::object::{Kind, ObjectId};
 use crate::render::hook;
 use crate::state::{Entry, HookEvent, Unit};
+use crate::support::json::Fields;
 
 const SOMEBODY_ELSES: &str = "it is no longer managed by argoboot";
 
@@ -223,10 +223,10 @@ mod tests {
 
     use super::*;
     use crate::argocd::TRACKING_ANNOTATION;
-    use crate::json::map_at;
-    use crate::object::OWNER_LABEL;
+    use crate::k8s::object::OWNER_LABEL;
     use crate::plan::examples::{Example, applied, body};
     use crate::state::Lifecycle;
+    use crate::support::json::map_at;
 
     #[test]
     fn a_warrant_stops_holding_when_the_object_changes_for_the_worse() -> Result<()> {

@@ -6,12 +6,12 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 
 use crate::argocd::redis;
-use crate::error::with_hint;
-use crate::json::{Fields, visit_scalars};
+use crate::k8s::object::{Kind, ObjectId};
 use crate::live::Snapshot;
-use crate::object::{Kind, ObjectId};
 use crate::render::hook::Hook;
 use crate::render::{Object, Role};
+use crate::support::error::with_hint;
+use crate::support::json::{Fields, visit_scalars};
 
 /// A release's hooks, with the Secret in place of the stock Job, its account and its role. If the Secret exists or is
 /// among `wanted`, nothing takes their place.

@@ -6,9 +6,9 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{Effect, Plan};
-use crate::json::{Fields, remove_pointer};
+use crate::k8s::object::{Kind, ObjectId};
 use crate::live::Snapshot;
-use crate::object::{Kind, ObjectId};
+use crate::support::json::{Fields, remove_pointer};
 
 /// One Service takes what another has now, so that one has to be deleted or updated first.
 pub struct Succession {

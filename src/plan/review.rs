@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 
 use super::diff::{self, FieldChange};
 use super::{Action, Change, Facts, Findings, Plan};
-use crate::json::{Fields, count_nodes};
-use crate::masking::Masker;
-use crate::object::{Kind, ObjectId};
+use crate::k8s::object::{Kind, ObjectId};
 use crate::render::Object;
+use crate::secrets::masking::Masker;
 use crate::state::Lifecycle;
 use crate::state::secret_location::SecretLocation;
+use crate::support::json::{Fields, count_nodes};
 
 /// Past this, a CRD's changes are counted and not listed.
 const MAX_CRD_FIELDS: usize = 8;

@@ -10,13 +10,13 @@ use super::{
     Action, Agreed, Change, Consent, Draft, Effect, Facts, Findings, Plan, Purpose, Surroundings, UnitPlan, Warrant,
     patch_undo,
 };
-use crate::json::{Fields, map_at, without_zeros};
+use crate::k8s::object::{Kind, OWNER_LABEL, ObjectId};
+use crate::k8s::{field_set, strategic_merge};
 use crate::live::Snapshot;
 use crate::live::ownership::{self, is_replaced_by_adoption};
-use crate::object::{Kind, OWNER_LABEL, ObjectId};
 use crate::render::Object;
 use crate::state::{Entry, Lifecycle, Probe, State, is_our_entry};
-use crate::{field_set, strategic_merge};
+use crate::support::json::{Fields, map_at, without_zeros};
 
 const SOURCE: &str = "the rollback";
 

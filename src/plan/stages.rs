@@ -10,7 +10,7 @@ use super::conflicts::Conflicts;
 use super::immutable::Recreations;
 use super::review::{self, Review};
 use super::{Action, Change, Consent, Danger, Effect, Facts, Plan, Surroundings, consent};
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
 
 /// Decided from the config and the snapshot. The API server hasn't been asked about it, and nothing has judged it.
 pub struct Draft {

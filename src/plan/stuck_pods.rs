@@ -4,8 +4,8 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::{Action, Change, Draft, Effect, diff};
+use crate::k8s::object::{Kind, ObjectId};
 use crate::live::{Snapshot, stuck_pods};
-use crate::object::{Kind, ObjectId};
 
 impl Draft {
     /// The StatefulSets whose pods `with_stuck_pods` needs.

@@ -8,10 +8,10 @@ use serde_json::Value;
 use super::consent::clusters::at_risk_without;
 use super::{Action, Change, Draft, Effect, Facts, Harm, Plan, Purpose, UnitPlan, Warrant, consent, patches, prune};
 use crate::argocd::{Apps, set_id};
-use crate::error::with_hint;
-use crate::json::Fields;
+use crate::k8s::object::{Kind, ObjectId};
 use crate::live::{Dependents, Snapshot, ownership};
-use crate::object::{Kind, ObjectId};
+use crate::support::error::with_hint;
+use crate::support::json::Fields;
 
 /// It deletes whatever is in the inventory, still ours, and not of a kind that is kept.
 pub fn draft(facts: Facts<'_>, dependents: &Dependents) -> Result<Draft> {

@@ -2,7 +2,7 @@
 
 use super::{Action, Change, UnitPlan};
 use crate::argocd::{Component, SET_CRD};
-use crate::object::{Kind, ObjectId};
+use crate::k8s::object::{Kind, ObjectId};
 use crate::render::Object;
 use crate::state::{UnitId, UnitKind};
 

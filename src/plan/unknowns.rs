@@ -6,12 +6,12 @@ use serde_json::Value;
 
 use super::{Action, Change, Draft, UnitPlan, diff};
 use crate::argocd::password;
-use crate::json::{Fields, child_pointer, visit_scalars};
+use crate::k8s::object::ObjectId;
 use crate::live::Snapshot;
-use crate::masking::Masker;
-use crate::object::ObjectId;
 use crate::render::Desired;
-use crate::stand_ins;
+use crate::secrets::masking::Masker;
+use crate::secrets::stand_ins;
+use crate::support::json::{Fields, child_pointer, visit_scalars};
 
 const REASON: &str = "it depends on a secret";
 

@@ -5,10 +5,10 @@ use serde_json::Value;
 use super::prune::deletes_volumes;
 use super::{Action, Change, Facts, Plan, Purpose, UnitPlan};
 use crate::argocd::TYPE_LABEL;
-use crate::json::Fields;
+use crate::k8s::object::{Kind, ObjectId};
 use crate::live::Dependents;
-use crate::object::{Kind, ObjectId};
 use crate::state::{Entry, UnitId};
+use crate::support::json::Fields;
 
 fn uses_claims(workload: &Value) -> bool {
     let volumes = workload.items("/spec/template/spec/volumes");

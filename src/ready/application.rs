@@ -7,9 +7,9 @@ use serde_json::Value;
 use super::{Verdict, explanation, pending};
 use crate::argocd::{Application, ApplicationSet, Health, Resource, SyncStatus};
 use crate::cluster::{Api, Detail};
-use crate::json::Fields;
-use crate::object::{Kind, ObjectId};
+use crate::k8s::object::{Kind, ObjectId};
 use crate::state::Check;
+use crate::support::json::Fields;
 
 /// How many of an app's objects are read in search of the unhealthy one.
 const MAX_OBJECTS_READ: usize = 60;
@@ -307,7 +307,7 @@ mod tests {
             for (pointer, value) in &changes {
                 let keys: Vec<&str> = pointer.split('/').skip(1).collect();
                 let (parents, key) = keys.split_at(keys.len() - 1);
-                crate::json::map_at(&mut object, parents).insert(key[0].into(), value.clone());
+                crate::support::json::map_at(&mut object, parents).insert(key[0].into(), value.clone());
             }
             let application = Application::deserialize(&object)?;
             let verdicts = [Demand::Deployed, Demand::Compared].map(|demand| match assess(&application, demand) {

@@ -9,9 +9,9 @@ use super::issuance_backoff::IssuanceBackoff;
 use super::other::{message_or_reason, unreadable};
 use super::{Verdict, explanation, pending, pod};
 use crate::cluster::{Api, Detail};
-use crate::json::Fields;
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
 use crate::state::Rule;
+use crate::support::json::Fields;
 
 const API: &str = "cert-manager.io/v1";
 const ACME_API: &str = "acme.cert-manager.io/v1";

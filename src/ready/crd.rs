@@ -4,8 +4,8 @@ use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::cluster::{Api, Detail};
-use crate::json::Fields;
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
+use crate::support::json::Fields;
 
 /// Until a CRD has been Established for this long, the API server holds each create of its kind for as long again.
 const HOLD: SignedDuration = SignedDuration::from_secs(2);

@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::other::{message_or_reason, unreadable};
 use super::{Verdict, pending};
 use crate::cluster::{Api, Watch};
-use crate::json::Fields;
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
+use crate::support::json::Fields;
 
 pub fn assess(live: &Value) -> Verdict {
     Job::deserialize(live).map_or_else(unreadable, assess_job)

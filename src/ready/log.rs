@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use crate::argocd::ARGOCD_SECRET;
 use crate::cluster::{Api, Detail};
-use crate::json::{Fields, visit_scalars};
-use crate::masking::Masker;
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
+use crate::secrets::masking::Masker;
+use crate::support::json::{Fields, visit_scalars};
 
 const LAST_LINES: usize = 10;
 /// A kubelet answers this in place of a log, with a status of 200.

@@ -20,9 +20,9 @@ pub use crd::until_ripe;
 pub use wait::{Waited, until_gone, wait};
 
 use crate::cluster::Api;
-use crate::json::Fields;
-use crate::object::Kind;
+use crate::k8s::object::Kind;
 use crate::state::{Check, Rule};
+use crate::support::json::Fields;
 
 #[derive(Clone)]
 pub enum Verdict {

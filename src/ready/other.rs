@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Verdict, explanation, is_stale, pending};
-use crate::json::Fields;
-use crate::object::Kind;
+use crate::k8s::object::Kind;
+use crate::support::json::Fields;
 
 pub fn assess(kind: Kind, live: &Value) -> Verdict {
     assess_kind(kind, live).unwrap_or_else(unreadable)

@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::other::{message_or_reason, unreadable};
 use super::{Verdict, log, pending};
 use crate::cluster::{Api, Detail};
-use crate::json::Fields;
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
+use crate::support::json::Fields;
 
 /// A hook has to finish. Any other pod has to be ready.
 pub fn assess(live: &Value) -> Verdict {

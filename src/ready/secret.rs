@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Verdict, pending};
 use crate::argocd::SIGNING_KEY;
-use crate::json::Fields;
+use crate::support::json::Fields;
 
 /// Who signs the placeholder that cert-manager stores while it waits for the real certificate.
 const TEMPORARY_ISSUER: &str = "cert-manager.local";

@@ -10,10 +10,10 @@ use super::application::{self, Demand};
 use super::{Verdict, extend_headline, pending, workload};
 use crate::argocd::{Application, ApplicationSet, Apps, Component, Health, Input, Registration};
 use crate::cluster::{Api, Detail, Discovery};
-use crate::json::Fields;
-use crate::object::{Kind, ObjectId};
+use crate::k8s::object::{Kind, ObjectId};
 use crate::state::Depth;
 use crate::state::{State, our_fields};
+use crate::support::json::Fields;
 
 /// Each diagnosis reads an app's objects, so only this many get one.
 const MAX_DIAGNOSED: usize = 10;

@@ -8,11 +8,11 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{Verdict, assess, diagnose, job, workload};
 use crate::cluster::{Api, Detail, Watch};
-use crate::json::Fields;
-use crate::object::{Kind, ObjectId};
+use crate::k8s::object::{Kind, ObjectId};
+use crate::net::retry::Backoff;
 use crate::render::hook;
-use crate::retry::Backoff;
 use crate::state::Check;
+use crate::support::json::Fields;
 
 const FIRST_DIAGNOSIS: Duration = Duration::from_secs(1);
 const LONGEST_GAP: Duration = Duration::from_secs(5);

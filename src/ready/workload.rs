@@ -11,8 +11,8 @@ use serde_json::Value;
 use super::other::unreadable;
 use super::{Verdict, explanation, extend_headline, pending, pod};
 use crate::cluster::{Api, Detail};
-use crate::json::Fields;
-use crate::object::{Kind, ObjectId};
+use crate::k8s::object::{Kind, ObjectId};
+use crate::support::json::Fields;
 
 /// How far a workload has got, in pods.
 struct Rollout {

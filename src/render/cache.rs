@@ -7,9 +7,9 @@ use anyhow::Result;
 use super::{ConfiguredRelease, Content, HandedOver};
 use crate::cluster::Api;
 use crate::helm::fetch::Pin;
-use crate::json::Fields;
 use crate::live::{Snapshot, Syncing};
 use crate::state::{Bootstrap, Entry, Lifecycle, ReleaseRecord, State, Unit, UnitId};
+use crate::support::json::Fields;
 
 /// What a cluster remembers of earlier runs.
 #[derive(Clone, Copy)]
@@ -40,7 +40,10 @@ impl Memory<'_> {
         })
     }
 
-    pub(super) fn handed_over_to(&self, release: &ConfiguredRelease<'_>) -> Result<Option<crate::object::ObjectId>> {
+    pub(super) fn handed_over_to(
+        &self,
+        release: &ConfiguredRelease<'_>,
+    ) -> Result<Option<crate::k8s::object::ObjectId>> {
         match self.state.units.get(&release.id) {
             Some(unit) if !self.reclaims => self.snapshot.unit_synced_by(unit),
             _ => Ok(None),

@@ -9,10 +9,10 @@ use super::hook::Hook;
 use super::{Object, Role};
 use crate::config::spec::PatchTarget;
 use crate::config::{Patch, Place, Source, kustomize};
-use crate::error::with_hint;
-use crate::json::{Fields, map_at, without_zeros};
-use crate::masking::Masker;
-use crate::object::Kind;
+use crate::k8s::object::Kind;
+use crate::secrets::masking::Masker;
+use crate::support::error::with_hint;
+use crate::support::json::{Fields, map_at, without_zeros};
 use crate::yaml::Numbers;
 
 /// Marks what a target selects, followed by the patch's number.
@@ -214,9 +214,9 @@ pub async fn apply(objects: Vec<Object>, patches: &[ChartPatch], masker: &Masker
         let complaint = sent
             .iter()
             .fold(format!("{error:#}"), |text, object| object.scrub(&text));
-        place.error(crate::error::problem(
+        place.error(crate::support::error::problem(
             format!("can't apply the patches: {complaint}"),
-            crate::error::hint_of(&error),
+            crate::support::error::hint_of(&error),
         ))
     })?;
     matched?;

@@ -6,13 +6,13 @@ use anyhow::{Context, Result, bail, ensure};
 use futures::future::try_join_all;
 use sha2::{Digest, Sha256};
 
-use crate::cache::{digest, full_digest};
 use crate::config::spec::{Chart as Settings, RepositoryType};
 use crate::config::{ARGOCD, Config, Source, read_file, sops};
-use crate::error::with_hint;
 use crate::helm::fetch::{Login, Pin, Remote, dependencies};
 use crate::helm::semver::Constraint;
 use crate::helm::{Chart, Files};
+use crate::support::cache::{digest, full_digest};
+use crate::support::error::with_hint;
 
 pub const ARGO_REPOSITORY: &str = "https://argoproj.github.io/argo-helm";
 const ARGO_CHART: &str = "argo-cd";

@@ -6,9 +6,9 @@ use super::{Object, Role};
 use crate::argocd::{ARGOCD_SECRET, Component, SIGNING_KEY};
 use crate::config::Config;
 use crate::config::spec::AppWait;
-use crate::json::Fields;
-use crate::object::{Kind, ObjectId};
+use crate::k8s::object::{Kind, ObjectId};
 use crate::state::{Check, Depth, Rule};
+use crate::support::json::Fields;
 
 pub fn signing_key(namespace: &str) -> Check {
     Check {

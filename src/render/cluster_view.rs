@@ -9,9 +9,9 @@ use tokio::runtime::Handle;
 
 use crate::cluster::{Api, Detail};
 use crate::helm::{Asked, ClusterView, Lookup};
-use crate::json::{Fields, map_at};
-use crate::object::{Kind, ObjectId};
+use crate::k8s::object::{Kind, ObjectId};
 use crate::state::{Answers, Key, State, UnitId};
+use crate::support::json::{Fields, map_at};
 
 pub(super) struct View<'v> {
     pub kube_version: &'v str,

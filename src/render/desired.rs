@@ -16,10 +16,10 @@ use crate::cluster::{Detail, Discovery};
 use crate::config::spec::AppWait;
 use crate::config::{ARGOCD, Config};
 use crate::helm::Seed;
-use crate::json::Fields;
+use crate::k8s::object::{Kind, ObjectId};
 use crate::live::{Snapshot, Wanted, detail_for};
-use crate::object::{Kind, ObjectId};
 use crate::state::{Bootstrap, ChartPin, ReleaseRecord, SeedUse, State, UnitId, UnitKind};
+use crate::support::json::Fields;
 
 pub struct Desired {
     /// The releases, Argo CD's last, and then the sections.

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{Object, Role};
-use crate::json::{self, Fields};
-use crate::object::{Kind, ObjectId};
+use crate::k8s::object::{Kind, ObjectId};
 use crate::state::{Bootstrap, HookEvent, ReleaseId};
+use crate::support::json::{self, Fields};
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Hook {

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::field_set;
-use crate::json::Fields;
+use crate::k8s::field_set;
+use crate::support::json::Fields;
 
 /// The steps to a field. Each is a key, an index, an item's name or `*`.
 #[derive(Clone, PartialEq)]

@@ -5,11 +5,11 @@ use serde_json::Value;
 
 use super::Object;
 use crate::config::{Documents, Place};
-use crate::error::with_hint;
 use crate::helm::Chart;
 use crate::helm::values::Table;
-use crate::json::{Fields, visit_scalars};
-use crate::object::Kind as ObjectKind;
+use crate::k8s::object::Kind as ObjectKind;
+use crate::support::error::with_hint;
+use crate::support::json::{Fields, visit_scalars};
 use crate::yaml::{self, Kind, Node, Resolved};
 
 /// A key in a values file. List items count as keys of their list.
@@ -118,7 +118,8 @@ fn bare_word(text: &str) -> Option<String> {
 fn plain_password(setting: &Setting<'_>, values: &Table) -> Option<Error> {
     (setting.path == ["configs", "secret", "argocdServerAdminPassword"]).then_some(())?;
     let effective = values.get("configs")?.text("/secret/argocdServerAdminPassword");
-    (!effective.is_empty() && !effective.starts_with("$2") && !crate::stand_ins::is_in(effective)).then_some(())?;
+    (!effective.is_empty() && !effective.starts_with("$2") && !crate::secrets::stand_ins::is_in(effective))
+        .then_some(())?;
     Some(with_hint(
         format!("{} takes a bcrypt hash", setting.name()),
         "for plain text, use `argocd.admin_password`",
@@ -189,7 +190,7 @@ fn unknown_key(setting: &Setting<'_>, chart: &Chart) -> Option<String> {
     if by_path(&setting.path, false).next().is_some() || is_passed_on {
         return None;
     }
-    let nearest = crate::suggest::nearest(key, siblings.keys().map(String::as_str));
+    let nearest = crate::support::suggest::nearest(key, siblings.keys().map(String::as_str));
     let advice = nearest
         .map(|name| format!("; did you mean `{name}`?"))
         .unwrap_or_default();

@@ -6,10 +6,10 @@ use serde_json::Value;
 use super::hook::Hook;
 use super::ignore::Pattern;
 use crate::config::spec::AppWait;
-use crate::json::{Fields, child_pointer};
-use crate::masking::{MASK, Masker};
-use crate::object::{COPIES, Kind, ObjectId};
+use crate::k8s::object::{COPIES, Kind, ObjectId};
+use crate::secrets::masking::{MASK, Masker};
 use crate::state::Check;
+use crate::support::json::{Fields, child_pointer};
 
 #[derive(Clone)]
 pub struct Object {

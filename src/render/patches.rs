@@ -7,10 +7,10 @@ use super::prepare::fold_string_data;
 use crate::cluster::Discovery;
 use crate::config::Config;
 use crate::config::spec::PatchTarget;
-use crate::error::with_hint;
-use crate::json::{self, Fields};
-use crate::object::{Kind, ObjectId};
-use crate::strategic_merge;
+use crate::k8s::object::{Kind, ObjectId};
+use crate::k8s::strategic_merge;
+use crate::support::error::with_hint;
+use crate::support::json::{self, Fields};
 
 /// All that the config sets on one object.
 pub struct Target {

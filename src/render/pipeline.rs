@@ -16,9 +16,9 @@ use crate::cluster::Discovery;
 use crate::config::Config;
 use crate::helm::fetch::Pin;
 use crate::helm::{ClusterView, Files, Offline};
-use crate::json::Fields;
-use crate::object::Kind;
+use crate::k8s::object::Kind;
 use crate::state::{Answers, Key};
+use crate::support::json::Fields;
 
 /// Each round can only add CRDs, so real configs settle in two.
 const MAX_ROUNDS: usize = 8;

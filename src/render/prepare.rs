@@ -7,9 +7,9 @@ use super::ignore::Pattern;
 use super::{Object, checks, repeated_items};
 use crate::cluster::Discovery;
 use crate::config::spec::Ignore;
-use crate::error::with_hint;
-use crate::json::{self, Fields, map_at};
-use crate::object::{Kind, OWNER_LABEL};
+use crate::k8s::object::{Kind, OWNER_LABEL};
+use crate::support::error::with_hint;
+use crate::support::json::{self, Fields, map_at};
 
 const SERVER_FIELDS: [&str; 6] = [
     "resourceVersion",
@@ -106,7 +106,7 @@ pub fn prepare(object: &mut Object, setting: &Setting<'_>) -> Result<Vec<String>
 
 fn unknown_kind(object: &Object, discovery: &Discovery) -> anyhow::Error {
     let id = &object.id;
-    let nearest = crate::suggest::nearest(
+    let nearest = crate::support::suggest::nearest(
         &id.kind,
         discovery.resources.iter().map(|resource| resource.api.kind.as_str()),
     );

@@ -10,13 +10,13 @@ use super::chart_source::ChartSource;
 use super::hook::Hook;
 use super::{Object, Role, lint, sections, sync_hooks};
 use crate::config::{ARGOCD, Config, Contents, Credential, Parameter, Place, spec};
-use crate::error::with_hint;
 use crate::helm::fetch::{Pin, Remote};
 use crate::helm::values::{self, Table};
 use crate::helm::{self, Asked, Chart, ClusterView, Files, Seed, set};
-use crate::json::{Fields, map_at};
-use crate::object::{Kind, ObjectId};
+use crate::k8s::object::{Kind, ObjectId};
 use crate::state::{HookEvent, Key, ReleaseId, ReleaseRecord, UnitId};
+use crate::support::error::with_hint;
+use crate::support::json::{Fields, map_at};
 
 pub struct ConfiguredRelease<'c> {
     pub id: UnitId,

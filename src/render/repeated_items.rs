@@ -6,8 +6,8 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::Object;
-use crate::error::with_hint;
-use crate::json::Fields;
+use crate::support::error::with_hint;
+use crate::support::json::Fields;
 
 const KEYED_LISTS: [(&str, &[&str]); 8] = [
     ("env", &["name"]),

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use super::{Content, Desired};
-use crate::error::with_hint;
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
 use crate::state::{SharedObject, State, UnitId};
+use crate::support::error::with_hint;
 
 /// Who defines an object, and its hash.
 type Definitions = BTreeMap<ObjectId, (String, Option<String>)>;

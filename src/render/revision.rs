@@ -9,9 +9,9 @@ use serde_json::json;
 
 use super::{ConfiguredRelease, Memory, Object, Role};
 use crate::helm::Seed;
-use crate::json::{Fields, base64};
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
 use crate::state::{HookEvent, Key, SeedUse, Unit};
+use crate::support::json::{Fields, base64};
 
 const SEED_KEY: &str = "seed";
 /// Marks a seed that is used as it stands, for when the state that says so is lost.

@@ -9,9 +9,9 @@ use super::{Object, Role};
 use crate::argocd::spoke::Accesses;
 use crate::argocd::{clusters, repositories};
 use crate::config::{Config, Documents, Manifest};
-use crate::error::with_hint;
-use crate::json::{Fields, map_at};
 use crate::state::{HookEvent, UnitId};
+use crate::support::error::with_hint;
+use crate::support::json::{Fields, map_at};
 use crate::yaml::{Kind, Node};
 
 pub type Sections = Vec<(UnitId, Vec<Object>)>;

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::hook::Hook;
 use super::{Object, Role};
-use crate::json::{Fields, map_at};
+use crate::support::json::{Fields, map_at};
 
 /// Gives one the annotations of the Helm hook that does the same. Returns false if it isn't part of a sync.
 pub fn translate(object: &mut Object) -> bool {

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::Key;
-use crate::json::{self, Fields};
-use crate::masking::Masker;
-use crate::object::{Kind, MANAGER, ObjectId};
+use crate::k8s::object::{Kind, MANAGER, ObjectId};
+use crate::secrets::masking::Masker;
+use crate::support::json::{self, Fields};
 
 /// The fields of Argo CD's objects in which `false`, `0` or an empty value differs from none. It keeps these as given.
 const MEANINGFUL_WHEN_EMPTY: [&str; 5] = ["enabled", "revisionHistoryLimit", "valuesObject", "elements", "input"];
@@ -99,7 +99,7 @@ impl Probe {
         let mut fields = our_fields(live).get("fieldsV1")?.clone();
         if let Self::FieldsExcept(keys) = self {
             for key in keys {
-                crate::field_set::remove(&mut fields, &["f:data".into(), format!("f:{key}")]);
+                crate::k8s::field_set::remove(&mut fields, &["f:data".into(), format!("f:{key}")]);
             }
         }
         Some(fields.to_string()).filter(|names| masker.find(names).is_empty())

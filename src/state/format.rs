@@ -9,7 +9,7 @@ use super::secret_location::SecretLocation;
 use super::{Bootstrap, Check, Depth, JobOutcome, Key, PatchRecord, Probe, ReleaseId, ReleaseRecord, SeedUse};
 use crate::cluster::Discovery;
 use crate::config::ARGOCD;
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
 
 pub const FORMAT: u32 = 2;
 

@@ -11,9 +11,9 @@ use tokio::sync::watch;
 
 use super::Bootstrap;
 use crate::cluster::{Api, Detail, Gate, Permit, Precondition, Propagation};
-use crate::error::with_hint;
-use crate::json::Fields;
-use crate::object::{OWNER_LABEL, ObjectId};
+use crate::k8s::object::{OWNER_LABEL, ObjectId};
+use crate::support::error::with_hint;
+use crate::support::json::Fields;
 
 const DURATION: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
@@ -200,7 +200,7 @@ async fn renew(api: Arc<Api>, mut lease: Value, tenure: watch::Sender<Tenure>) {
     loop {
         tokio::time::sleep(RENEW_EVERY).await;
         let now = Timestamp::now();
-        crate::json::map_at(&mut lease, &["spec"]).insert("renewTime".into(), micro_time(now).into());
+        crate::support::json::map_at(&mut lease, &["spec"]).insert("renewTime".into(), micro_time(now).into());
         match api.for_writing(Gate::Open).put_exclusively(&lease).await {
             Ok(renewed) => {
                 lease = renewed;

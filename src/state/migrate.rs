@@ -9,7 +9,7 @@ use super::{
     Answers, ChartPin, Check, Depth, Entry, HookEvent, Key, Lifecycle, Probe, ReleaseId, ReleaseRecord, Rule, SeedUse,
     State, UnitId,
 };
-use crate::object::{Kind, ObjectId};
+use crate::k8s::object::{Kind, ObjectId};
 
 #[derive(Deserialize)]
 pub struct StateV1 {

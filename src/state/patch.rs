@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use super::Key;
 use super::secret_location::SecretLocation;
-use crate::field_set;
-use crate::object::ObjectId;
+use crate::k8s::field_set;
+use crate::k8s::object::ObjectId;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct PatchRecord {

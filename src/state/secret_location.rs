@@ -4,9 +4,9 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::json::{Fields, visit_scalars};
-use crate::masking::Masker;
-use crate::object::{Kind, ObjectId};
+use crate::k8s::object::{Kind, ObjectId};
+use crate::secrets::masking::Masker;
+use crate::support::json::{Fields, visit_scalars};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct SecretLocation {

@@ -8,9 +8,9 @@ use super::migrate::StateV1;
 use super::{Lifecycle, Lock, ReleaseId, State};
 use crate::cluster::{Api, Detail, Gate, Precondition, Propagation};
 use crate::config::{Config, DEFAULT_NAME};
-use crate::error::with_hint;
-use crate::json::{self, Fields};
-use crate::object::{Kind, OWNER_LABEL, ObjectId};
+use crate::k8s::object::{Kind, OWNER_LABEL, ObjectId};
+use crate::support::error::with_hint;
+use crate::support::json::{self, Fields};
 
 pub const STATE_LABEL: &str = "argoboot/state";
 const FORMAT_KEY: &str = "format";

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::{Bootstrap, Lock, State};
 use crate::cluster::Api;
-use crate::error::with_hint;
+use crate::support::error::with_hint;
 
 /// It is kept outside the work that a deadline or a signal can cut short, so that it can still be ended.
 pub struct Turn {

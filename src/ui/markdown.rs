@@ -4,7 +4,7 @@ use super::changes::{self, Section};
 use super::{Output, plan, printable, status};
 use crate::commands::report::{Outcome, Report};
 use crate::commands::status::{Readiness, Status};
-use crate::masking::Masker;
+use crate::secrets::masking::Masker;
 
 /// A GitHub comment holds 65,536 characters, and whoever posts it may add a few.
 const MAX_BYTES: usize = 64_000;
@@ -89,7 +89,7 @@ impl Page {
     }
 
     pub fn of_error(error: &anyhow::Error) -> Self {
-        let hint = crate::error::hint_of(error).map(|hint| format!("hint: {hint}\n"));
+        let hint = crate::support::error::hint_of(error).map(|hint| format!("hint: {hint}\n"));
         Self {
             heading: "Failed".into(),
             facts: "ready=false".into(),

@@ -12,7 +12,7 @@ mod status;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::masking::Masker;
+use crate::secrets::masking::Masker;
 
 pub use changes::{removal_text, up_text};
 pub use markdown::Page;
@@ -57,7 +57,7 @@ impl Document {
     }
 
     pub fn of_error(error: &anyhow::Error, masker: &Masker) -> Self {
-        let (message, hint) = (format!("{error:#}"), crate::error::hint_of(error));
+        let (message, hint) = (format!("{error:#}"), crate::support::error::hint_of(error));
         Self::masked(
             &json!({"result": "error", "error": {"message": message, "hint": hint}}),
             masker,

@@ -4,8 +4,8 @@ use rayon::prelude::*;
 use serde_json::json;
 
 use super::{Document, Output};
-use crate::masking::Masker;
 use crate::render::Object;
+use crate::secrets::masking::Masker;
 use crate::yaml::{Dialect, emit};
 
 /// With no `masker`, secrets are shown.

@@ -7,9 +7,9 @@ use console::style;
 use super::changes::{Section, by_unit, line, look, not_made, remarks, summary};
 use super::{Output, diff, printable};
 use crate::commands::report::{ObjectReport, Report};
-use crate::json::text_of;
 use crate::plan::Action;
 use crate::plan::diff::FieldChange;
+use crate::support::json::text_of;
 use crate::yaml::{Dialect, emit};
 
 /// A change that this many objects have is shown once.

@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Write};
 use console::style;
 
 use super::{Document, Output, printable};
-use crate::masking::Masker;
+use crate::secrets::masking::Masker;
 
 /// Fails only if the output couldn't be stored, as on a full disk.
 pub fn show(output: impl Into<Output>, masker: &Masker) -> std::io::Result<()> {
@@ -41,7 +41,7 @@ pub fn error(label: Option<&str>, error: &anyhow::Error, masker: &Masker) {
         style("error:").red().bold().for_stderr(),
         printable(&masker.mask(&format!("{error:#}")))
     ));
-    if let Some(hint) = crate::error::hint_of(error) {
+    if let Some(hint) = crate::support::error::hint_of(error) {
         to_stderr(&format!(
             "{} {}\n",
             style("hint:").cyan().for_stderr(),

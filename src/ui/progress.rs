@@ -10,7 +10,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::print::to_stderr;
 use super::{hanging, printable};
-use crate::progress::{Event, Pending, Sink};
+use crate::support::progress::{Event, Pending, Sink};
 
 const TICK: Duration = Duration::from_millis(100);
 /// A wait that ends sooner than this isn't worth a line.

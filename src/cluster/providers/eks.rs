@@ -15,9 +15,9 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{Habits, Provider};
-use crate::aws::{self, Account};
 use crate::cluster::credentials::Login;
-use crate::progress::Progress;
+use crate::net::aws::{self, Account};
+use crate::support::progress::Progress;
 
 /// EKS accepts a token for 15 minutes from its signing, whatever the URL says.
 const TOKEN_LIFE: Duration = Duration::from_secs(14 * 60);
@@ -83,7 +83,8 @@ pub async fn describe(name: &str, account: &Account, progress: &Progress) -> Res
 impl EksCluster {
     /// By way of a kubeconfig, so that HTTPS_PROXY and NO_PROXY apply in the same way.
     pub(super) async fn config(&self) -> Result<kube::Config> {
-        let cluster = json!({"server": self.endpoint, "certificate-authority-data": crate::json::base64(&self.ca_pem)});
+        let cluster =
+            json!({"server": self.endpoint, "certificate-authority-data": crate::support::json::base64(&self.ca_pem)});
         let kubeconfig = serde_json::from_value(json!({
             "current-context": "eks",
             "contexts": [{"name": "eks", "context": {"cluster": "eks"}}],

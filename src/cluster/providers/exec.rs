@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::error::with_hint;
-use crate::progress::Progress;
+use crate::support::error::with_hint;
+use crate::support::progress::Progress;
 
 const UNATTENDED_TIMEOUT: Duration = Duration::from_secs(60);
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::error::{problem, with_hint};
+use crate::support::error::{problem, with_hint};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
@@ -67,7 +67,7 @@ pub async fn load(file: Option<&Path>, context: Option<&str>) -> Result<Loaded> 
         ));
     };
     let Some(chosen) = merged.contexts.iter().find(|known| known.name == name) else {
-        let hint = crate::suggest::hint(&name, merged.contexts.iter().map(|known| known.name.as_str()));
+        let hint = crate::support::suggest::hint(&name, merged.contexts.iter().map(|known| known.name.as_str()));
         return Err(problem(format!("there is no context `{name}` in {names}"), hint));
     };
     let cluster = merged

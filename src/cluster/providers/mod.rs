@@ -13,8 +13,8 @@ use anyhow::Result;
 use futures::future::BoxFuture;
 
 use super::credentials::Login;
-use crate::aws::Account;
-use crate::progress::Progress;
+use crate::net::aws::Account;
+use crate::support::progress::Progress;
 
 #[derive(Clone)]
 pub enum Target {

@@ -9,11 +9,11 @@ use data_encoding::{BASE64, BASE64URL_NOPAD};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use crate::error::with_hint;
-use crate::json::Fields;
-use crate::progress::Progress;
-use crate::tls::{self, Trust};
-use crate::web::Web;
+use crate::net::tls::{self, Trust};
+use crate::net::web::Web;
+use crate::support::error::with_hint;
+use crate::support::json::Fields;
+use crate::support::progress::Progress;
 
 const ID_TOKEN: &str = "id-token";
 const REFRESH_TOKEN: &str = "refresh-token";

@@ -13,10 +13,10 @@ use tokio::sync::Mutex;
 use super::oidc::Oidc;
 use super::{Habits, Provider, exec};
 use crate::cluster::credentials::Login;
-use crate::error::with_hint;
-use crate::json::base64;
-use crate::progress::Progress;
-use crate::tls::Identity;
+use crate::net::tls::Identity;
+use crate::support::error::with_hint;
+use crate::support::json::base64;
+use crate::support::progress::Progress;
 
 /// The kubelet rotates a pod's token in place.
 const TOKEN_FILE_LIFE: SignedDuration = SignedDuration::from_mins(1);

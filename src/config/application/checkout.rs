@@ -8,8 +8,8 @@ use anyhow::{Result, bail, ensure};
 use super::model::AppSource;
 use crate::config::Config;
 use crate::config::spec::ApplicationFile;
-use crate::error::with_hint;
-use crate::program;
+use crate::support::error::with_hint;
+use crate::support::program;
 
 pub struct Checkout {
     /// None if the file is in no work tree.

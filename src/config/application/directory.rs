@@ -9,7 +9,7 @@ use globset::Glob;
 use super::model::Directory;
 use crate::config::files::{Documents, Reader, entries_of};
 use crate::config::{read_file, sops};
-use crate::error::with_hint;
+use crate::support::error::with_hint;
 
 const SKIP_MARK: &str = "+argocd:skip-file-rendering";
 

@@ -13,7 +13,7 @@ use super::model::AppSource;
 use super::{Variables, directory};
 use crate::config::files::{Documents, Reader};
 use crate::config::{Source, read_file, sops};
-use crate::error::with_hint;
+use crate::support::error::with_hint;
 use crate::yaml::Node;
 
 /// What an Application tells Helm, beyond layers of values.

@@ -19,8 +19,8 @@ use super::files::{self, Documents, Reader};
 use super::renderer::Renderer;
 use super::spec::ApplicationFile;
 use super::{ARGOCD, Config, Contents, Place, Source, kustomize};
-use crate::error::{problem, with_hint};
-use crate::json::without_zeros;
+use crate::support::error::{problem, with_hint};
+use crate::support::json::without_zeros;
 use crate::yaml::{Kind, Node, Numbers};
 
 /// An Application in a file.
@@ -74,7 +74,7 @@ pub async fn find(config: &Config, entry: &ApplicationFile, renderer: &mut Rende
         (Some(wanted), _) => names.iter().position(|name| name == wanted).ok_or_else(|| {
             problem(
                 format!("{} has no Application `{wanted}`", entry.path),
-                crate::suggest::hint(wanted, names.iter().map(String::as_str)),
+                crate::support::suggest::hint(wanted, names.iter().map(String::as_str)),
             )
         })?,
     };

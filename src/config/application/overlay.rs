@@ -10,7 +10,7 @@ use super::model::{AppSource, Kustomize};
 use super::{Variables, directory};
 use crate::config::files::{Documents, Reader, entries_of};
 use crate::config::{Source, kustomize};
-use crate::json::{Fields, map_at, without_zeros};
+use crate::support::json::{Fields, map_at, without_zeros};
 
 pub(super) async fn build(
     root: &Path,

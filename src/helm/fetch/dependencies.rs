@@ -5,11 +5,11 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::Remote;
-use crate::error::with_hint;
 use crate::helm::chart::{Dependency, load_metadata};
 use crate::helm::semver::Constraint;
 use crate::helm::{Chart, Files, values};
-use crate::json::Fields;
+use crate::support::error::with_hint;
+use crate::support::json::Fields;
 
 const MAX_DEPTH: usize = 16;
 

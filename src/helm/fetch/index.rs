@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::error::problem;
+use crate::support::error::problem;
 use anyhow::{Context, Result};
 use memchr::memmem;
 use serde::Deserialize;
@@ -41,7 +41,7 @@ pub fn entries(index: &str, chart: &str, version: &str) -> Result<Vec<Entry>> {
     entries.remove(chart).flatten().ok_or_else(|| {
         problem(
             format!("it has no chart named {chart}"),
-            crate::suggest::hint(chart, entries.keys().map(String::as_str)),
+            crate::support::suggest::hint(chart, entries.keys().map(String::as_str)),
         )
     })
 }

@@ -10,10 +10,10 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::semver::{Constraint, Version};
-use crate::cache::{self, digest};
-use crate::error::with_hint;
-use crate::tls::{self, Trust};
-use crate::web::Web;
+use crate::net::tls::{self, Trust};
+use crate::net::web::Web;
+use crate::support::cache::{self, digest};
+use crate::support::error::with_hint;
 
 #[derive(Clone)]
 pub struct Remote {

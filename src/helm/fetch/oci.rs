@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::registry::Registry;
 use super::{Download, Remote, cache, choose, digest};
 use crate::helm::semver::Constraint;
-use crate::json::Fields;
-use crate::web::Answer;
+use crate::net::web::Answer;
+use crate::support::json::Fields;
 
 const MANIFESTS: &str =
     "application/vnd.oci.image.manifest.v1+json, application/vnd.docker.distribution.manifest.v2+json";

@@ -11,9 +11,9 @@ use reqwest::{StatusCode, header};
 use url::Url;
 
 use super::Remote;
-use crate::error::with_hint;
-use crate::json::{Fields, base64};
-use crate::web::{Answer, Web};
+use crate::net::web::{Answer, Web};
+use crate::support::error::with_hint;
+use crate::support::json::{Fields, base64};
 
 const DOCKER_HUB: [&str; 2] = ["docker.io", "registry-1.docker.io"];
 

@@ -5,8 +5,8 @@ use reqwest::{RequestBuilder, header};
 use url::Url;
 
 use super::{Download, Remote, cache, choose, digest, index};
-use crate::error::with_hint;
-use crate::web::{Answer, Web};
+use crate::net::web::{Answer, Web};
+use crate::support::error::with_hint;
 
 pub async fn download(remote: &Remote, wanted: &str) -> Result<Download> {
     let web = remote.web()?;

@@ -97,7 +97,7 @@ pub fn to_yaml(value: &Value, dialect: Dialect) -> Result<Value> {
 fn parse_yaml(call: &mut Call<'_, '_>) -> Result<Json> {
     let parsed = yaml::parse_value(call.text(0)?, Numbers::Float).context("error converting YAML to JSON")?;
     // Aliases can make the result much larger than the text.
-    call.host.spend(crate::json::count_nodes(&parsed))?;
+    call.host.spend(crate::support::json::count_nodes(&parsed))?;
     Ok(parsed)
 }
 

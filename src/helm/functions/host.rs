@@ -9,7 +9,7 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha20Rng;
 use serde::{Deserialize, Serialize};
 
-use crate::masking::Masker;
+use crate::secrets::masking::Masker;
 
 /// Stops a runaway loop within seconds. Every chart in the corpus stays under it.
 const MAX_STEPS: usize = 30_000_000;

@@ -1,7 +1,7 @@
 //! Follows secrets through a chart's functions, so that what it makes of one is masked too.
 
 use crate::helm::template::value::Value;
-use crate::masking::Masker;
+use crate::secrets::masking::Masker;
 
 /// Deep enough for a parsed URL or document, and safe for a map that contains itself.
 const MAX_DEPTH: usize = 8;

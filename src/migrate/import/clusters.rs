@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use super::{Importer, own_keys};
 use crate::argocd::{IN_CLUSTER, TYPE_LABEL};
 use crate::config::names;
-use crate::json::{Fields, map_at, without_zeros};
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
+use crate::support::json::{Fields, map_at, without_zeros};
 
 const SECRET_KEYS: [&str; 7] = [
     "name",

@@ -11,13 +11,13 @@ use serde_json::{Map, Value, json};
 
 use crate::argocd::{Apps, Home, TYPE_LABEL};
 use crate::cluster::{Api, Detail};
-use crate::error::with_hint;
-use crate::json::{Fields, map_at};
+use crate::k8s::object::{Kind, OWNER_LABEL, ObjectId};
 use crate::live::ownership::{describe_owner, is_installer, main_entries};
 use crate::migrate::helm_records::HelmRelease;
 use crate::migrate::secret_references::{References, as_template, to_file};
 use crate::migrate::terraform;
-use crate::object::{Kind, OWNER_LABEL, ObjectId};
+use crate::support::error::with_hint;
+use crate::support::json::{Fields, map_at};
 use crate::yaml::{self, Dialect};
 
 pub struct Imported {

@@ -7,11 +7,11 @@ use serde_json::{Map, Value, json};
 use super::{Importer, own_keys};
 use crate::argocd::{SYNC_MANAGER, TYPE_LABEL};
 use crate::cluster::Detail;
-use crate::field_set;
-use crate::json::{Fields, map_at, remove_pointer};
+use crate::k8s::field_set;
+use crate::k8s::object::{Kind, ObjectId};
 use crate::live::ownership::{is_installer, main_entries};
 use crate::migrate::secret_references::to_file;
-use crate::object::{Kind, ObjectId};
+use crate::support::json::{Fields, map_at, remove_pointer};
 
 const FOLDER: &str = "install";
 const PART_OF: &str = "app.kubernetes.io/part-of=argocd";

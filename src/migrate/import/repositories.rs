@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use super::Importer;
 use crate::argocd::TYPE_LABEL;
 use crate::config::names;
-use crate::json::{Fields, without_zeros};
-use crate::object::ObjectId;
+use crate::k8s::object::ObjectId;
+use crate::support::json::{Fields, without_zeros};
 
 const SECRET_KEYS: &str = "url type name project enableOCI username password sshPrivateKey githubAppID \
     githubAppInstallationID githubAppPrivateKey githubAppEnterpriseBaseUrl";

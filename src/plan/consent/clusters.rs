@@ -7,11 +7,11 @@ use super::first_few;
 use super::generators::{Parameters, Transition, may_lose_applications};
 use crate::argocd::clusters::is_cluster_secret;
 use crate::argocd::{Apps, IN_CLUSTER, application_id, set_id};
-use crate::json::Fields;
+use crate::k8s::object::{Kind, ObjectId};
 use crate::live::Snapshot;
-use crate::object::{Kind, ObjectId};
 use crate::plan::{Action, Change, Danger, Harm, Plan, diff};
 use crate::render::Object;
+use crate::support::json::Fields;
 
 fn parameters(secret: &Value) -> Parameters {
     let mut parameters = Parameters::new();
@@ -57,8 +57,8 @@ fn after_write(object: &Object, live: &Value, action: Action) -> Value {
     for path in [&["metadata", "labels"][..], &["metadata", "annotations"], &["data"]] {
         let pointer = format!("/{}", path.join("/"));
         for (key, value) in live.entries(&pointer) {
-            if !removed.contains(&crate::json::child_pointer(&pointer, key)) {
-                crate::json::map_at(&mut after, path)
+            if !removed.contains(&crate::support::json::child_pointer(&pointer, key)) {
+                crate::support::json::map_at(&mut after, path)
                     .entry(key)
                     .or_insert(value.clone());
             }

@@ -4,13 +4,13 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::first_few;
-use crate::json::Fields;
+use crate::k8s::object::{Kind, ObjectId};
 use crate::live::Dependents;
-use crate::object::{Kind, ObjectId};
 use crate::plan::prune::{losses, losses_need_content};
 use crate::plan::reservations::Succession;
 use crate::plan::{Action, Danger, Facts, Harm, Plan, UnitPlan, Warrant};
 use crate::state::{State, UnitId};
+use crate::support::json::Fields;
 
 pub fn dangers(plan: &Plan, facts: Facts<'_>, dependents: &Dependents) -> Result<Vec<Danger>> {
     let mut dangers = Vec::new();

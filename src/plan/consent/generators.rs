@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use crate::json::{Fields, visit_scalars};
+use crate::support::json::{Fields, visit_scalars};
 
 const LABEL: &str = "metadata.labels.";
 

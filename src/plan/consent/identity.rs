@@ -3,9 +3,9 @@
 use anyhow::{Result, bail};
 
 use crate::config::Config;
-use crate::error::with_hint;
 use crate::plan::{Action, Plan};
 use crate::state::{Overlay, State};
+use crate::support::error::with_hint;
 
 /// How the config's idea of this cluster differs from what it was bootstrapped as.
 pub fn mismatch(state: &State, config: &Config) -> Option<String> {

@@ -39,7 +39,7 @@ mod tests {
     use super::*;
     use crate::argocd::{API_VERSION, TYPE_LABEL};
     use crate::cluster::Detail;
-    use crate::object::ObjectId;
+    use crate::k8s::object::ObjectId;
     use crate::plan::examples::{Example, applied, body, change};
     use crate::plan::{Action, Change, UnitPlan};
     use crate::state::UnitId;
@@ -63,7 +63,7 @@ mod tests {
 
     fn with(api_version: &str, kind: &str, path: &[&str], key: &str, value: Value) -> Value {
         let mut object = body(api_version, kind, "a");
-        crate::json::map_at(&mut object, path).insert(key.into(), value);
+        crate::support::json::map_at(&mut object, path).insert(key.into(), value);
         object
     }
 

@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::clusters::describe_set;
 use super::generators::{deciding_expressions, reads};
 use crate::argocd::{Apps, application_id, set_id};
-use crate::json::{Fields, without_zeros};
 use crate::plan::{Change, Danger, Harm, Plan};
+use crate::support::json::{Fields, without_zeros};
 
 /// `sets` are the live ones that can delete.
 pub fn dangers(plan: &Plan, sets: &[Value], apps: &Apps) -> Vec<Danger> {

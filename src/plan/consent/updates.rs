@@ -5,13 +5,13 @@ use serde_json::Value;
 
 use super::first_few;
 use crate::argocd::clusters::is_cluster_secret;
-use crate::json::Fields;
+use crate::k8s::object::{Kind, ObjectId};
 use crate::live::Snapshot;
-use crate::object::{Kind, ObjectId};
 use crate::plan::patches::Patching;
 use crate::plan::prune::has_address;
 use crate::plan::{Action, Change, Danger, Harm, Plan, diff};
 use crate::render::Object;
+use crate::support::json::Fields;
 
 /// A load balancer is made anew, at another address, when one of these changes.
 const ADDRESS_FIELDS: [&str; 5] = [
@@ -194,7 +194,7 @@ mod tests {
         assert!(!service(json!({"type": "ClusterIP"}), balancer));
 
         let set = |replicas: Value, policy: &str| {
-            crate::json::without_zeros(
+            crate::support::json::without_zeros(
                 &json!({"replicas": replicas, "persistentVolumeClaimRetentionPolicy": {"whenScaled": policy}}),
             )
         };

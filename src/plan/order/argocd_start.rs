@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{Builder, Step};
 use crate::argocd::{Component, PROJECT_CRD};
-use crate::object::{Kind, ObjectId};
+use crate::k8s::object::{Kind, ObjectId};
 use crate::plan::graph::NodeId;
 use crate::plan::tier::Tier;
 use crate::plan::{Action, UnitPlan};

@@ -14,7 +14,7 @@ use super::patches::Patching;
 use super::tier::{Tier, apps_can_precede, is_called_by_controllers};
 use super::{Action, Change, Effect, Plan, Purpose, UnitPlan, Warrant};
 use crate::cluster::Discovery;
-use crate::object::{Kind, ObjectId};
+use crate::k8s::object::{Kind, ObjectId};
 use crate::render::{Object, Role, hook};
 use crate::state::{Check, Entry, HookEvent, State, Unit, UnitId, UnitKind};
 

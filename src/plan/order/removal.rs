@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{Builder, Step};
-use crate::object::{Kind, ObjectId};
+use crate::k8s::object::{Kind, ObjectId};
 use crate::plan::graph::NodeId;
 use crate::plan::{Change, UnitPlan, Warrant};
 use crate::state::{HookEvent, UnitId};

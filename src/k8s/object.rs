@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::json::Fields;
+use crate::support::json::Fields;
 
 /// The field manager of every apply.
 pub const MANAGER: &str = "argoboot";

@@ -5,8 +5,8 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::field_set;
-use crate::json::{Fields, map_at, visit_scalars};
+use crate::k8s::field_set;
+use crate::support::json::{Fields, map_at, visit_scalars};
 
 pub const DIRECTIVE: &str = "$patch";
 /// These are part of an item's key in `managedFields`, and not in a strategic merge.

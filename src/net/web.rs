@@ -7,8 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 use reqwest::{Client, RequestBuilder, Response, header};
 use url::Url;
 
-use crate::retry::{self, Backoff};
-use crate::tls::{self, Trust};
+use crate::net::retry::{self, Backoff};
+use crate::net::tls::{self, Trust};
 
 pub const MAX_BYTES: u64 = 100 << 20;
 const PATIENCE: Duration = Duration::from_secs(4);

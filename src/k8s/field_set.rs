@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use crate::json::Fields;
+use crate::support::json::Fields;
 
 /// The members that lead to one field.
 pub type FieldPath = Vec<String>;

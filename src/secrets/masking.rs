@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use serde_json::Value;
 
-use crate::json::{Fields, base64, visit_scalars};
-use crate::stand_ins::StandIns;
+use crate::secrets::stand_ins::StandIns;
+use crate::support::json::{Fields, base64, visit_scalars};
 
 pub const MASK: &str = "(secret)";
 /// Anything shorter turns up in ordinary words, so it is masked only where it is a whole value.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::masking::Masker;
+use crate::secrets::masking::Masker;
 
 /// Its text is already masked.
 pub enum Event {

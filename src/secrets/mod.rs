@@ -1,0 +1,4 @@
+//! Keeping secrets out of what is printed or stored.
+
+pub mod masking;
+pub mod stand_ins;
