@@ -2,6 +2,8 @@
 //!
 //! kube's own connector speaks HTTP/1.1, which costs a handshake for each concurrent request.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -18,14 +20,16 @@ use hyper_util::client::legacy::connect::{Connection as Connected, HttpConnector
 use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::ConfigExt;
+use tokio::sync::watch;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 use tower_http::decompression::DecompressionLayer;
 
-use super::one_dial::OneDial;
 use crate::net::tls::{self, Identity, Trust};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long the other first requests wait for the handshake of the very first.
+const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(1);
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 pub type Request = http::Request<Full<Bytes>>;
@@ -35,7 +39,11 @@ pub struct Body(UnsyncBoxBody<Bytes, BoxError>);
 
 /// Dials when it is first used, and again whenever it has to.
 #[derive(Clone)]
-pub struct Connection(BoxCloneSyncService<Request, Response, BoxError>);
+pub struct Connection {
+    service: BoxCloneSyncService<Request, Response, BoxError>,
+    is_used: Arc<AtomicBool>,
+    has_dialled: watch::Receiver<bool>,
+}
 
 impl Body {
     /// None at its end. Nothing is lost if the future is dropped.
@@ -105,9 +113,15 @@ impl Connection {
         if let Some(name) = config.tls_server_name.clone().filter(|name| !name.is_empty()) {
             https = https.with_server_name_resolver(FixedServerNameResolver::new(name.try_into()?));
         }
-        let (https, gate) = (https.enable_all_versions().wrap_connector(dialer), OneDial::default());
-        let dial = move |uri: Uri| gate.clone().dial(https.clone().oneshot(uri));
-        let mut connector = TimeoutConnector::new(tower::service_fn(dial));
+        let (dialled, has_dialled) = watch::channel(false);
+        let https = https
+            .enable_all_versions()
+            .wrap_connector(dialer)
+            .map_result(move |result| {
+                dialled.send_replace(true);
+                result
+            });
+        let mut connector = TimeoutConnector::new(https);
         connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
         let client = Client::builder(TokioExecutor::new())
             .timer(TokioTimer::new())
@@ -123,11 +137,22 @@ impl Connection {
             .service(client)
             .map_response(|response| response.map(|body| Body(body.boxed_unsync())))
             .map_err(BoxError::from);
-        Ok(Self(BoxCloneSyncService::new(service)))
+        Ok(Self {
+            service: BoxCloneSyncService::new(service),
+            is_used: Arc::default(),
+            has_dialled,
+        })
     }
 
     pub fn send(&self, request: Request) -> futures::future::BoxFuture<'static, Result<Response, BoxError>> {
-        Box::pin(self.0.clone().oneshot(request))
+        let mut connection = self.clone();
+        Box::pin(async move {
+            // Until a handshake has shown that the server speaks HTTP/2, hyper would dial once for each request.
+            if connection.is_used.swap(true, Ordering::Relaxed) {
+                let _ = tokio::time::timeout(HANDSHAKE_PATIENCE, connection.has_dialled.wait_for(|has| *has)).await;
+            }
+            connection.service.oneshot(request).await
+        })
     }
 }
 

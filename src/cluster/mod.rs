@@ -7,7 +7,6 @@ mod connection;
 mod credentials;
 mod discovery;
 mod error;
-mod one_dial;
 pub mod providers;
 mod transport;
 mod watch;

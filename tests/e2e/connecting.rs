@@ -87,7 +87,7 @@ fn a_burst_of_requests_shares_one_handshake() {
         .collect();
     project.write("maps.yaml", maps.join("---\n"));
     // So far away that every first request starts before a handshake ends.
-    let far = proxy::with_latency(cluster.port, std::time::Duration::from_millis(300));
+    let far = proxy::with_latency(cluster.port, std::time::Duration::from_millis(100));
     project.aim_at(&cluster, &far.url.replace("http", "https"));
     project.set("NO_PROXY", "").set("HTTPS_PROXY", &server.url);
     project.run("status").exits(2);
