@@ -205,8 +205,9 @@ impl Walk<'_> {
             .applications
             .get(id)
             .filter(|app| !keeps_all(app) && !roots.contains(id))?;
-        let loses_nothing =
-            application.status.resources.is_empty() || (own.contains(id) && apps.children(id).is_empty());
+        let loses_nothing = application.status.resources.is_empty()
+            || application.metadata.deletion_timestamp.is_some()
+            || (own.contains(id) && apps.children(id).is_empty());
         let set = parent.and_then(|parent| apps.sets.get(parent));
         match set {
             _ if loses_nothing => None,

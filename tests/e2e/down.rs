@@ -362,8 +362,11 @@ fn cascade_asks_about_apps_that_would_leave_their_workloads() {
 fn cascade_takes_a_sets_policy_from_its_controller() {
     let cluster = Cluster::with_argocd();
     let (project, _git) = deployed(&cluster);
-    let policy = json!({"data": {"applicationsetcontroller.policy": "create-update"}});
-    cluster.patch("configmaps/argocd/argocd-cmd-params-cm", "someone", policy);
+    let policy = json!({"applicationsetcontroller.policy": "create-update"});
+    cluster.create(
+        "configmaps/argocd",
+        json!({"metadata": {"name": "argocd-cmd-params-cm"}, "data": policy}),
+    );
     let refused = project.run("down --yes --cascade").exits(1);
     refused.says("the policy of ApplicationSet argocd/keda forbids deletion");
     project
