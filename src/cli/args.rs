@@ -132,8 +132,8 @@ pub struct IntentFlags {
 
 #[derive(Args)]
 pub struct ConsentFlags {
-    /// Confirm what could take workloads down or lose data: all of it, or only for this object. Repeatable
-    #[arg(long, value_name = "KIND/NAMESPACE/NAME", num_args = 0..=1, require_equals = true)]
+    /// Confirm what could take workloads down or lose data: all of it, or only for this KIND/NAMESPACE/NAME. Repeatable
+    #[arg(long, value_name = "OBJECT", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = Allowance::EVERYTHING)]
     pub allow_destroy: Vec<Allowance>,
 }

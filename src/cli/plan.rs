@@ -12,8 +12,7 @@ use crate::config::Scope;
 use crate::plan::Consent;
 use crate::{commands, ui};
 
-const CONSENT_HELP: &str =
-    "With --out: confirm this plan's destructive changes now, or this object's, so that `up --plan` doesn't ask";
+const CONSENT_HELP: &str = "With --out: confirm this plan's destructive changes now, or those of one KIND/NAMESPACE/NAME, so that `up --plan` doesn't ask";
 
 #[derive(clap::Args)]
 #[command(mut_arg("allow_destroy", |flag| flag.requires("out").help(CONSENT_HELP)))]
