@@ -48,7 +48,8 @@ impl Page {
             open: vec![
                 section("Needs consent", plan::obstacles(report)),
                 section("Warnings", plan::warnings(report)),
-                section("Pods", plan::pods(report)),
+                section("Images", plan::images(report)),
+                section("Pods", plan::restarts(report)),
                 remarks(report, false),
             ],
             folded,

@@ -61,8 +61,7 @@ pub(super) fn warnings(report: &Report) -> String {
     report.warnings.iter().map(line).collect()
 }
 
-/// The images that change, and what restarts.
-pub(super) fn pods(report: &Report) -> String {
+pub(super) fn images(report: &Report) -> String {
     let describe = |field: &FieldChange| {
         let (before, after) = (printable(&text_of(&field.before)), printable(&text_of(&field.after)));
         Some(format!("{} -> {}", style(before).red(), style(after).green())).filter(|_| is_image(field))
@@ -76,6 +75,11 @@ pub(super) fn pods(report: &Report) -> String {
             style(format!("({})", printable(&names))).dim()
         );
     }
+    text
+}
+
+pub(super) fn restarts(report: &Report) -> String {
+    let mut text = String::new();
     let restarted = report.objects.iter().filter(|object| object.restarts);
     let names: Vec<String> = restarted.map(|object| printable(&object.id.name)).collect();
     if !names.is_empty() {
@@ -199,13 +203,15 @@ pub(super) fn verdict(report: &Report) -> &'static str {
 }
 
 pub fn plan_text(report: &Report, is_verbose: bool) -> Output {
-    let (mut text, pods) = (obstacles(report) + &warnings(report), pods(report));
-    if !pods.is_empty() {
-        text += &Section {
-            title: "Pods".into(),
-            lines: pods,
+    let mut text = obstacles(report) + &warnings(report);
+    for (title, lines) in [("Images", images(report)), ("Pods", restarts(report))] {
+        if !lines.is_empty() {
+            text += &Section {
+                title: title.into(),
+                lines,
+            }
+            .to_string();
         }
-        .to_string();
     }
     text.extend(sections(report, is_verbose).iter().map(Section::to_string));
     if is_verbose && report.objects.iter().any(|object| object.content.is_some()) {

@@ -23,6 +23,7 @@ fn an_upgrades_plan_starts_with_its_images_and_says_each_label_once() {
         short.starts_with("Images\n  ~ ghcr.io/dexidp/dex:v2.44.0 -> "),
         "{short}"
     );
+    assert!(short.contains("restarts 7 workloads") && !short.contains("checksum/") && long.contains("checksum/"));
     assert_eq!(short.matches(label).count(), 1);
     assert!(long.matches(label).count() > 30 && short.lines().count() * 2 < long.lines().count());
 }
