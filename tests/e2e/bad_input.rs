@@ -163,7 +163,7 @@ fn known_argocd_values_mistakes_are_caught() {
         outcome
             .says("ignores server.ingress.hosts")
             .says("server.ingress.tls is true or false")
-            .stderr
+            .stdout
             .matches("warning:")
             .count(),
         5

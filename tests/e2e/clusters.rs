@@ -154,7 +154,7 @@ fn a_rename_or_a_lost_label_needs_consent_and_names_the_application_sets() {
     let danger =
         "the cluster green is removed or renamed, so these ApplicationSets may delete their Applications for it: keda";
     project.run("plan").exits(0).says(mismatch).says(danger);
-    hub.audit.assert_no_writes(|| {
+    hub.audit.assert_only_dry_runs(|| {
         project
             .run("up --allow-destroy")
             .exits(1)

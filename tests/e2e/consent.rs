@@ -181,7 +181,7 @@ fn reclaiming_a_service_that_git_made_a_load_balancer() {
         "argocd-controller",
         json!({"spec": {"type": "LoadBalancer"}}),
     );
-    cluster.audit.assert_no_writes(|| {
+    cluster.audit.assert_only_dry_runs(|| {
         drop(
             project
                 .run("up --reclaim")

@@ -98,7 +98,9 @@ fn the_redis_chart_can_move_to_another_namespace() {
         .edit("argoboot.yaml", "namespace: one", "namespace: two")
         .run("up --no-wait --allow-destroy")
         .exits(0);
-    assert!(cluster.find("secrets/one/redis").is_none() && cluster.find("secrets/two/redis").is_some());
+    assert!(cluster.find("statefulsets/one/redis-master").is_none() && cluster.find("secrets/two/redis").is_some());
+    // Its old volume stays, and so does that one's password.
+    cluster.get("secrets/one/redis");
     cluster
         .audit
         .assert_no_writes(|| drop(project.run("up --no-wait").exits(0)));

@@ -72,7 +72,8 @@ fn a_stateful_set_is_not_scaled_back_off_its_claims() {
 #[test]
 fn a_new_object_that_has_come_to_own_a_claim_stays_in_the_inventory() {
     let cluster = Cluster::start();
-    let project = with_chart(&cluster, &widget_crd(""));
+    let base = widget_crd("") + &config_map("settings", "{}");
+    let project = with_chart(&cluster, &base);
     project.up();
     let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
     cluster.create(
@@ -100,7 +101,7 @@ fn a_new_object_that_has_come_to_own_a_claim_stays_in_the_inventory() {
         .says("kept Widget c/w: undoing it could lose data");
 
     assert!(cluster.get("widgets/c/w")["metadata"]["deletionTimestamp"].is_null());
-    project.write(TEMPLATE, widget_crd(""));
+    project.write(TEMPLATE, base);
     crate::assert_needs_consent(&cluster.audit, &project, "PersistentVolumeClaim c/old, which it owns");
     project.run("down --yes").exits(1).says("--allow-destroy=Widget/c/w");
 }
@@ -118,7 +119,11 @@ fn a_password_stays_while_its_volume_does() {
     let config = project.write(TEMPLATE, working).read("argoboot.yaml");
     project.up();
     project.run("down --yes").exits(0).says("kept Secret c/db");
-    project.run("down --yes").exits(0).says("kept Secret c/db");
+    // With no state, it goes by the labels.
+    Project::on(&cluster, "name: test\nargocd: {version: 9.4.3}")
+        .run("down --yes")
+        .exits(0)
+        .says("kept Secret c/db");
     project.up();
     project
         .write("argoboot.yaml", NO_ARGOCD)
