@@ -13,7 +13,7 @@ use super::{Daemon, Kube, audit, eventually, free_port, kubeconfig, node};
 /// `argoboot` is what the product logs in as. `guest` has no rights until a test grants some.
 const USERS: &str =
     "admin-token,admin,1,system:masters\nargoboot-token,argoboot,2,system:masters\nguest-token,guest,3\n";
-const CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,job,namespace,garbagecollector,serviceaccount,serviceaccount-token,ttl-after-finished";
+const CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,job,namespace,garbagecollector,serviceaccount,serviceaccount-token,ttl-after-finished,pvc-protection";
 
 /// How the API server is set up.
 #[derive(Clone, Default, PartialEq)]
