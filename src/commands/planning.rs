@@ -201,6 +201,11 @@ impl Survey {
         )?;
         let mut may_be_lost = self.version.is_none();
         loop {
+            let mut unread_seeds: Vec<ObjectId> = releases
+                .iter()
+                .map(|release| self.bootstrap.seed(&release.release_id()))
+                .collect();
+            unread_seeds.retain(|id| self.snapshot.if_whole(id).is_none());
             let memory = Memory {
                 api,
                 bootstrap: &self.bootstrap,
@@ -217,6 +222,10 @@ impl Survey {
                 .read(api, desired.wanted(&self.bootstrap, &self.previous, &self.snapshot))
                 .await?;
             if std::mem::take(&mut may_be_lost) && self.recover(api, &desired, &mut running).await? {
+                continue;
+            }
+            // A seed that stayed with a volume is in no inventory.
+            if unread_seeds.iter().any(|id| self.snapshot.if_whole(id).is_some()) {
                 continue;
             }
             desired.set_admin_password(

@@ -70,7 +70,7 @@ impl Revision {
     }
 
     fn following(memory: &Memory<'_>, release: &ConfiguredRelease<'_>, digest: &str) -> Result<Self> {
-        // It is read whole if the inventory has it.
+        // It is read whole if the inventory has it, or once a first render has asked for it.
         let live = memory.snapshot.if_whole(&memory.bootstrap.seed(&release.release_id()));
         let stored = live
             .and_then(|secret| secret.secret_bytes(SEED_KEY)?.try_into().ok())
