@@ -3,12 +3,12 @@
 use serde_json::Value;
 
 use super::prune::deletes_volumes;
-use super::{Action, Change, Facts, Plan, Purpose, UnitPlan};
+use super::{Action, Change, Effect, Facts, Plan, Purpose, UnitPlan, Warrant};
 use crate::argocd::TYPE_LABEL;
 use crate::k8s::object::{Kind, ObjectId};
-use crate::live::Dependents;
-use crate::state::{Entry, UnitId};
-use crate::support::json::Fields;
+use crate::live::{Dependents, Snapshot};
+use crate::state::{Entry, UnitId, our_fields};
+use crate::support::json::{Fields, map_at};
 
 fn uses_claims(workload: &Value) -> bool {
     let volumes = workload.items("/spec/template/spec/volumes");
@@ -16,27 +16,63 @@ fn uses_claims(workload: &Value) -> bool {
         || volumes.iter().any(|volume| volume["persistentVolumeClaim"].is_object())
 }
 
+fn keep(unit: &mut UnitPlan, secrets: &[ObjectId]) {
+    let keeping = |id: &ObjectId| Change::new(id, Action::Keep, "a volume that stays may need its passwords");
+    for change in unit.changes.iter_mut().filter(|change| secrets.contains(&change.id)) {
+        *change = keeping(&change.id);
+    }
+    if let Some(removal) = &mut unit.removal {
+        let spared = removal
+            .leftovers
+            .extract_if(.., |warrant| secrets.contains(&warrant.id));
+        unit.changes.extend(spared.map(|warrant| keeping(&warrant.id)));
+    }
+}
+
+/// The failed run may have added the password to a Secret that was there before.
+fn keep_new_keys(unit: &mut UnitPlan, snapshot: &Snapshot) {
+    for change in unit.changes.iter_mut().filter(|change| change.id.is(Kind::Secret)) {
+        if let Effect::Apply(object, _) = &mut change.effect
+            && let Some(live) = snapshot.if_whole(&change.id)
+        {
+            for (key, value) in live
+                .entries("/data")
+                .filter(|(key, _)| !our_fields(live)["fieldsV1"]["f:data"][format!("f:{key}")].is_null())
+            {
+                map_at(&mut object.body, &["data"]).entry(key).or_insert(value.clone());
+            }
+        }
+    }
+}
+
 impl Plan {
     pub(super) fn keep_secrets_of_volumes(&mut self, facts: Facts<'_>, dependents: &Dependents) {
-        let mut kept: Vec<ObjectId> = Vec::new();
+        let (mut kept, mut with_new_volume): (Vec<ObjectId>, Vec<UnitId>) = (Vec::new(), Vec::new());
         for unit in self
             .units
             .iter()
             .filter(|unit| unit.id.is_release() || unit.id == UnitId::Recovered)
         {
             let store = unit.removal.as_ref().and_then(|removal| removal.store.as_ref());
-            for warrant in unit
-                .warrants()
-                .filter(|warrant| warrant.id.is(Kind::Secret) && Some(&warrant.id) != store)
-            {
-                if self.may_unlock_volume(&warrant.id, unit, facts, dependents) {
-                    kept.push(warrant.id.clone());
+            let leftovers = unit.removal.iter().flat_map(|removal| &removal.leftovers);
+            for Warrant { id, .. } in unit.warrants().chain(leftovers) {
+                let is_only_for_removal = Some(id) == store || unit.due_hooks().any(|hook| hook.id == *id);
+                let is_secret = id.is(Kind::Secret) && !facts.snapshot.is_absent(id);
+                if is_secret && !is_only_for_removal && self.may_unlock_volume(id, unit, facts, dependents) {
+                    kept.push(id.clone());
                 }
             }
+            let mut leaving = unit.with(Action::Prune).chain(unit.with(Action::Keep));
+            if self.purpose == Purpose::RollBack
+                && leaving.any(|change| self.leaves_volume(&change.id, facts, dependents))
+            {
+                with_new_volume.push(unit.id.clone());
+            }
         }
-        for change in self.units.iter_mut().flat_map(|unit| &mut unit.changes) {
-            if kept.contains(&change.id) {
-                *change = Change::new(&change.id, Action::Keep, "a volume that stays may need its passwords");
+        for unit in &mut self.units {
+            keep(unit, &kept);
+            if with_new_volume.contains(&unit.id) {
+                keep_new_keys(unit, facts.snapshot);
             }
         }
         for id in kept.iter().filter(|_| self.purpose == Purpose::Converge) {
@@ -73,7 +109,9 @@ impl Plan {
             .into_iter()
             .flat_map(|unit| &unit.objects);
         siblings.any(|Entry { id, .. }| {
-            id.namespace == secret.namespace && counts(id) && self.leaves_volume(id, facts, dependents)
+            (id.namespace == secret.namespace || facts.bootstrap.is_seed(secret))
+                && counts(id)
+                && self.leaves_volume(id, facts, dependents)
         })
     }
 
@@ -92,7 +130,8 @@ impl Plan {
         match snapshot.if_read(id).and_then(|live| dependents.holders.get(live.uid())) {
             Some(holder) if holder.is(Kind::VolumeClaim) => !self.deletes(id),
             Some(holder) => holder.is(Kind::StatefulSet) && has_claims,
-            None => false,
+            // An operator may make claims that nothing owns.
+            None => id.is_custom() && !id.known_kind().is_argocd_resource() && has_claims,
         }
     }
 }

@@ -221,3 +221,42 @@ fn the_work_of_a_run_that_came_between_is_left_alone() {
     running.finish().exits(2).says("another run has changed the state");
     assert!(stored_state(&cluster, "test").contains("theirs"));
 }
+
+#[test]
+fn a_seed_and_a_hooks_secret_stay_with_the_volume_too() {
+    let cluster = Cluster::start();
+    let plain =
+        "---\n{apiVersion: v1, kind: Secret, metadata: {name: plain}, stringData: {a: '{{ randAlphaNum 16 }}'}}\n";
+    let of_hook = PASSWORD.replace("{name: db}", "{name: db, annotations: {helm.sh/hook: pre-install}}");
+    let project = with_chart(&cluster, &format!("{plain}{of_hook}{}", database(1, "Retain")));
+    let passwords = || ["plain", "db"].map(|name| cluster.get(&format!("secrets/c/{name}"))["data"].take());
+    project.up();
+    let (before, config) = (passwords(), project.read("argoboot.yaml"));
+
+    project.run("down --yes").exits(0).says("kept Secret c/db");
+    project.up();
+    assert_eq!(passwords(), before);
+    project
+        .write("argoboot.yaml", NO_ARGOCD)
+        .run("up --allow-destroy")
+        .exits(0);
+    project.write("argoboot.yaml", config).up();
+    assert_eq!(passwords(), before);
+}
+
+#[test]
+fn a_new_volumes_password_stays_in_an_old_secret() {
+    let cluster = Cluster::start();
+    let secret =
+        |data: &str| format!("---\n{{apiVersion: v1, kind: Secret, metadata: {{name: s}}, stringData: {{{data}}}}}\n");
+    let project = with_chart(&cluster, &secret("a: one"));
+    project.up();
+    let failing = secret("a: two, password: canary") + &database(1, "Retain") + &failing_hook();
+    project
+        .write(TEMPLATE, failing)
+        .run(ROLL_BACK)
+        .exits(1)
+        .says("Rolled back");
+    let expected = json!({"a": crate::testbed::base64("one"), "password": crate::testbed::base64("canary")});
+    assert_eq!(cluster.get("secrets/c/s")["data"], expected);
+}
