@@ -39,7 +39,9 @@ pub fn content(object: &Object, masker: &Masker) -> Value {
         return json!({"kind": spec["names"]["kind"], "scope": spec["scope"], "versions": versions});
     }
     let mut shown = object.clone();
-    shown.hide_secrets(masker);
+    for masker in object.generated.iter().chain([masker]) {
+        shown.hide_secrets(masker);
+    }
     shown.body
 }
 
@@ -101,6 +103,9 @@ fn fit_to_show(mut fields: Vec<FieldChange>, facts: Facts<'_>, change: &Change) 
     };
     for field in &mut fields {
         field.hide_secrets(id, old_secrets, facts.masker);
+        if let Some(generated) = change.object().and_then(|object| object.generated.as_ref()) {
+            field.hide_secrets(id, &[], generated);
+        }
     }
     let total = fields.len();
     if id.is(Kind::Crd) {

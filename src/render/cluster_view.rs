@@ -90,8 +90,9 @@ async fn look_up(api: &Api, id: &ObjectId) -> Result<Value> {
     }
     // A chart may copy what it reads into a ConfigMap, or quote it in an error.
     if id.is(Kind::Secret) {
-        for text in found.entries("/data").filter_map(|(key, _)| found.secret_text(key)) {
-            if text.len() >= 10 {
+        for secret in found.items("/items").iter().chain([&found]) {
+            let texts = secret.entries("/data").filter_map(|(key, _)| secret.secret_text(key));
+            for text in texts.filter(|text| text.len() >= 10) {
                 api.progress().masker().add(&text);
             }
         }

@@ -178,6 +178,7 @@ impl Desired {
             ..plain
         };
         for object in &mut objects {
+            object.generated = Some(output.rendered.asked.generated.clone());
             name_generated_hook(object, output.revision.number);
             self.warnings.extend(prepare(object, &setting)?);
         }

@@ -24,6 +24,8 @@ pub struct Object {
     pub ignored: Vec<Pattern>,
     /// A set of fields that count as ours though `managedFields` may not say so. Those that the body lacks are removed.
     pub claimed_fields: Option<Value>,
+    /// Knows the values that its chart generated.
+    pub generated: Option<Masker>,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -45,6 +47,7 @@ impl Object {
             checks: Vec::new(),
             ignored: Vec::new(),
             claimed_fields: None,
+            generated: None,
         }
     }
 

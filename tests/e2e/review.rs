@@ -358,3 +358,15 @@ fn a_new_objects_content_can_be_read_but_not_its_secrets() {
             .never_says("deep");
     }
 }
+
+#[test]
+fn a_generated_value_is_hidden_outside_a_secret_too() {
+    let cluster = Cluster::start();
+    let project = Project::on(&cluster, &format!("{NO_ARGOCD}charts: {{c: {{chart: ./c}}}}"));
+    let map = |name: &str| config_map(name, "{url: 'db://me:{{ randAlphaNum 16 | upper }}@host'}");
+    project.chart("c", "1.0.0", &map("old")).up();
+    project.chart("c", "1.1.0", &(map("old") + &map("new")));
+    let plan = project.run("plan -o json").exits(0).stdout;
+    assert_eq!(plan.matches("db://me:(secret)@host").count(), 2, "{plan}");
+    assert_eq!(plan.matches("db://").count(), 2, "{plan}");
+}

@@ -40,6 +40,8 @@ pub struct Asked {
     pub lists_apis: bool,
     /// Whether it drew from the seed.
     pub generates: bool,
+    /// Knows what it made of that, which may be a password.
+    pub generated: Masker,
     pub lookups: BTreeMap<Lookup, serde_json::Value>,
 }
 
@@ -57,6 +59,8 @@ pub struct Host<'w> {
     pub masker: &'w Masker,
     /// Whether the chart has been given a secret, or has looked one up.
     pub has_secrets: bool,
+    /// Whether the function that is running has drawn from the seed.
+    pub(super) has_drawn: bool,
     /// The chart file being rendered, and the place in it or in a helper that is running.
     pub file: Rc<str>,
     pub site: (Rc<str>, u32),
@@ -74,6 +78,7 @@ impl<'w> Host<'w> {
             seed,
             masker,
             has_secrets: false,
+            has_drawn: false,
             file: "".into(),
             site: ("".into(), 0),
             patterns,
@@ -97,7 +102,7 @@ impl<'w> Host<'w> {
     /// A stream for this call alone. One shared stream would shift every later value whenever a `lookup` guard
     /// skips an earlier call, as it does on a repair.
     pub fn random(&mut self) -> Result<ChaCha20Rng> {
-        self.asked.generates = true;
+        (self.asked.generates, self.has_drawn) = (true, true);
         let place = format!("{}\0{}\0{}\0", self.file, self.site.0, self.site.1);
         let mac = Hmac::<sha2::Sha256>::new_from_slice(&self.seed.key)?.chain_update(&place);
         let draw = self.draws.entry(place).or_default();

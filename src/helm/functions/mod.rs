@@ -66,6 +66,11 @@ impl Function {
             _ => value.length().unwrap_or(0) / 32,
         };
         host.spend(cost(&value) + arguments.iter().map(cost).sum::<usize>() / 4)?;
+        if std::mem::take(&mut host.has_drawn) {
+            secrets::note_generated(&host.asked.generated, &value);
+        } else if host.asked.generates {
+            secrets::follow(&host.asked.generated, name(), arguments, &value);
+        }
         if host.has_secrets {
             secrets::follow(host.masker, name(), arguments, &value);
         }

@@ -5,6 +5,8 @@ use crate::secrets::masking::Masker;
 
 /// Deep enough for a parsed URL or document, and safe for a map that contains itself.
 const MAX_DEPTH: usize = 8;
+/// A shorter one is a suffix for a name.
+const SHORTEST_GENERATED: usize = 6;
 /// These say what a value is, and nothing of what it holds.
 const DESCRIBING: [&str; 2] = ["kindOf", "typeOf"];
 
@@ -23,6 +25,14 @@ fn collect_texts(value: &Value, depth: usize, texts: &mut Vec<String>) {
             }
         }
         _ => {}
+    }
+}
+
+pub fn note_generated(masker: &Masker, result: &Value) {
+    let mut made = Vec::new();
+    collect_texts(result, MAX_DEPTH, &mut made);
+    for text in made.iter().filter(|text| text.len() >= SHORTEST_GENERATED) {
+        masker.add_derived(text);
     }
 }
 
