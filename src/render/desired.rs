@@ -10,7 +10,7 @@ use super::pipeline::{Against, Output, Progress};
 use super::prepare::{Setting, prepare};
 use super::release::name_generated_hook;
 use super::sections::Sections;
-use super::{ConfiguredRelease, Memory, Object, Occasion, hook, patches};
+use super::{ConfiguredRelease, Memory, Object, Occasion, hook, lint, patches};
 use crate::argocd::{ARGOCD_SECRET, Component, SETTINGS, SIGNING_KEY, password, public_url, redis};
 use crate::cluster::{Detail, Discovery};
 use crate::config::spec::AppWait;
@@ -97,6 +97,7 @@ impl Desired {
             },
         };
         for (release, progress) in charts {
+            desired.warnings.extend(lint::bare_words(&release.contents.values));
             let content = match progress {
                 Progress::Due => bail!("{} wasn't rendered", release.key),
                 Progress::Failed(error, _) => return Err(error),

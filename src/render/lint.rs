@@ -68,15 +68,26 @@ pub struct Findings {
     pub errors: Vec<Error>,
 }
 
-pub fn before_render(layers: &[Documents], values: &Table, chart: &Chart, is_argocd: bool) -> Findings {
-    let mut findings = Findings::default();
+/// These depend on how a value is spelled, which is no input of the render. So they are found on every run.
+pub fn bare_words(layers: &[Documents]) -> Vec<String> {
+    let mut warnings = Vec::new();
     for setting in settings(layers) {
-        let bare_key = if let Kind::Plain(key) = &setting.key.kind {
+        let key = if let Kind::Plain(key) = &setting.key.kind {
             bare_word(key)
         } else {
             None
         };
-        let mut warnings = vec![bare_key, setting.plain().and_then(bare_word)];
+        for text in key.into_iter().chain(setting.plain().and_then(bare_word)) {
+            warnings.push(format!("{}: {text}", setting.place));
+        }
+    }
+    warnings
+}
+
+pub fn before_render(layers: &[Documents], values: &Table, chart: &Chart, is_argocd: bool) -> Findings {
+    let mut findings = Findings::default();
+    for setting in settings(layers) {
+        let mut warnings = Vec::new();
         let mut errors = vec![leading_zero(&setting)];
         if is_argocd {
             warnings.push(nested_setting(&setting).or_else(|| unknown_key(&setting, chart)));

@@ -335,6 +335,11 @@ fn a_warning_lasts_as_long_as_its_cause() {
         .run("up --strict")
         .exits(0)
         .never_says("warning");
+    project.write("values.yaml", "global: {a: yes}").up().says("warning");
+    project
+        .write("values.yaml", "global: {a: true}")
+        .run("up --strict")
+        .exits(0);
 }
 
 #[test]
