@@ -227,6 +227,9 @@ impl Up<'_> {
                 consent: &run.consent,
             };
             rollback = Some(undoing.run(&session, &mut run.turn).await);
+            for (_, change) in work.plan.undoable() {
+                work.ledger.jobs.borrow_mut().remove(&change.id);
+            }
         }
         if !matches!(timeout(WIND_DOWN, note_jobs(work, &mut run.turn)).await, Ok(Ok(()))) {
             progress.warn("couldn't record how the Jobs that were waited for ended");
