@@ -51,7 +51,7 @@ pub struct Executor<'e> {
     /// None to only wait.
     pub lock: Option<&'e Lock>,
     pub ledger: &'e Ledger,
-    /// How long `--no-wait` waits for the signing key.
+    /// How long `--no-wait` waits for the signing key, and a rollback for one write.
     pub patience: Duration,
 }
 
@@ -81,16 +81,12 @@ impl Executor<'_> {
     pub async fn run_steps(&self, waits: bool) -> Result<()> {
         let discovery = self.api.discovery();
         let graph = order::graph(self.plan, &discovery, waits)?;
-        let steps = runner::run(&graph, async |step| match (self.perform(step).await, step.object()) {
-            // One object that can't go back is no reason to leave the others broken.
-            (Err(error), Some(id)) if self.plan.purpose == Purpose::RollBack => {
-                self.ledger
-                    .failures
-                    .borrow_mut()
-                    .insert(id.clone(), format!("{error:#}"));
+        let steps = runner::run(&graph, async |step| match step.object() {
+            Some(id) if self.plan.purpose == Purpose::RollBack => {
+                self.attempt(step, id).await;
                 Ok(())
             }
-            (result, _) => result,
+            _ => self.perform(step).await,
         });
         let Some(lock) = self.lock else { return steps.await };
         let work = async {
@@ -140,6 +136,22 @@ impl Executor<'_> {
             refresher: Refresher::new(&self.snapshot.apps, &self.plan.changed_inputs),
             overruled: self.plan.overruled.clone(),
         }
+    }
+
+    /// One object that can't go back is no reason to leave the others broken. What holds it up may even be one of them.
+    async fn attempt(&self, step: &Step<'_>, id: &ObjectId) {
+        let mut work = std::pin::pin!(self.perform(step));
+        let failure = tokio::select! {
+            result = &mut work => result.err().map(|error| format!("{error:#}")),
+            () = tokio::time::sleep(self.patience), if matches!(step, Step::Apply(..)) => {
+                let pending = self.api.progress().pending().into_iter().find(|it| it.subject == id.to_string());
+                Some(pending.map_or("it took too long".into(), |it| it.reason))
+            }
+        };
+        self.ledger
+            .failures
+            .borrow_mut()
+            .extend(failure.map(|reason| (id.clone(), reason)));
     }
 
     async fn perform(&self, step: &Step<'_>) -> Result<()> {

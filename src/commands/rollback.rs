@@ -17,6 +17,8 @@ use crate::plan::rollback::{Failure, Kept};
 use crate::plan::{Action, Agreed, Consent, Effect, Plan};
 use crate::state::{Lifecycle, State, Turn, secret_location};
 
+const WRITE_PATIENCE: Duration = Duration::from_secs(30);
+
 #[derive(Default, Serialize)]
 pub struct RolledBack {
     pub restored: Vec<ObjectId>,
@@ -74,7 +76,7 @@ impl Rollback<'_> {
             snapshot: &survey.snapshot,
             lock: Some(turn.lock()?),
             ledger: &ledger,
-            patience: Duration::ZERO,
+            patience: WRITE_PATIENCE,
         };
         executor.run_steps(false).await?;
         let kept = kept_by(&plan, &ledger);
