@@ -273,7 +273,8 @@ impl Walk<'_> {
             .filter_map(|(member, _)| item_key(member))
             .collect();
         if keys.is_empty() {
-            let is_set = path.ends_with("finalizers") && wanted.iter().all(|item| live.contains(item));
+            let is_set =
+                !self.is_complete && path.ends_with("finalizers") && wanted.iter().all(|item| live.contains(item));
             if wanted.len() == live.len() && wanted.iter().all(Value::is_object) {
                 // The list is replaced whole, and the server adds no default to most custom resources.
                 let was_complete = self.is_complete;

@@ -375,3 +375,14 @@ fn a_generated_value_is_hidden_outside_a_secret_too() {
     assert_eq!(plan.matches("db://me:(secret)@host").count(), 2, "{plan}");
     assert_eq!(plan.matches("db://").count(), 2, "{plan}");
 }
+
+#[test]
+fn the_removal_of_one_finalizer_shows() {
+    let cluster = Cluster::start();
+    let map = |finalizers: &str| config_map(&format!("a, finalizers: [{finalizers}]"), "{}");
+    let project = with_manifests(&cluster, &map("example.com/a, example.com/b"));
+    project
+        .write("all.yaml", map("example.com/a"))
+        .run("plan")
+        .says("- - example.com/b");
+}
