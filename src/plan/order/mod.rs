@@ -2,65 +2,21 @@
 
 mod argocd_start;
 mod removal;
+mod step;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
 use self::argocd_start::is_signing_key;
-use super::cascade::Cascade;
+pub use self::step::Step;
 use super::graph::{Graph, NodeId};
-use super::patches::Patching;
 use super::tier::{Tier, apps_can_precede, is_called_by_controllers};
-use super::{Action, Change, Effect, Plan, Purpose, UnitPlan, Warrant};
+use super::{Action, Change, Effect, Plan, Purpose, UnitPlan};
 use crate::cluster::Discovery;
 use crate::k8s::object::{Kind, ObjectId};
-use crate::render::{Object, Role, hook};
-use crate::state::{Check, Entry, HookEvent, State, Unit, UnitId, UnitKind};
-
-pub enum Step<'p> {
-    Milestone,
-    Namespace(&'p str),
-    Apply(&'p Change, &'p Object),
-    /// Sets these keys of a Secret that is otherwise Argo CD's.
-    SetKeys(&'p ObjectId, &'p serde_json::Value),
-    Patch(&'p Patching),
-    Hooks(&'p UnitPlan, HookEvent),
-    Wait(Check),
-    /// Under `--no-wait`, for the signing key: a cluster with no nodes would never bring it.
-    WaitBriefly(Check),
-    /// Until objects of a new CRD can be created without delay.
-    Ripen(ObjectId),
-    /// If this workload's pods were replaced, until its Service no longer leads to the old ones.
-    Reroute(&'p ObjectId),
-    ReplacePod {
-        pod: &'p ObjectId,
-        set: &'p ObjectId,
-    },
-    /// Deletes an object whose unit stays. Only a controller's finalizer is waited for.
-    Prune(&'p Warrant),
-    /// Deletes an object, and waits until it is gone.
-    Remove(&'p Warrant),
-    DeleteHooks(&'p UnitPlan, HookEvent),
-    /// Takes a unit that is gone out of the state.
-    Forget(&'p UnitId),
-    /// Has Argo CD delete what the root apps deployed.
-    Cascade(&'p Cascade),
-    StopArgoCd,
-}
-
-impl Step<'_> {
-    /// The one object that it writes.
-    pub fn object(&self) -> Option<&ObjectId> {
-        match self {
-            Self::Apply(change, _) => Some(&change.id),
-            Self::SetKeys(id, _) | Self::ReplacePod { pod: id, .. } => Some(id),
-            Self::Patch(patching) => Some(&patching.after.id),
-            Self::Prune(warrant) | Self::Remove(warrant) => Some(&warrant.id),
-            _ => None,
-        }
-    }
-}
+use crate::render::{Role, hook};
+use crate::state::{Check, Entry, State, Unit, UnitId, UnitKind};
 
 /// The steps of a unit that other units can wait for.
 #[derive(Clone, Copy)]
@@ -416,7 +372,7 @@ mod tests {
 
     use super::*;
     use crate::plan::examples::{Example, body, change};
-    use crate::state::ReleaseId;
+    use crate::state::{HookEvent, ReleaseId};
 
     /// In the order that a unit applies them.
     const KINDS: [(&str, &str); 4] = [
