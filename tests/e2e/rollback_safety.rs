@@ -260,3 +260,81 @@ fn a_new_volumes_password_stays_in_an_old_secret() {
     let expected = json!({"a": crate::testbed::base64("one"), "password": crate::testbed::base64("canary")});
     assert_eq!(cluster.get("secrets/c/s")["data"], expected);
 }
+
+#[test]
+fn a_write_that_a_dead_webhook_holds_up_does_not_keep_a_workload_broken() {
+    let cluster = Cluster::start();
+    let working = config_map("settings", "{k: one}") + &deployment("", "", "");
+    let project = with_chart(&cluster, &working);
+    project.up();
+    let front = crate::testbed::proxy::intercepting(&cluster, |request, forward| {
+        if request.path.contains("configmaps/settings") && String::from_utf8_lossy(&request.body).contains("\"one\"") {
+            let status = json!({"kind": "Status", "code": 500, "message": "failed calling webhook \"guard\": connection refused"});
+            return Some(crate::testbed::server::Reply::new(500, status.to_string()));
+        }
+        forward(&request)
+    });
+    project.aim_at(&cluster, &front.url);
+    let failing = working
+        .replace("k: one", "k: two")
+        .replace("invalid/web", "invalid/bad")
+        + &failing_hook();
+    let outcome = project
+        .write(TEMPLATE, failing)
+        .run(&format!("{ROLL_BACK} --timeout 1m"));
+    outcome
+        .exits(1)
+        .says("kept ConfigMap c/settings: the webhook guard isn't answering");
+    let web = cluster.get("deployments/c/web");
+    assert_eq!(
+        web["spec"]["template"]["spec"]["containers"][0]["image"],
+        "registry.invalid/web"
+    );
+}
+
+#[test]
+fn a_job_that_had_expired_is_not_run_again_after_a_rollback() {
+    let cluster = Cluster::start();
+    let job = |command: &str, seconds: u32| {
+        crate::gitops::job("migrate", command, "").replace(
+            "backoffLimit",
+            &format!("ttlSecondsAfterFinished: {seconds}, backoffLimit"),
+        )
+    };
+    let project = Project::on(
+        &cluster,
+        &format!("{NO_ARGOCD}manifests: [all.yaml]\nwait: [{{kind: Job, name: migrate}}]\n"),
+    );
+    project.write("all.yaml", job("true", 1)).up();
+    eventually("the Job to expire", || {
+        cluster.find("jobs/argocd/migrate").is_none().then_some(())
+    });
+    project
+        .write("all.yaml", job("false", 60))
+        .run(ROLL_BACK)
+        .exits(1)
+        .says("1 removed");
+    assert_settled(&cluster, project.write("all.yaml", job("true", 1)));
+}
+
+#[test]
+fn encrypted_values_stay_hidden_through_a_saved_plan_and_its_rollback() {
+    let cluster = Cluster::start();
+    let mut project = Project::on(
+        &cluster,
+        &format!("{NO_ARGOCD}charts: {{c: {{chart: ./c, values: [v.yaml]}}}}"),
+    );
+    let map = |name: &str| config_map(name, "{k: '{{ .Values.token }}'}");
+    project.with_programs(&["sops"]).chart("c", "1.0.0", &map("old"));
+    project.write("v.yaml", "token: canary-one").encrypt("", &["v.yaml"]);
+    project.up();
+    project.write("v.yaml", "token: canary-two").encrypt("", &["v.yaml"]);
+    project.write(TEMPLATE, map("old") + &map("new") + &failing_hook());
+    for flags in ["-v", "-o json", "-o markdown", "-v --no-secrets --out saved"] {
+        project.run(&format!("plan {flags}")).exits(0).never_says("canary");
+    }
+    let outcome = project.run("up -v --plan saved --rollback-on-failure").exits(1);
+    outcome.says("Rolled back: 1 restored, 1 removed").never_says("canary");
+    assert_eq!(cluster.get("configmaps/c/old")["data"]["k"], "canary-one");
+    assert!(!(stored_state(&cluster, "test") + &project.read("saved")).contains("canary"));
+}
