@@ -45,7 +45,7 @@ struct Rewriter {
     line: u32,
     template_bytes: usize,
     captures: Vec<Capture>,
-    /// For each open `if`, how many `elif`s it has had.
+    /// For each open `if`, how many `elif`s it and those around it have had.
     branches: Vec<usize>,
     /// The parameters of all components.
     parameters: Vec<String>,
@@ -191,9 +191,10 @@ impl Rewriter {
     fn condition(&mut self, keyword: &str, code: &str) -> String {
         match self.branches.last_mut() {
             Some(count) if keyword == "elif" => *count += 1,
-            _ => self.branches.push(0),
+            // Each holds the count of those around it too, so that deep nesting needs no sum.
+            _ => self.branches.push(self.branches.last().copied().unwrap_or(0)),
         }
-        if self.branches.iter().sum::<usize>() > MAX_BRANCHES {
+        if self.branches.last().is_some_and(|count| *count > MAX_BRANCHES) {
             self.refuse(
                 "this `if` has branches past the limit of 500",
                 "look the value up in a map",
