@@ -103,9 +103,9 @@ impl Executor<'_> {
         let checks = order::last_checks(self.plan, &self.api.discovery());
         let apps = self.tree_wait().until_ready(&self.snapshot.apps, self.plan.writes());
         // A later step, such as a hook, may have broken a workload since its own step saw it ready.
-        let mut again = Vec::new();
+        let (has_written, mut again) = (self.plan.changes_cluster(), Vec::new());
         for check in self.plan.units.iter().flat_map(|unit| &unit.checks) {
-            if self.plan.changes_cluster() && check.id.known_kind().is_workload() && !checks.contains(check) {
+            if has_written && check.id.known_kind().is_workload() && !checks.contains(check) {
                 again.push(self.wait_from(check, &check.id, None));
             }
         }
